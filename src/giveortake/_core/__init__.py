@@ -1,0 +1,1 @@
+"""What every layer shares: types, notices, limits, threads and safe writing."""

@@ -1,0 +1,59 @@
+"""How the library talks to its user: notices, progress, and names inside errors."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, float | None], None]
+
+log = logging.getLogger("giveortake")
+"""Notices about choices made for the user. Warnings are kept for results to distrust."""
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def progress(stage: str, fraction: float | None = None) -> None:
+    """Tell the listener, if there is one, how far a stage has come."""
+    if (listener := _listener.get()) is not None:
+        listener(stage, fraction)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def fold(text: str) -> str:
+    """The form in which two spellings of a name or a level are compared."""
+    return " ".join(text.split()).casefold()
+
+
+def quoted(names: Iterable[object], most: int = 8) -> str:
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def find_column(name: str, names: list[str]) -> str:
+    """The entry of `names` that `name` means, ignoring letter case and stray spaces."""
+    if name in names:
+        return name
+    matches = [other for other in names if fold(other) == fold(name)]
+    if len(matches) == 1:
+        return matches[0]
+    close = matches or difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {quoted(names, 20)}."
+    raise ValueError(f"There is no column {name!r}. {hint}")
+
+
+def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
+    if value not in (choices := tuple(choices)):
+        raise ValueError(f"{option} must be one of {quoted(choices)}; got {value!r}.")

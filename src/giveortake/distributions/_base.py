@@ -1,0 +1,187 @@
+"""What every kind of distribution offers, in terms of the few methods that each defines."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from giveortake._core.types import Array
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Distribution(ABC):
+    """One distribution for each row.
+
+    Arguments broadcast against the rows as in SciPy: a scalar or shape (n,) gives (n,), and
+    shape (k, 1) gives (k, n).
+    """
+
+    _fields: ClassVar[tuple[str, ...]]
+    """The attributes whose first axis is the row."""
+
+    @abstractmethod
+    def mean(self) -> Array:
+        """The expected value."""
+
+    @abstractmethod
+    def logpdf(self, y: ArrayLike) -> Array:
+        """The log density at `y`."""
+
+    @abstractmethod
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability of a value at or below `y`."""
+
+    @abstractmethod
+    def sf(self, y: ArrayLike) -> Array:
+        """The probability of a value above `y`, accurate where it is tiny."""
+
+    @abstractmethod
+    def crps(self, y: ArrayLike) -> Array:
+        """The continuous ranked probability score, E|Y − y| − ½ E|Y − Y′|. Lower is better."""
+
+    @abstractmethod
+    def _quantile(self, q: Array) -> Array: ...
+
+    @abstractmethod
+    def _variances(self) -> tuple[Array, Array]:
+        """The aleatoric and the epistemic variance."""
+
+    @abstractmethod
+    def _draw(self, n: int, rng: np.random.Generator) -> Array: ...
+
+    @abstractmethod
+    def _widened(self, variance: Array) -> Self:
+        """The same with more epistemic variance."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the rows: usually (n,)."""
+        return getattr(self, self._fields[0]).shape
+
+    def pdf(self, y: ArrayLike) -> Array:
+        """The density at `y`."""
+        return np.exp(self.logpdf(y))
+
+    def ppf(self, q: ArrayLike) -> Array:
+        """The value below which the probability is `q`."""
+        q = np.asarray(q, dtype=float)
+        if not np.all((q >= 0) & (q <= 1)):
+            raise ValueError(f"Quantile levels must lie between 0 and 1; got {q}.")
+        return self._quantile(q)
+
+    def median(self) -> Array:
+        """The middle value."""
+        return self.ppf(0.5)
+
+    def interval(self, coverage: float = 0.9) -> tuple[Array, Array]:
+        """The lower and upper ends of the central interval that holds `coverage`."""
+        check_coverage(coverage)
+        tail = (1 - coverage) / 2
+        lower, upper = self.ppf(np.reshape([tail, 1 - tail], (2,) + (1,) * len(self.shape)))
+        return lower, upper
+
+    def var(self) -> Array:
+        """The variance: aleatoric plus epistemic."""
+        return np.add(*self._variances())
+
+    def std(self) -> Array:
+        """The standard deviation."""
+        return np.sqrt(self.var())
+
+    def aleatoric_std(self) -> Array:
+        """The part of the spread that is noise: more rows would not shrink it."""
+        return np.sqrt(self._variances()[0])
+
+    def epistemic_std(self) -> Array:
+        """The part of the spread that is the model's ignorance: more rows would shrink it."""
+        return np.sqrt(self._variances()[1])
+
+    def sample(self, n: int = 1, rng: int | np.random.Generator | None = None) -> Array:
+        """Independent draws, of shape (n, rows)."""
+        return self._draw(n, np.random.default_rng(rng))
+
+    def to_frame(self, coverage: float = 0.9) -> pl.DataFrame:
+        """A polars frame of prediction, lower, upper, std, aleatoric_std and epistemic_std."""
+        import polars as pl
+
+        lower, upper = self.interval(coverage)
+        aleatoric, epistemic = self._variances()
+        columns = {
+            "prediction": self.mean(),
+            "lower": lower,
+            "upper": upper,
+            "std": np.sqrt(aleatoric + epistemic),
+            "aleatoric_std": np.sqrt(aleatoric),
+            "epistemic_std": np.sqrt(epistemic),
+        }
+        return pl.DataFrame({name: np.ravel(values) for name, values in columns.items()})
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A single distribution has no length.")
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Self:
+        len(self)
+        return self._replaced(**{name: getattr(self, name)[rows] for name in self._fields})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape})"
+
+    def _store(self, **values: Any) -> None:
+        for name, value in values.items():
+            if isinstance(value, np.ndarray | np.generic):
+                value = np.asarray(value).view()
+                value.flags.writeable = False
+            vars(self)[name] = value
+
+    def _replaced(self, **values: Any) -> Self:
+        other = copy.copy(self)
+        other._store(**values)
+        return other
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """The rows of several distributions of one kind, one after another."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    joined = {}
+    for name in first._fields:
+        values = [getattr(part, name) for part in parts]
+        nested = isinstance(values[0], Distribution)
+        joined[name] = concatenate(values) if nested else np.concatenate(values)
+    return first._replaced(**joined)
+
+
+def check_coverage(coverage: float) -> None:
+    if not 0 < coverage < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, as 0.9 does; got {coverage}.")
+
+
+def parameter(name: str, value: ArrayLike, above: float = -np.inf) -> Array:
+    """A private copy of a parameter, checked to be finite and above a bound."""
+    array = np.array(value, dtype=float)
+    valid = np.isfinite(array) & (array > above)
+    if not valid.all():
+        bound = "" if above == -np.inf else f" and above {above:g}"
+        raise ValueError(f"{name} must be finite{bound}; got {array[~valid].flat[0]}.")
+    return array
+
+
+def split_spread(name: str, total: ArrayLike, epistemic: ArrayLike) -> tuple[Array, Array]:
+    """The squares of the aleatoric and the epistemic part of a spread."""
+    whole, part = parameter(name, total, above=0), parameter(f"epistemic_{name}", epistemic)
+    if np.any((part < 0) | (part > whole)):
+        raise ValueError(f"epistemic_{name} must lie between 0 and {name}.")
+    return (whole - part) * (whole + part), part**2

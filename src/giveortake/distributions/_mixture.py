@@ -1,0 +1,249 @@
+"""Mixtures of normal components."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from giveortake._core.threads import map_rows
+from giveortake._core.types import Array
+from giveortake.distributions._base import Distribution, parameter
+from giveortake.distributions._simple import (
+    LOG_SQRT_2PI,
+    Normal,
+    StudentT,
+    expected_distance,
+)
+
+_BLOCK_VALUES = 2**15
+_STUDENT_NODES = np.array([-3.6, -2.4, -1.2, 0.0, 1.2, 2.4])
+
+
+class Mixture(Distribution):
+    """Mixtures of normal components.
+
+    Parameters
+    ----------
+    weights, means, stds : array-like of shape (n, k)
+        The components of each row. Weights are rescaled to sum to one.
+    members : array-like of shape (k,), optional
+        Which model each component belongs to; by default each is a model of its own. Spread
+        within a model is noise, and disagreement between models is epistemic.
+
+    Examples
+    --------
+    >>> dist = Mixture([0.5, 0.5], [[0.0, 2.0]], [[2.0, 4.0]])
+    >>> dist.aleatoric_std() ** 2, dist.epistemic_std() ** 2
+    (array([10.]), array([1.]))
+    """
+
+    _fields = ("weights", "means", "_noise", "_ignorance")
+    weights: Array
+    means: Array
+    members: Array
+    _noise: Array
+    _ignorance: Array
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        stds: ArrayLike,
+        *,
+        members: ArrayLike | None = None,
+    ) -> None:
+        weights, means, stds = np.broadcast_arrays(
+            np.atleast_1d(parameter("weights", weights)),
+            parameter("means", means),
+            parameter("stds", stds, above=0),
+        )
+        total = weights.sum(-1, keepdims=True)
+        if np.any(weights < 0) or np.any(total == 0):
+            raise ValueError("weights must not be negative, nor all zero in a row.")
+        labels = np.arange(means.shape[-1]) if members is None else np.asarray(members)
+        if labels.shape != means.shape[-1:]:
+            raise ValueError(f"members needs shape {means.shape[-1:]}; got {labels.shape}.")
+        members = np.unique(labels, return_inverse=True)[1]
+        self._set(weights / total, means, stds**2, np.zeros(()), members)
+
+    def _set(
+        self, weights: Array, means: Array, noise: Array, ignorance: Array, members: Array
+    ) -> Self:
+        arrays = np.broadcast_arrays(weights, means, noise, ignorance)
+        self._store(members=members, **dict(zip(self._fields, arrays, strict=True)))
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.means.shape[:-1]
+
+    @property
+    def stds(self) -> Array:
+        return np.sqrt(self._noise + self._ignorance)
+
+    def mean(self) -> Array:
+        return np.einsum("...k,...k->...", self.weights, self.means)
+
+    def logpdf(self, y: ArrayLike) -> Array:
+        return self._by_block(_logpdf, y)
+
+    def cdf(self, y: ArrayLike) -> Array:
+        return self._by_block(_cdf, y)
+
+    def sf(self, y: ArrayLike) -> Array:
+        return self._by_block(lambda w, m, s, y: _cdf(w, -m, s, -y), y)
+
+    def crps(self, y: ArrayLike) -> Array:
+        def to_target(w: Array, m: Array, s: Array, y: Array) -> Array:
+            return (w * expected_distance(m - y[:, None], s)).sum(1)
+
+        def apart(m1: Array, v1: Array, m2: Array, v2: Array) -> Array:
+            return expected_distance(m1 - m2, np.sqrt(v1 + v2))
+
+        return self._by_block(to_target, y) - 0.5 * self._over_pairs(apart)
+
+    def _quantile(self, q: Array) -> Array:
+        return self._by_block(_quantile, q)
+
+    def _variances(self) -> tuple[Array, Array]:
+        return self._split(self.means, self._noise, self._ignorance)
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        def pick(w: Array, m: Array, s: Array, u: Array) -> Array:
+            return (u[:, None] > w.cumsum(1)[:, :-1]).sum(1)
+
+        chosen = self._by_block(pick, rng.random((n, *self.shape)))[..., None]
+        means, stds = (
+            np.take_along_axis(part[None], chosen, -1)[..., 0] for part in (self.means, self.stds)
+        )
+        return rng.normal(means, stds)
+
+    def _widened(self, variance: Array) -> Self:
+        return self._replaced(_ignorance=self._ignorance + variance[..., None])
+
+    def _split(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array]:
+        """The law of total variance, given each component's mean and two variances."""
+        centred = means - (self.weights * means).sum(-1, keepdims=True)
+        centres = member_means(self.weights, centred, self.members)
+        aleatoric = (self.weights * (noise + (centred - centres) ** 2)).sum(-1)
+        return aleatoric, (self.weights * (ignorance + centres**2)).sum(-1)
+
+    def _by_block(self, function: Callable[..., Array], argument: ArrayLike) -> Array:
+        """Apply function(weights, means, stds, argument) to blocks that fit in the cache."""
+        k = self.means.shape[-1]
+        rows = np.arange(self.means.size // k).reshape(self.shape)
+        rows, values = np.broadcast_arrays(rows, np.asarray(argument, dtype=float))
+        flat_rows, flat_values = rows.ravel(), values.ravel()
+        parts = [getattr(self, name).reshape(-1, k) for name in self._fields]
+
+        def run(block: slice) -> Array:
+            weights, means, noise, ignorance = (part[flat_rows[block]] for part in parts)
+            return function(weights, means, np.sqrt(noise + ignorance), flat_values[block])
+
+        blocks = map_rows(run, rows.size, max(_BLOCK_VALUES // k, 1))
+        return np.concatenate(blocks).reshape(rows.shape)
+
+    def _over_pairs(self, function: Callable[[Array, Array, Array, Array], Array]) -> Array:
+        """The weighted sum of a symmetric function(mean, var, mean, var) over component pairs."""
+
+        def total(w: Array, m: Array, s: Array, _: Array) -> Array:
+            v = s * s
+            result = (w * w * function(m, v, m, v)).sum(1)
+            for i in range(1, w.shape[1]):
+                values = function(m[:, i, None], v[:, i, None], m[:, :i], v[:, :i])
+                result += 2 * w[:, i] * np.einsum("nk,nk->n", w[:, :i], values)
+            return result
+
+        return self._by_block(total, 0.0)
+
+
+def mixture(
+    weights: Array, means: Array, noise: Array, ignorance: Array, members: Array
+) -> Mixture:
+    """A mixture from trusted arrays, with each component's variance in its two parts."""
+    return Mixture.__new__(Mixture)._set(weights, means, noise, ignorance, members)
+
+
+def member_means(weights: Array, means: Array, members: Array) -> Array:
+    """For each component, the mean of the member that it belongs to."""
+    belongs = np.eye(members.max() + 1)[members]
+    return (((weights * means) @ belongs) / np.maximum(weights @ belongs, 1e-300))[..., members]
+
+
+def student_nodes(df: Array) -> tuple[Array, Array]:
+    """Weights and variance factors, on a new last axis, of normals that add up to a Student-t.
+
+    The t is a normal whose precision is gamma-distributed; this is the trapezoid rule in the
+    log of that precision. Unlike the t, the result has cheap quantiles and an exp with a mean.
+    """
+    half = df[..., None] / 2
+    log_precision = _STUDENT_NODES / np.sqrt(half)
+    weights = special.softmax(half * (log_precision - np.exp(log_precision)), axis=-1)
+    return weights, np.exp(-log_precision)
+
+
+def as_mixture(dist: Normal | StudentT | Mixture) -> Mixture:
+    if isinstance(dist, Mixture):
+        return dist
+    weights, factors = student_nodes(dist._df()) if isinstance(dist, StudentT) else np.ones((2, 1))
+    noise, ignorance = dist._noise[..., None] * factors, dist._ignorance[..., None] * factors
+    return mixture(weights, dist.loc[..., None], noise, ignorance, np.zeros(noise.shape[-1], int))
+
+
+def pool(parts: Sequence[Mixture], shares: Sequence[float]) -> Mixture:
+    """One mixture that draws from each part with the given probability."""
+    offsets = np.cumsum([0] + [part.members.max() + 1 for part in parts])
+    return mixture(
+        np.concatenate([p.weights * share for p, share in zip(parts, shares, strict=True)], -1),
+        np.concatenate([part.means for part in parts], -1),
+        np.concatenate([part._noise for part in parts], -1),
+        np.concatenate([part._ignorance for part in parts], -1),
+        np.concatenate([part.members + at for part, at in zip(parts, offsets, strict=False)]),
+    )
+
+
+def _logpdf(weights: Array, means: Array, stds: Array, y: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        terms = np.log(weights / stds) - 0.5 * ((y[:, None] - means) / stds) ** 2
+        top = np.maximum(terms.max(1), -np.finfo(float).max)
+        return np.log(np.exp(terms - top[:, None]).sum(1)) + top - LOG_SQRT_2PI
+
+
+def _cdf(weights: Array, means: Array, stds: Array, y: Array) -> Array:
+    return np.minimum(np.einsum("nk,nk->n", weights, special.ndtr((y[:, None] - means) / stds)), 1)
+
+
+def _quantile(weights: Array, means: Array, stds: Array, q: Array) -> Array:
+    """Newton's method on the probit of the cdf, kept inside a shrinking bracket.
+
+    Upper quantiles are found as lower ones of the mirrored mixture, where the cdf is precise.
+    """
+    sign = np.where(q > 0.5, -1.0, 1.0)
+    tail = np.minimum(q, 1 - q)
+    goal = special.ndtri(np.where(tail > 0, tail, 0.5))
+    means = means * sign[:, None]
+    own = means + stds * goal[:, None]
+    low, high, x = own.min(1), own.max(1), (weights * own).sum(1)
+    result, rows = x.copy(), np.arange(len(q))
+    for iteration in range(200):
+        z = (x[:, None] - means) / stds
+        probit = special.ndtri(np.minimum(np.einsum("nk,nk->n", weights, special.ndtr(z)), 1))
+        miss = probit - goal
+        low, high = np.where(miss < 0, x, low), np.where(miss < 0, high, x)
+        with np.errstate(all="ignore"):
+            slope = np.einsum("nk,nk->n", weights / stds, np.exp(-0.5 * z * z))
+            step = x - miss * np.exp(-0.5 * probit**2) / slope
+        # Newton can cycle between modes, so a slow row is bisected every other turn.
+        trusted = (low <= step) & (step <= high) & (iteration < 8 or iteration % 2 == 0)
+        x = result[rows] = np.where(trusted, step, (low + high) / 2)
+        going = ~(trusted & (np.abs(miss) < 1e-7)) & (high - low > 2 * np.spacing(np.abs(x)))
+        if not going.any():
+            break
+        if not going.all():
+            rows, x, low, high, goal = (part[going] for part in (rows, x, low, high, goal))
+            weights, means, stds = weights[going], means[going], stds[going]
+    return sign * np.where(tail > 0, result, -np.inf)
