@@ -1,0 +1,105 @@
+"""Other libraries' probabilistic regressors, set up as their docs advise.
+
+Each function fits and returns a function from rows to (mean, std).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import BayesianRidge
+from sklearn.model_selection import KFold, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+Predict = Callable[[pd.DataFrame], tuple[np.ndarray, np.ndarray]]
+
+
+def _dates_as_numbers(X: pd.DataFrame) -> pd.DataFrame:
+    dates = X.select_dtypes("datetime")
+    days = {c: (X[c] - pd.Timestamp(0)).dt.days for c in dates}
+    return X.assign(**days, **{f"{c} day": X[c].dt.dayofyear for c in dates})
+
+
+def _numeric(X: pd.DataFrame) -> Callable[[pd.DataFrame], np.ndarray]:
+    X = _dates_as_numbers(X)
+    numbers = list(X.select_dtypes("number"))
+    encoder = ColumnTransformer(
+        [("numbers", make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), numbers)],
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False, min_frequency=3),
+    ).fit(X)
+    return lambda rows: encoder.transform(_dates_as_numbers(rows))
+
+
+def ngboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    from ngboost import NGBRegressor
+
+    encode = _numeric(X)
+    X_fit, X_stop, y_fit, y_stop = train_test_split(encode(X), y, test_size=0.2, random_state=0)
+    model = NGBRegressor(
+        n_estimators=2000,
+        learning_rate=0.04 if len(y) >= 5000 else 0.01,
+        minibatch_frac=0.2 if len(y) >= 20000 else 1.0,
+        verbose=False,
+        random_state=0,
+    ).fit(X_fit, y_fit, X_val=X_stop, Y_val=y_stop, early_stopping_rounds=50)
+
+    def predict(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        params = model.pred_dist(encode(rows), max_iter=model.best_val_loss_itr + 1).params
+        return params["loc"], params["scale"]
+
+    return predict
+
+
+def catboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    from catboost import CatBoostRegressor
+
+    text = list(X.select_dtypes("object"))
+
+    def encode(rows: pd.DataFrame) -> pd.DataFrame:
+        return _dates_as_numbers(rows).fillna(dict.fromkeys(text, "missing"))
+
+    table = encode(X)
+    models = [
+        CatBoostRegressor(
+            loss_function="RMSEWithUncertainty",
+            iterations=2000,
+            learning_rate=0.05,
+            early_stopping_rounds=50,
+            cat_features=text,
+            verbose=False,
+            allow_writing_files=False,
+        ).fit(table.iloc[fit], y[fit], eval_set=(table.iloc[stop], y[stop]))
+        for fit, stop in KFold(5, shuffle=True, random_state=0).split(table)
+    ]
+
+    def predict(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = np.stack([model.predict(encode(rows)) for model in models]).T
+        return means.mean(1), np.sqrt(variances.mean(1) + means.var(1))
+
+    return predict
+
+
+def sklearn_gp(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    """Matérn 5/2 with a length scale per input, on at most 1,000 of the rows."""
+    encode = _numeric(X)
+    rows = np.random.default_rng(0).permutation(len(y))[:1000]
+    design = encode(X)[rows]
+    matern = kernels.Matern(np.ones(design.shape[1]), nu=2.5)
+    kernel = kernels.ConstantKernel() * matern + kernels.WhiteKernel(0.1)
+    model = GaussianProcessRegressor(kernel, normalize_y=True).fit(design, y[rows])
+    return lambda rows: model.predict(encode(rows), return_std=True)
+
+
+def bayesian_ridge(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    encode = _numeric(X)
+    model = BayesianRidge().fit(encode(X), y)
+    return lambda rows: model.predict(encode(rows), return_std=True)
+
+
+PEERS = {peer.__name__: peer for peer in (ngboost, catboost, sklearn_gp, bayesian_ridge)}

@@ -1,0 +1,1 @@
+"""From a user's table to a matrix of features: decided at fit, replayed at predict."""

@@ -1,0 +1,1 @@
+"""What all estimators share: taking in training data, and everything after fit."""

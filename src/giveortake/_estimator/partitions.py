@@ -1,0 +1,92 @@
+"""Dask collections as training data and as rows to predict. Dask is imported only for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from giveortake._core.types import Array
+from giveortake._estimator.data import Result, Rows, Stream, merge_all
+
+
+def is_dask(value: object) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+@dataclass(frozen=True)
+class Partitions(Stream):
+    """A stream whose parts are Dask tasks, reduced in a tree by whichever scheduler is active."""
+
+    tasks: list[Any]
+
+    @classmethod
+    def of(cls, tasks: list[Any]) -> Partitions:
+        return cls(lambda: (task.compute() for task in tasks), tasks)
+
+    def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
+        from dask import delayed
+
+        # Each task gives a list of one result, or of none where no rows are left.
+        def leaf(rows: Rows) -> list[Result]:
+            return [function(rows)] if len(rows.y) else []
+
+        def node(*lists: list[Result]) -> list[Result]:
+            results = [result for some in lists for result in some]
+            return [merge_all(results, merge)] if results else []
+
+        level = [delayed(leaf)(task) for task in self.tasks]
+        while len(level) > 1:
+            level = [delayed(node)(*level[at : at + 4]) for at in range(0, len(level), 4)]
+        return merge_all(level[0].compute(), merge)
+
+
+def from_collections(X: Any, y: Any, weights: Any) -> Partitions:
+    from dask import delayed
+
+    X = _whole_rows(X)
+    parts = _blocks(X)
+    columns = [parts]
+    for name, values in (("y", y), ("sample_weight", weights)):
+        if values is None and name != "y":
+            continue
+        if not is_dask(values):
+            raise ValueError(f"X is a Dask collection, so {name} must be one too.")
+        if hasattr(X, "chunks") and hasattr(values, "chunks") and not np.isnan(X.shape[0]):
+            values = values.rechunk({0: X.chunks[0]})
+        columns.append(_blocks(values))
+        if len(columns[-1]) != len(parts):
+            raise ValueError(f"X has {len(parts)} partitions, but {name} has {len(columns[-1])}.")
+    rows = delayed(partial(Rows.of, min_rows=0))
+    return Partitions.of([rows(*part) for part in zip(*columns, strict=True)])
+
+
+def map_partitions(
+    function: Callable[[Any], Array], X: Any, width: int | None = None, dtype: type = float
+) -> Any:
+    """A lazy array of `function` over the partitions of X, of shape (n,) or (n, width)."""
+    import dask.array as da
+    from dask import delayed
+
+    X = _whole_rows(X)
+    parts, task = _blocks(X), delayed(function)
+    lengths = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(parts)
+    tail = () if width is None else (width,)
+    return da.concatenate(
+        [
+            da.from_delayed(task(part), (length, *tail), dtype)
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+    )
+
+
+def _whole_rows(X: Any) -> Any:
+    return X.rechunk({1: -1}) if hasattr(X, "chunks") and X.ndim == 2 else X
+
+
+def _blocks(collection: Any) -> list[Any]:
+    blocks = collection.to_delayed()
+    return list(blocks.ravel()) if isinstance(blocks, np.ndarray) else list(blocks)
