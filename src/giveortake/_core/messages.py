@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import logging
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,7 +34,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def fold(text: str) -> str:
     """The form in which two spellings of a name or a level are compared."""
-    return " ".join(text.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

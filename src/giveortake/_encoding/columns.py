@@ -247,7 +247,7 @@ class TextColumn:
 
     def effects(self, values: Array) -> Array:
         """Each row's level's mean target, shrunk towards the overall mean."""
-        overall = self.target_sums.sum() / self.counts.sum()
+        overall = self.target_sums.sum() / max(self.counts.sum(), 1e-300)
         means = (self.target_sums + _PRIOR_ROWS * overall) / (self.counts + _PRIOR_ROWS)
         return np.where(np.isnan(values), overall, means[np.nan_to_num(values).astype(int)])
 

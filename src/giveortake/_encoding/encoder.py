@@ -76,6 +76,10 @@ class Encoder:
     def features(self) -> list[Feature]:
         return self._layout[0]
 
+    @property
+    def used(self) -> Array:
+        return np.array([feature.used for feature in self.features], dtype=bool)
+
     @cached_property
     def numbers(self) -> list[NumberColumn]:
         """The columns behind the leading features: those that a basis expands."""

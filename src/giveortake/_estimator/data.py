@@ -16,6 +16,7 @@ from giveortake._encoding.table import Labels, Table, as_table, read_column
 from giveortake.distributions import Distribution
 
 Result = TypeVar("Result")
+HELD_OUT_ROWS = 5_000
 
 
 class HeldOut(NamedTuple):
@@ -74,10 +75,11 @@ class Rows:
 
     def sample(self, encoder: Encoder, share: float = 1.0) -> Sample:
         """About `share` of the rows: the same ones however the data is cut into parts."""
-        rows = np.flatnonzero(scatter(self.positions) < share)
+        return self.pick(encoder.read(self.table), np.flatnonzero(scatter(self.positions) < share))
+
+    def pick(self, read: Table, rows: Array) -> Sample:
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        cells = encoder.read(self.table).block(rows)
-        return Sample(cells, self.y[rows], weights, self.positions[rows])
+        return Sample(read.block(rows), self.y[rows], weights, self.positions[rows])
 
 
 @dataclass(frozen=True)

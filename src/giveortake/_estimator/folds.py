@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 
 from giveortake._core.types import Array, Splits
 from giveortake._encoding.table import Labels, read_column
-from giveortake._estimator.data import Rows
+from giveortake._estimator.data import Data, Rows
 
 
 def make_rng(random_state: Any) -> np.random.Generator:
@@ -29,6 +29,20 @@ def group_codes(groups: Any, n_rows: int) -> Array:
     if missing.any():
         raise ValueError(f"The group or time is missing at row {np.argmax(missing)}.")
     return np.unique(data.codes if isinstance(data, Labels) else data, return_inverse=True)[1]
+
+
+def row_groups(data: Data, groups: Any) -> Array | None:
+    """The group of each row of weight above zero."""
+    if groups is None:
+        return None
+    rows = in_memory(data)
+    return group_codes(groups, rows.n_given)[rows.positions]
+
+
+def in_memory(data: Data) -> Rows:
+    if not isinstance(data, Rows):
+        raise ValueError("Groups and cross-validation need the rows in memory.")
+    return data
 
 
 def random_splits(groups: Array, n_folds: int, rng: np.random.Generator) -> Splits:

@@ -16,7 +16,15 @@ from giveortake._core.types import Array
 from giveortake._encoding.columns import NumberColumn
 from giveortake._encoding.encoder import Encoder
 from giveortake._estimator.base import Regressor
-from giveortake._estimator.data import Data, HeldOut, Rows, Sample, fit_encoder, numbers_for
+from giveortake._estimator.data import (
+    HELD_OUT_ROWS,
+    Data,
+    HeldOut,
+    Rows,
+    Sample,
+    fit_encoder,
+    numbers_for,
+)
 from giveortake._estimator.partitions import is_dask
 from giveortake._linear.design import Design, translation
 from giveortake._linear.model import (
@@ -31,8 +39,6 @@ from giveortake._linear.posterior import Posterior
 from giveortake._linear.spectrum import NotEnoughRows
 from giveortake._linear.summary import Summary
 from giveortake.distributions._simple import from_parts
-
-HELD_OUT_ROWS = 5_000
 
 
 class BayesianLinearRegressor(Regressor):

@@ -148,7 +148,7 @@ class Spectrum:
 def decompose(
     summary: Summary, intercept: str = "free", standardize: bool = False, used: Array | None = None
 ) -> Spectrum:
-    """Decompose the columns that are `used` and that vary; the others get weight zero."""
+    """Decompose the columns. Given `used`, the others and any constant ones get weight zero."""
     width, free = len(summary.mean) - 1, intercept == "free"
     centred = free or (intercept == "shrunk" and standardize)
     offset = summary.mean[:-1] if centred else np.zeros(width)
@@ -159,10 +159,10 @@ def decompose(
     spread = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / summary.mass)
     if not np.isfinite(spread).all():
         raise ValueError("The values overflow. Rescale the inputs or lower the degree.")
-    varies = spread[1:-1] > 4 * EPSILON * np.abs(offset)
-    kept = np.flatnonzero(
-        np.append(intercept == "shrunk", varies if used is None else varies & used)
-    )
+    wanted = np.ones(width, dtype=bool)
+    if used is not None:
+        wanted = used & (spread[1:-1] > 4 * EPSILON * np.abs(offset))
+    kept = np.flatnonzero(np.append(intercept == "shrunk", wanted))
     scale = spread[kept] if standardize else np.ones(len(kept))
 
     y = matrix[:, -1]

@@ -1,0 +1,1 @@
+"""The default model: every family, weighted by held-out score."""

@@ -1,0 +1,86 @@
+"""The features that the flexible models train on: in memory, or a sample with the rest on call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from giveortake._core.threads import row_blocks
+from giveortake._core.types import Array, Splits
+from giveortake._encoding.encoder import Encoder
+from giveortake._estimator.data import Data, Rows, Sample, scatter
+from giveortake._estimator.folds import random_splits
+
+MEMORY_ROWS = 200_000
+_SAMPLE_ROWS = 50_000
+_BLOCK_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    features: Array
+    y: Array
+    weights: Array
+    positions: Array
+    groups: Array
+    """Rows of one group are held out together."""
+    used: Array
+    """Which features to learn from."""
+    n_rows: int
+    """How many rows there are, with the others."""
+    others: Callable[[], Iterator[Sample]]
+    """The rows that are not in memory, in blocks whose cells are features."""
+    y_low: float
+    """The least target of all rows."""
+
+    def take(self, rows: Array) -> TrainingSet:
+        """Some of the rows in memory, and no others."""
+        names = ("features", "y", "weights", "positions", "groups")
+        parts = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, **parts, n_rows=len(rows), others=lambda: iter(()))
+
+
+def training_set(
+    data: Data,
+    encoder: Encoder,
+    n_rows: int,
+    rng: np.random.Generator,
+    groups: Array | None = None,
+    splits: Splits | None = None,
+) -> TrainingSet:
+    """With `groups` or `splits`, which refer to the rows, all rows stay in memory."""
+    whole = n_rows <= MEMORY_ROWS or groups is not None or splits is not None
+    share = 1.0 if whole else _SAMPLE_ROWS / n_rows
+    sample, y_low = data.reduce(
+        lambda rows: (rows.sample(encoder, share), rows.y.min()),
+        lambda a, b: (a[0].joined(b[0]), min(a[1], b[1])),
+    )
+
+    def encode(rows: Sample, units: Array, last: Splits) -> Array:
+        folds = random_splits(units, 10, rng) + last
+        return encoder.encode_training(rows.cells, rows.y, rows.weights, folds)
+
+    def others() -> Iterator[Sample]:
+        for part in () if whole else [data] if isinstance(data, Rows) else data:
+            table = encoder.read(part.table)
+            for block in row_blocks(len(part.y), _BLOCK_ROWS):
+                rows = block.start + np.flatnonzero(scatter(part.positions[block]) >= share)
+                if len(rows):
+                    more = part.pick(table, rows)
+                    yield more._replace(cells=encode(more, rows, []))
+
+    groups = np.arange(len(sample.y)) if groups is None else groups
+    features = encode(sample, groups, splits or [])
+    return TrainingSet(
+        features,
+        sample.y,
+        sample.weights,
+        sample.positions,
+        groups,
+        encoder.used,
+        n_rows,
+        others,
+        y_low,
+    )

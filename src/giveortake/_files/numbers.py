@@ -1,0 +1,51 @@
+"""Numbers as people type them."""
+
+from __future__ import annotations
+
+import polars as pl
+
+GAPS = frozenset(
+    ["", "na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", "?", ".", "<na>", "nat"]
+    + ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
+)
+"""What stands for a gap in a column of numbers or dates, in lower case."""
+
+DRESSED = r"^[<>≤≥~(]?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*([%$€£)\-*]|[\p{L}°µ][\p{L}/°²³]{0,7})?$"
+"""A number with a unit, a bound, a currency or an accountant's sign."""
+
+_SPACES = "' \u00a0\u202f\u2009’"
+
+
+def _pattern(mark: str) -> str:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{',' if mark == '.' else '.'}{_SPACES}][0-9]{{3}})+"
+    return (
+        rf"^[+\-]?(?:(?:{grouped}|[0-9]+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+\-]?[0-9]+)?$"
+    )
+
+
+def to_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Floats, with null for each cell that is no finite number under this decimal mark."""
+    values = text.cast(pl.Float64, strict=False)
+    if mark == "," or values.null_count() > text.null_count():
+        text = text.str.replace("−", "-")
+        plain = text.str.replace_all(f"[{',' if mark == '.' else '.'}{_SPACES}]", "")
+        values = plain.str.replace(",", ".").cast(pl.Float64, strict=False)
+        values = values.set(~text.str.contains(_pattern(mark)).fill_null(True), None)
+    return values.set(~values.is_finite().fill_null(True), None)
+
+
+def mark_votes(text: pl.Series) -> tuple[int, int, pl.Series]:
+    """How many cells need a decimal point, how many a comma, and the cells that take either."""
+    marked = text.filter(text.str.contains("[.,]")).str.replace("−", "-")
+    point, comma = (marked.str.contains(_pattern(mark)) for mark in ".,")
+    return int((point & ~comma).sum()), int((comma & ~point).sum()), marked.filter(point & comma)
+
+
+def is_number(text: pl.Series) -> pl.Series:
+    text = text.str.replace("−", "-")
+    return text.str.contains(_pattern(".")) | text.str.contains(_pattern(","))
+
+
+def has_leading_zeros(text: pl.Series) -> bool:
+    """Whether whole numbers are padded, as codes are: 007."""
+    return bool(text.str.contains(r"^0[0-9]+$").any() and text.str.contains(r"^[0-9]+$").all())

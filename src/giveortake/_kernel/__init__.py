@@ -1,0 +1,1 @@
+"""A Gaussian process: the Bayesian linear model on a kernel basis."""

@@ -1,0 +1,1 @@
+"""Ensembles of small networks. Only `training` and what it imports need PyTorch."""

@@ -1,0 +1,1 @@
+"""Models joined and calibrated by their held-out predictions."""
