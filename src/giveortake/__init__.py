@@ -18,9 +18,9 @@ if _TYPE_CHECKING:
     from giveortake._linear.basis import Polynomial, Spline
     from giveortake._linear.regressor import BayesianLinearRegressor
     from giveortake._linear.search import LinearSearch
+    from giveortake._metrics import evaluate, scorer
     from giveortake._neural.regressor import NeuralRegressor
     from giveortake._report.page import report
-    from giveortake._metrics import evaluate, scorer
 
 _HOMES = {
     "AutoRegressor": "_auto.regressor",

@@ -92,8 +92,8 @@ class AutoRegressor(Regressor):
         if self.target_transform == "log":
             data.reduce(_check_positive, lambda *_: None)
         splits = self._splits(data, groups, rng)
-        encoder, n_rows = fit_encoder(data, compact=True)
-        rows = training_set(data, encoder, n_rows, rng, row_groups(data, groups), splits)
+        encoder = fit_encoder(data, compact=True)
+        rows = training_set(data, encoder, rng, row_groups(data, groups), splits)
         progress("Choosing the scale of the target")
         seed = int(rng.integers(2**31))
         target = choose_target(rows, self.target_transform, encoder, seed, start + seconds / 8)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from giveortake._core.atomic import atomic_write
 from giveortake._core.types import Array, FilePath
@@ -77,7 +78,7 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray):
-        if value.dtype == object:
+        if value.dtype.kind in "OU":
             return {"objects": _pack(value.tolist(), arrays)}
         arrays[key := str(len(arrays))] = np.asarray(value, order="C")
         return {"array": key}
@@ -88,6 +89,8 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, dict):
         return {"dict": {key: _pack(item, arrays) for key, item in value.items()}}
     kind = type(value)
+    if kind is FrozenEstimator:
+        return {"frozen": _pack(value.estimator, arrays)}
     if not kind.__module__.startswith("giveortake."):
         raise ValueError(
             f"A model that holds a {kind.__name__} cannot be saved: a model file holds no code, "
@@ -111,6 +114,8 @@ def _unpack(node: Any, arrays: dict[str, Array], classes: Mapping[str, type]) ->
             return arrays.pop(key)
         case {"objects": items}:
             return np.array(unpack(items), dtype=object)
+        case {"frozen": inner}:
+            return FrozenEstimator(unpack(inner))
         case {"tuple": items}:
             return tuple(unpack(items))
         case {"dict": items}:

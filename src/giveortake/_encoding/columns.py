@@ -16,7 +16,7 @@ import polars as pl
 from giveortake._core import limits
 from giveortake._core.messages import fold
 from giveortake._core.types import Array
-from giveortake._encoding.table import Labels, number_label
+from giveortake._encoding.table import Labels, as_labels
 
 STAND_INS = (np.arange(8) + 0.5) / 8
 """The quantiles of a column that are tried in place of a value that the model cannot read."""
@@ -221,10 +221,7 @@ class TextColumn:
         return features
 
     def values(self, kind: str, data: Array | Labels) -> Array:
-        if not isinstance(data, Labels):
-            found, codes = np.unique(data, return_inverse=True)
-            words = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
-            data = Labels(codes, [words.get(v) or number_label(v) for v in found.tolist()])
+        data = as_labels(kind, data)
         exact = {level: index for index, level in enumerate(self.levels)}
         loose: dict[str, int] = {}
         if any(level not in exact for level in data.levels if level is not None):

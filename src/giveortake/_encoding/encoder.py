@@ -31,6 +31,8 @@ class Encoder:
 
     columns: list[Column]
     named: bool
+    n_rows: int
+    y_mean: float
 
     @classmethod
     def fit(cls, table: Table, y: Array, weights: Array | None, compact: bool) -> Encoder:
@@ -40,11 +42,17 @@ class Encoder:
             numbers.get(name) or TextColumn.of(name, data, y, counts, compact)
             for name, data in zip(table.names, table.columns, strict=True)
         ]
-        return cls(columns, table.named)
+        return cls(columns, table.named, len(y), float(y.mean()))
 
     def merged(self, other: Encoder) -> Encoder:
         pairs = zip(self.columns, other.columns, strict=True)
-        return replace(self, columns=[merge_columns(*pair) for pair in pairs])
+        n_rows = self.n_rows + other.n_rows
+        y_mean = self.y_mean + (other.y_mean - self.y_mean) * other.n_rows / n_rows
+        return Encoder([merge_columns(*pair) for pair in pairs], self.named, n_rows, y_mean)
+
+    def has_seen(self, n_rows: float, y_mean: float) -> bool:
+        """Whether rows are, by their number and their mean target, those that it was fitted to."""
+        return n_rows == self.n_rows and bool(np.isclose(y_mean, self.y_mean, rtol=1e-11, atol=0))
 
     def announce(self) -> None:
         """Say which columns are left out, and which text looks like misread numbers."""

@@ -58,6 +58,13 @@ class Table:
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         return replace(self, columns=[column[rows] for column in self.columns], n_rows=n_rows)
 
+    def series(self, index: int) -> pl.Series:
+        name, kind, data = self.names[index], self.kinds[index], self.columns[index]
+        if kind == "date":
+            data = (data * DAY_SECONDS * 1e3).round().astype("datetime64[ms]")
+        series = data.series().alias(name) if kind == "text" else pl.Series(name, data)
+        return series.fill_nan(None).cast(pl.Boolean) if kind == "boolean" else series
+
     def block(self, rows: slice | Array, which: list[int] | None = None) -> Array:
         """Some rows of some columns that are not text, as floats."""
         if self.matrix is not None and (which is None or len(which) == len(self.names)):
@@ -94,7 +101,7 @@ def as_table(X: Any, min_rows: int = 1) -> Table:
 
 def read_column(values: Any) -> tuple[str, Array | Labels]:
     """The kind and the content of one column."""
-    series = _as_series(values)
+    series = as_series(values)
     dtype = series.dtype
     if dtype == pl.String and (dates := _iso_dates(series)) is not None:
         series, dtype = dates, dates.dtype
@@ -113,7 +120,16 @@ def read_column(values: Any) -> tuple[str, Array | Labels]:
     return "text", Labels.of(series.cast(pl.String))
 
 
-def number_label(value: float) -> str | None:
+def as_labels(kind: str, data: Array | Labels) -> Labels:
+    """A column of any kind as categories."""
+    if isinstance(data, Labels):
+        return data
+    found, codes = np.unique(data, return_inverse=True)
+    words = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
+    return Labels(codes, [words.get(value) or _number_label(value) for value in found.tolist()])
+
+
+def _number_label(value: float) -> str | None:
     """A number used as a category, spelt so that 3 and 3.0 are one level."""
     return None if value != value else str(int(value) if value % 1 == 0 else value)
 
@@ -147,7 +163,7 @@ def _iso_dates(text: pl.Series) -> pl.Series | None:
     return None
 
 
-def _as_series(values: Any) -> pl.Series:
+def as_series(values: Any) -> pl.Series:
     if isinstance(values, pl.Series) and values.dtype != pl.Object:
         return values
     categorical = str(getattr(values, "dtype", "")) == "category"
@@ -186,7 +202,7 @@ def _from_objects(cells: list[Any], categorical: bool) -> pl.Series:
         return pl.Series(cells, strict=False)
     if types != {str}:
         cells = [
-            number_label(cell) if isinstance(cell, float) else cell if cell is None else str(cell)
+            _number_label(cell) if isinstance(cell, float) else cell if cell is None else str(cell)
             for cell in cells
         ]
     return pl.Series(cells, dtype=pl.String)

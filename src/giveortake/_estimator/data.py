@@ -98,14 +98,12 @@ class Stream:
 Data = Rows | Stream
 
 
-def fit_encoder(data: Data, compact: bool) -> tuple[Encoder, int]:
-    """The encoder of all the rows, and how many they are."""
-    encoder, n_rows = data.reduce(
-        lambda rows: (Encoder.fit(rows.table, rows.y, rows.weights, compact), len(rows.y)),
-        lambda a, b: (a[0].merged(b[0]), a[1] + b[1]),
+def fit_encoder(data: Data, compact: bool) -> Encoder:
+    encoder = data.reduce(
+        lambda rows: Encoder.fit(rows.table, rows.y, rows.weights, compact), Encoder.merged
     )
     encoder.announce()
-    return encoder, n_rows
+    return encoder
 
 
 def draw_sample(data: Data, encoder: Encoder, share: float) -> Sample:

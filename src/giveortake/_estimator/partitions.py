@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,11 +21,16 @@ def is_dask(value: object) -> bool:
 class Partitions(Stream):
     """A stream whose parts are Dask tasks, reduced in a tree by whichever scheduler is active."""
 
-    tasks: list[Any]
+    batches: Callable[[], Iterable[list[Any]]]
+    """The tasks, in lists that are computed one after another."""
+    client: Any
 
     @classmethod
-    def of(cls, tasks: list[Any]) -> Partitions:
-        return cls(lambda: (task.compute() for task in tasks), tasks)
+    def of(cls, batches: Callable[[], Iterable[list[Any]]], client: Any = None) -> Partitions:
+        def parts() -> Iterable[Rows]:
+            return (task.compute(scheduler=client) for tasks in batches() for task in tasks)
+
+        return cls(parts, batches, client)
 
     def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
         from dask import delayed
@@ -38,10 +43,13 @@ class Partitions(Stream):
             results = [result for some in lists for result in some]
             return [merge_all(results, merge)] if results else []
 
-        level = [delayed(leaf)(task) for task in self.tasks]
-        while len(level) > 1:
-            level = [delayed(node)(*level[at : at + 4]) for at in range(0, len(level), 4)]
-        return merge_all(level[0].compute(), merge)
+        def tree(tasks: list[Any]) -> list[Result]:
+            level = [delayed(leaf)(task) for task in tasks]
+            while len(level) > 1:
+                level = [delayed(node)(*level[at : at + 4]) for at in range(0, len(level), 4)]
+            return level[0].compute(scheduler=self.client)
+
+        return merge_all((result for tasks in self.batches() for result in tree(tasks)), merge)
 
 
 def from_collections(X: Any, y: Any, weights: Any) -> Partitions:
@@ -61,7 +69,8 @@ def from_collections(X: Any, y: Any, weights: Any) -> Partitions:
         if len(columns[-1]) != len(parts):
             raise ValueError(f"X has {len(parts)} partitions, but {name} has {len(columns[-1])}.")
     rows = delayed(partial(Rows.of, min_rows=0))
-    return Partitions.of([rows(*part) for part in zip(*columns, strict=True)])
+    tasks = [rows(*part) for part in zip(*columns, strict=True)]
+    return Partitions.of(lambda: [tasks])
 
 
 def map_partitions(

@@ -45,14 +45,13 @@ class TrainingSet:
 def training_set(
     data: Data,
     encoder: Encoder,
-    n_rows: int,
     rng: np.random.Generator,
     groups: Array | None = None,
     splits: Splits | None = None,
 ) -> TrainingSet:
     """With `groups` or `splits`, which refer to the rows, all rows stay in memory."""
-    whole = n_rows <= MEMORY_ROWS or groups is not None or splits is not None
-    share = 1.0 if whole else _SAMPLE_ROWS / n_rows
+    whole = encoder.n_rows <= MEMORY_ROWS or groups is not None or splits is not None
+    share = 1.0 if whole else _SAMPLE_ROWS / encoder.n_rows
     sample, y_low = data.reduce(
         lambda rows: (rows.sample(encoder, share), rows.y.min()),
         lambda a, b: (a[0].joined(b[0]), min(a[1], b[1])),
@@ -80,7 +79,7 @@ def training_set(
         sample.positions,
         groups,
         encoder.used,
-        n_rows,
+        encoder.n_rows,
         others,
         y_low,
     )

@@ -11,7 +11,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -143,11 +143,15 @@ class TableSource:
             raise ValueError(f"There is no table file at {source}.")
         self._notes: list[str] = []
         self._reader = CellReader(options, self._notes)
-        self._n_rows: int | None = None
+        self.n_rows = 0
+        """Known once the table has been read to its end."""
         self.columns: list[str] = []
+        self.has_text = False
         for path in self.files:
             with closing(self._file_chunks(path)) as chunks:
-                names = next(chunks)[1].collect_schema().names()
+                form, cells, _ = next(chunks)
+            names = cells.collect_schema().names()
+            self.has_text |= form != "parquet"
             self.columns = self.columns or names
             self._renaming(path, names)
         for kind, names in (("text", options.text), ("number", options.numbers)):
@@ -156,17 +160,17 @@ class TableSource:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return (chunk.read(self.columns) for chunk in self.chunks("Reading"))
 
-    def chunks(self, stage: str) -> Iterator[Chunk]:
+    def chunks(self, stage: str) -> Generator[Chunk, None, None]:
         start = 0
         for path in self.files:
             for form, cells, rows in self._file_chunks(path):
-                progress(f"{stage}: {start:,} rows", self._n_rows and start / self._n_rows)
+                progress(f"{stage}: {start:,} rows", start / self.n_rows if self.n_rows else None)
                 names = cells.collect_schema().names()
                 if names != self.columns:
                     cells = cells.rename(self._renaming(path, names)).select(by_name(self.columns))
                 yield Chunk(self._labels[path], form, cells, rows, start, self._reader)
                 start += len(rows)
-        self._n_rows = start
+        self.n_rows = start
 
     def expect(self, kinds: dict[str, str], keep_case: bool = False) -> None:
         """Read columns as a job needs them, whatever this file's own cells suggest."""
@@ -174,10 +178,18 @@ class TableSource:
         self._reader.options = replace(options, keep_case=keep_case or options.keep_case)
         self._reader.kinds |= kinds
 
-    def announce(self) -> None:
-        first = self._labels[self.files[0]]
+    @property
+    def label(self) -> str:
         others = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
-        log.info("Read %s%s: %s.", first, others, "; ".join(dict.fromkeys(self._notes)))
+        return self._labels[self.files[0]] + others
+
+    @property
+    def description(self) -> str:
+        """What has been inferred so far, in one line."""
+        return f"Read {self.label}: {'; '.join(dict.fromkeys(self._notes))}."
+
+    def announce(self) -> None:
+        log.info("%s", self.description)
 
     def _find(self, source: str) -> list[tuple[Path, str]]:
         """The files that a name stands for, each with what to call it."""

@@ -41,8 +41,8 @@ class KernelRegressor(Regressor):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to rows in memory or to Dask collections. Weights are frequencies."""
         data = self._begin(X, y, sample_weight)
-        encoder, n_rows = fit_encoder(data, compact=True)
-        rows = training_set(data, encoder, n_rows, np.random.default_rng(0))
+        encoder = fit_encoder(data, compact=True)
+        rows = training_set(data, encoder, np.random.default_rng(0))
         progress("Learning the length scales")
         basis = KernelBasis.fit(rows.features, rows.y, rows.weights, encoder.used)
         progress("Fitting the Gaussian process")

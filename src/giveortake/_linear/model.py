@@ -97,9 +97,11 @@ def check_precision(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive number, or None to learn it; got {value!r}.")
 
 
-def fit_design(basis: Any, prior: Prior, data: Data, encoder: Encoder, n_rows: int) -> Design:
+def fit_design(basis: Any, prior: Prior, data: Data, encoder: Encoder) -> Design:
     def sample() -> tuple[Array, Array]:
-        rows = draw_sample(data, encoder, 1.0 if isinstance(data, Rows) else _BASIS_ROWS / n_rows)
+        rows = draw_sample(
+            data, encoder, 1.0 if isinstance(data, Rows) else _BASIS_ROWS / encoder.n_rows
+        )
         return encoder.encode(rows.cells), rows.y
 
     means = np.array([column.mean for column in encoder.numbers])

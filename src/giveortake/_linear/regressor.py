@@ -119,16 +119,16 @@ class BayesianLinearRegressor(Regressor):
         any further scatter is learnt on top. A NaN there takes the median known error.
         """
         data, prior = self._begin(X, y, sample_weight), self._prior()
-        encoder, n_rows = fit_encoder(data, compact=False)
-        design = fit_design(self.basis, prior, data, encoder, n_rows)
+        encoder = fit_encoder(data, compact=False)
+        design = fit_design(self.basis, prior, data, encoder)
         if y_std is None:
-            summary, sample = summarise_data(data, encoder, design, HELD_OUT_ROWS / n_rows)
+            summary, sample = summarise_data(data, encoder, design, HELD_OUT_ROWS / encoder.n_rows)
             return self._solve(encoder, design, summary, sample)
         if not isinstance(data, Rows):
             raise ValueError("y_std needs the rows in memory, as the scatter is learnt from them.")
         variances = _known_variances(y_std, data)
         posterior, scatter = fit_known_errors(data, variances, encoder, design, prior)
-        sample = data.sample(encoder, HELD_OUT_ROWS / n_rows)
+        sample = data.sample(encoder, HELD_OUT_ROWS / encoder.n_rows)
         noise = variances[np.searchsorted(data.positions, sample.positions)] + scatter
         self._summary, self.scatter_std_ = None, float(np.sqrt(scatter))
         return self._adopt(encoder, design, posterior, sample, noise)
@@ -143,8 +143,8 @@ class BayesianLinearRegressor(Regressor):
             raise ValueError("partial_fit takes rows in memory; give Dask collections to fit.")
         rows, prior = Rows.of(X, y, sample_weight), self._prior()
         if not hasattr(self, "_summary"):
-            encoder, n_rows = fit_encoder(rows, compact=False)
-            design = fit_design(self.basis, prior, rows, encoder, n_rows)
+            encoder = fit_encoder(rows, compact=False)
+            design = fit_design(self.basis, prior, rows, encoder)
             summary = summarise_rows(rows, encoder, design)
         elif self._summary is None:
             raise ValueError("A model fitted with y_std cannot take more rows: fit it again.")
@@ -212,7 +212,7 @@ class BayesianLinearRegressor(Regressor):
                 for was, now in zip(before.columns, after.columns, strict=True)
             ]
             after = replace(after, columns=columns)
-        new = old if old.terms is None else fit_design(old.basis, self._prior(), rows, after, 0)
+        new = old if old.terms is None else fit_design(old.basis, self._prior(), rows, after)
         summary = summary.mapped(translation(old, before, new, after))
         return after, new, summary.merged(summarise_rows(rows, after, new))
 

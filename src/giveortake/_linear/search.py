@@ -89,12 +89,12 @@ class LinearSearch(Regressor):
         """Search, then fit the best model. The evidence search also takes Dask collections."""
         start = time.perf_counter()
         data, axes = self._begin(X, y, sample_weight), self._axes()
-        encoder, n_rows = fit_encoder(data, compact=False)
+        encoder = fit_encoder(data, compact=False)
         prior, noise = np.meshgrid(*(np.array(axes[k], float) for k in _KEYS[1:]), indexing="ij")
         plug_in = self.estimator.predictive == "map"
         options = self.estimator._prior()
         grid = Grid(axes["basis"], prior.ravel(), noise.ravel(), options, encoder.features, plug_in)
-        scores = self._score(grid, data, encoder, n_rows, groups)
+        scores = self._score(grid, data, encoder, groups)
         self._scores = scores.reshape([len(values) for values in axes.values()])
         self._grid = axes
         place = np.unravel_index(np.argmax(np.nan_to_num(scores, nan=-np.inf)), self._scores.shape)
@@ -138,9 +138,9 @@ class LinearSearch(Regressor):
             raise ValueError("The flat prior has no evidence. Use the criterion 'cv' or 'loo'.")
         return {key: list(values) for key, values in axes.items()}
 
-    def _score(self, grid: Grid, data: Data, encoder: Encoder, n_rows: int, groups: Any) -> Array:
+    def _score(self, grid: Grid, data: Data, encoder: Encoder, groups: Any) -> Array:
         def factorise_all(basis: Any, prior: Prior) -> tuple[Design, Summary]:
-            design = fit_design(basis, prior, data, encoder, n_rows)
+            design = fit_design(basis, prior, data, encoder)
             return design, summarise_data(data, encoder, design, 0.0)[0]
 
         if self.criterion == "evidence":

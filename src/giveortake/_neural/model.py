@@ -41,8 +41,10 @@ class Member:
 
     def outputs(self, inputs: Array) -> tuple[Array, list[Array]]:
         """The last hidden features, and the head's outputs, each of shape (rows, components)."""
-        hidden = hidden_features(NUMPY, self.parameters, inputs[None])
-        return hidden[0], [v[0].T for v in head_outputs(NUMPY, self.parameters, hidden, self.head)]
+        hidden = hidden_features(NUMPY, self.parameters, np.ascontiguousarray(inputs.T)[None])
+        return hidden[0].T, [
+            v[0].T for v in head_outputs(NUMPY, self.parameters, hidden, self.head)
+        ]
 
     def predict(self, inputs: Array) -> Mixture:
         return self._dist(*self.outputs(inputs))

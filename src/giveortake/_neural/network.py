@@ -1,4 +1,7 @@
-"""The forward pass, written once for NumPy and PyTorch. Every array has the member first."""
+"""The forward pass, written once for NumPy and PyTorch.
+
+Every array has the member first and the rows last, where long runs keep the vector units busy.
+"""
 
 from __future__ import annotations
 
@@ -28,14 +31,14 @@ _CLIP = 5.0
 @dataclass(frozen=True)
 class Operations:
     affine: Callable[[Any, Any, Any], Any]
-    """bias + inputs @ weights, in that order of arguments."""
+    """bias + weights @ inputs, in that order of arguments."""
     multiply_add: Callable[[Any, Any, Any], Any]
     concatenate: Callable[..., Any]
+    split: Callable[..., Any]
     cos: Callable[[Any], Any]
     silu: Callable[[Any], Any]
     softplus: Callable[[Any], Any]
     log_softmax: Callable[[Any, int], Any]
-    contiguous: Callable[[Any], Any]
 
 
 def _silu(x: Array) -> Array:
@@ -45,15 +48,15 @@ def _silu(x: Array) -> Array:
 
 
 NUMPY = Operations(
-    affine=lambda bias, inputs, weights: inputs @ weights + bias,
+    affine=lambda bias, weights, inputs: weights @ inputs + bias,
     multiply_add=lambda c, a, b: a * b + c,
     concatenate=np.concatenate,
+    split=np.split,
     # float32 is several times faster here, and is what training used.
     cos=lambda x: np.cos(x.astype(np.float32)),
     silu=_silu,
     softplus=lambda x: np.logaddexp(x, 0.0),
     log_softmax=special.log_softmax,
-    contiguous=np.ascontiguousarray,
 )
 
 
@@ -62,24 +65,21 @@ def soft_clip(inputs: Array) -> Array:
 
 
 def hidden_features(ops: Operations, parameters: Parameters, inputs: Any) -> Any:
-    """From (members, rows, inputs) to (members, rows, last hidden size).
+    """From (members, inputs, rows) to (members, last hidden size, rows).
 
     Each input enters with a learnt gain, and the graded ones also as a few learnt cosines.
     """
-    members, rows = inputs.shape[:2]
     hidden = inputs * parameters["gain"]
     if "frequency" in parameters:
-        graded = inputs[:, :, None, : parameters["frequency"].shape[-1]]
+        members, n_waves, n_graded, _ = parameters["frequency"].shape
+        graded = inputs[:, None, :n_graded]
         angles = ops.multiply_add(parameters["phase"], graded, parameters["frequency"])
         waves = ops.cos(angles) * parameters["amplitude"]
-        hidden = ops.concatenate(
-            [hidden, waves.reshape(members, rows, waves.shape[2] * waves.shape[3])], -1
-        )
+        waves = waves.reshape(members, n_waves * n_graded, inputs.shape[2])
+        hidden = ops.concatenate([hidden, waves], 1)
     layer = 0
-    while f"weight {layer}" in parameters:
-        hidden = ops.silu(
-            ops.affine(parameters[f"bias {layer}"], hidden, parameters[f"weight {layer}"])
-        )
+    while (weight := parameters.get(f"weight {layer}")) is not None:
+        hidden = ops.silu(ops.affine(parameters[f"bias {layer}"], weight, hidden))
         layer += 1
     return hidden
 
@@ -88,10 +88,8 @@ def head_outputs(
     ops: Operations, parameters: Parameters, hidden: Any, head: str
 ) -> tuple[Any, ...]:
     """The values that HEAD_OUTPUTS names, each of shape (members, components, rows)."""
-    raw = ops.affine(parameters["bias out"], hidden, parameters["weight out"])
-    raw = ops.contiguous(raw.mT)
-    size = raw.shape[1] // len(HEAD_OUTPUTS[head])
-    first, *rest = (raw[:, at : at + size] for at in range(0, raw.shape[1], size))
+    raw = ops.affine(parameters["bias out"], parameters["weight out"], hidden)
+    first, *rest = ops.split(raw, len(HEAD_OUTPUTS[head]), 1)
     if head == "evidential":
         return first, *evidence_links(rest[0], rest[1], rest[2], ops.softplus)
     if head == "mixture":
@@ -107,11 +105,11 @@ def initial_parameters(
     n_graded: int,
     rng: np.random.Generator,
 ) -> Parameters:
-    parameters = {"gain": np.ones((n_members, 1, n_inputs))}
+    parameters = {"gain": np.ones((n_members, n_inputs, 1))}
     n_waves = min(5, 96 // n_graded) if n_graded else 0
     if n_waves:
-        shape = n_members, 1, n_waves, n_graded
-        octave = (np.arange(n_waves)[:, None] + rng.random(shape)) / n_waves
+        shape = n_members, n_waves, n_graded, 1
+        octave = (np.arange(n_waves)[:, None, None] + rng.random(shape)) / n_waves
         parameters["frequency"] = 2 * np.pi * 0.1 * 200**octave
         parameters["phase"] = 2 * np.pi * rng.random(shape)
         parameters["amplitude"] = np.full(shape, 0.4)
@@ -119,10 +117,10 @@ def initial_parameters(
     widths = [n_inputs + n_waves * n_graded, *sizes, components * len(HEAD_OUTPUTS[head])]
     for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(widths), strict=True):
         gain = (0.1 if name == "out" else 1.0) / np.sqrt(fan_in)
-        parameters[f"weight {name}"] = gain * rng.standard_normal((n_members, fan_in, fan_out))
-        parameters[f"bias {name}"] = np.zeros((n_members, 1, fan_out))
+        parameters[f"weight {name}"] = gain * rng.standard_normal((n_members, fan_out, fan_in))
+        parameters[f"bias {name}"] = np.zeros((n_members, fan_out, 1))
     if head == "mixture":
-        parameters["bias out"][..., :COMPONENTS] = np.linspace(-0.3, 0.3, COMPONENTS)
+        parameters["bias out"][:, :COMPONENTS, 0] = np.linspace(-0.3, 0.3, COMPONENTS)
     if head == "evidential":
-        parameters["bias out"][..., 1:3] = 1.0, 4.0
+        parameters["bias out"][:, 1:3, 0] = 1.0, 4.0
     return {name: values.astype(np.float32) for name, values in parameters.items()}

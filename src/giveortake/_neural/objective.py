@@ -16,11 +16,11 @@ TORCH = Operations(
     affine=torch.baddbmm,
     multiply_add=torch.addcmul,
     concatenate=torch.cat,
+    split=torch.chunk,
     cos=torch.cos,
     silu=functional.silu,
     softplus=functional.softplus,
     log_softmax=torch.log_softmax,
-    contiguous=Tensor.contiguous,
 )
 _BETA = 0.25
 _STRETCHES = (0.5, 0.7, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0)

@@ -32,9 +32,9 @@ class Optimiser:
         self._work, self._first, self._second = (torch.zeros_like(self.flat) for _ in range(3))
         self._works, self._firsts = self.views(self._work), self.views(self._first)
         self._scatters = {
-            name: self.flat.new_zeros(shape[0], shape[1], shape[1])
+            name: self.flat.new_zeros(shape[0], shape[2], shape[2])
             for name, shape in self._shapes.items()
-            if name.startswith("weight") and shape[1] <= _WIDEST_ROTATION
+            if name.startswith("weight") and shape[2] <= _WIDEST_ROTATION
         }
         self._bases: dict[str, Tensor] = {}
         self._steps = 0
@@ -50,10 +50,10 @@ class Optimiser:
                 self._works[name].copy_(gradient)
                 continue
             if self._steps % 4 == 0:
-                self._scatters[name].baddbmm_(gradient, gradient.mT, beta=0.9)
+                self._scatters[name].baddbmm_(gradient.mT, gradient, beta=0.9)
             if self._steps % _REFRESH_STEPS == 0:
                 self._refresh(name)
-            torch.bmm(self._bases[name].mT, gradient, out=self._works[name])
+            torch.bmm(gradient, self._bases[name], out=self._works[name])
         self._steps += 1
         work = self._work
         self._first.lerp_(work, 1 - _MOMENTUM)
@@ -64,7 +64,7 @@ class Optimiser:
             if name in self._bases:
                 decay = 1 - rate * _WEIGHT_DECAY
                 parameter.data.baddbmm_(
-                    self._bases[name], self._works[name], beta=decay, alpha=-size
+                    self._works[name], self._bases[name].mT, beta=decay, alpha=-size
                 )
             elif name in ("gain", "amplitude"):
                 # A steady pull to zero switches off inputs and cosines that do not help.
@@ -84,5 +84,5 @@ class Optimiser:
             basis = torch.linalg.eigh(scatter.double())[1].float()
         basis = basis.to(self.flat.device).contiguous()
         if name in self._bases:
-            self._firsts[name].copy_(basis.mT @ (self._bases[name] @ self._firsts[name]))
+            self._firsts[name].copy_(self._firsts[name] @ self._bases[name].mT @ basis)
         self._bases[name] = basis

@@ -92,8 +92,8 @@ class NeuralRegressor(Regressor):
         """Fit to rows in memory or to Dask collections. Rows of one group are held out together."""
         data, options = self._begin(X, y, sample_weight), self.get_params()
         rng, recipe = make_rng(options.pop("random_state")), Recipe(**options)
-        encoder, n_rows = fit_encoder(data, compact=True)
-        rows = training_set(data, encoder, n_rows, rng, row_groups(data, groups))
+        encoder = fit_encoder(data, compact=True)
+        rows = training_set(data, encoder, rng, row_groups(data, groups))
         target = Target.fit(rows.y, rows.weights)
         fitted = fit_ensemble(recipe, rows, target, rng)
         held = rows.take(fitted.rows)

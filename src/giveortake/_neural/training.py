@@ -67,9 +67,10 @@ class Trainer:
         return held_out_loss(self.recipe.head, outputs, y, floor, weights).cpu().double().numpy()
 
     def _forward(self, parameters: Parameters, rows: Tensor) -> tuple[Any, Tensor, Tensor]:
-        hidden = hidden_features(TORCH, parameters, rows[..., :-3])
+        columns = rows.mT.contiguous()
+        hidden = hidden_features(TORCH, parameters, columns[:, :-3])
         outputs = head_outputs(TORCH, parameters, hidden, self.recipe.head)
-        return outputs, rows[:, None, :, -3], (rows[:, None, :, -2] * self._floor_kept).square()
+        return outputs, columns[:, -3:-2], (columns[:, -2:-1] * self._floor_kept).square()
 
 
 def train(recipe: Recipe, initial: Parameters, course: Course) -> tuple[Parameters, dict[str, Any]]:

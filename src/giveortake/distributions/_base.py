@@ -111,9 +111,12 @@ class Distribution(ABC):
         """A polars frame of prediction, lower, upper, std, aleatoric_std and epistemic_std."""
         import polars as pl
 
+        return pl.DataFrame({name: np.ravel(v) for name, v in self._figures(coverage).items()})
+
+    def _figures(self, coverage: float) -> dict[str, Array]:
         lower, upper = self.interval(coverage)
         aleatoric, epistemic = self._variances()
-        columns = {
+        return {
             "prediction": self.mean(),
             "lower": lower,
             "upper": upper,
@@ -121,7 +124,6 @@ class Distribution(ABC):
             "aleatoric_std": np.sqrt(aleatoric),
             "epistemic_std": np.sqrt(epistemic),
         }
-        return pl.DataFrame({name: np.ravel(values) for name, values in columns.items()})
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,0 +1,3 @@
+from giveortake._cli.app import app
+
+app(prog_name="giveortake")

@@ -1,0 +1,105 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from typer import Argument, Option
+
+import giveortake as gt
+from giveortake._cli.terminal import running
+
+
+def _reading(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="Reading the table")
+
+
+def _cluster(help: str, metavar: str, **more: Any) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Several machines", **more)
+
+
+def column(help: str, *names: str) -> Any:
+    return Option(*names, help=help, metavar="COLUMN")
+
+
+Table = Annotated[str, Argument(help="A file, a folder, a quoted glob, or - for standard input.")]
+Model = Annotated[Path, Argument(help="A model file.")]
+Target = Annotated[str, column("The column to predict.", "--target", "-t")]
+Features = Annotated[list[str] | None, column("Learn only from these; repeat or use commas.")]
+Ignore = Annotated[list[str] | None, column("Leave these out; repeat or use commas.")]
+Weight = Annotated[str | None, column("How many times each row counts.")]
+By = Annotated[str | None, column("Also give coverage for each value of this column.")]
+Report = Annotated[Path | None, Option(help="Write a report page.", metavar="FILE.html")]
+Coverage = Annotated[float, Option(help="How often the interval should hold.")]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """How to read tables, and where to run."""
+
+    sheet: Annotated[str | None, _reading("A worksheet's name or number.")] = None
+    encoding: Annotated[str | None, _reading("Such as utf-8 or cp1250.")] = None
+    separator: Annotated[str | None, _reading("A character, tab or space.")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark.", metavar=".|,")] = None
+    date_order: Annotated[str | None, _reading("Day or month first.", metavar="dmy|mdy")] = None
+    header_row: Annotated[int | None, _reading("Counted from 1; 0 for none.")] = None
+    units_row: Annotated[bool | None, _reading("Whether units follow the header.")] = None
+    total_row: Annotated[str | None, _reading("For a closing total.", metavar="drop|keep")] = None
+    missing: Annotated[list[str] | None, _reading("A further spelling of a gap.")] = None
+    text: Annotated[list[str] | None, _reading("Read as categories.", metavar="COLUMN")] = None
+    numbers: Annotated[list[str] | None, _reading("Read as numbers.", metavar="COLUMN")] = None
+    keep_case: Annotated[bool, _reading("Tell Aa from AA in values.", "--keep-case")] = False
+    scheduler: Annotated[str | None, _cluster("Run on this Dask cluster.", "ADDRESS")] = None
+    workers: Annotated[int | None, _cluster("Start a local Dask cluster.", "N", min=1)] = None
+
+    def scan(self, table: str) -> Any:
+        options = {k: v for k, v in vars(self).items() if k not in ("scheduler", "workers")}
+        return gt.scan_table(table, **options)
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        if not (self.scheduler or self.workers):
+            yield None
+            return
+        if self.scheduler and self.workers:
+            raise ValueError("Give --scheduler or --workers, not both.")
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ImportError("A cluster needs giveortake's [dask] extra.") from None
+        local = {"n_workers": self.workers, "threads_per_worker": 1, "dashboard_address": None}
+        with Client(self.scheduler, timeout=15) if self.scheduler else Client(**local) as client:
+            yield client
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `Shared` in place of its first parameter, and run it tidily."""
+    hints = get_type_hints(function, include_extras=True) | get_type_hints(
+        Shared, include_extras=True
+    )
+    own = list(inspect.signature(function).parameters.values())[1:]
+    parameters = [*own, *inspect.signature(Shared).parameters.values()]
+
+    @functools.wraps(function)
+    def run(**given: Any) -> None:
+        shared = Shared(**{field.name: given.pop(field.name) for field in fields(Shared)})
+        with running(show_progress=given.get("output", "") != "-"):
+            function(shared, **given)
+
+    run.__annotations__ = {parameter.name: hints[parameter.name] for parameter in parameters}
+    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [parameter.replace(annotation=hints[parameter.name]) for parameter in parameters]
+    )
+    return run
+
+
+def split_names(given: list[str] | None, columns: list[str]) -> list[str]:
+    """Names from repeated flags. Commas separate names, unless a column has them in its own."""
+    groups = ([entry] if entry in columns else entry.split(",") for entry in given or ())
+    return [name for group in groups for name in group]

@@ -1,0 +1,78 @@
+"""What the commands print when they are done."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from giveortake._cli.terminal import say, show_table
+from giveortake._metrics import evaluate
+from giveortake._report import findings
+from giveortake._report.findings import Share, number
+
+
+def show_fit(model: Any) -> None:
+    say(f"Fitted to {model.n_rows_:,} rows. {findings.winner(model)}\n")
+    if hasattr(model, "leaderboard_"):
+        show_table(
+            ["model", "weight", "NLL", "CRPS", "RMSE", "90% held"],
+            (
+                [name, f"{weight:.0%}", f"{nll:.3f}", number(crps), number(rmse), f"{held:.0%}"]
+                for name, weight, nll, crps, rmse, held in model.leaderboard_.rows()
+            ),
+        )
+    if hasattr(model, "summary"):
+        show_coefficients(model)
+    _, y, dist = model.held_out_
+    scores = evaluate(dist, y)
+    say(findings.error_finding(scores, model.target_name_).sentence)
+    say(findings.coverage_finding(Share(scores["coverage"], len(y), 0.9), "held out").sentence)
+    say(findings.noise_finding(dist).sentence)
+
+
+def show_coefficients(model: Any) -> None:
+    show_table(
+        ["term", "estimate", "std error", "95% from", "to"],
+        (
+            [term, number(estimate, 7), number(error, 4), number(lower, 7), number(upper, 7)]
+            for term, estimate, error, lower, upper in model.summary().rows()
+        ),
+    )
+    say(f"The noise has a standard deviation of {number(model.noise_std_, 4)}.")
+
+
+def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:
+    best = search.best_estimator_
+    scores = search.results_.group_by("degree").max().sort("degree").select("degree", "score")
+    show_table(["degree", "best score"], ([d, f"{score:.6f}"] for d, score in scores.rows()))
+    say(
+        f"Chosen by {search.criterion}: degree {best.basis.degree}, prior precision "
+        f"{best.prior_precision_:.6g}, noise precision {best.noise_precision_:.6g}."
+    )
+    say(f"Score: {search.best_score_:.6f} per row. Time: {search.search_time_:.3f} s.")
+    if test_scores is not None:
+        say(f"Test score (mean log density): {-test_scores['nll']:.6f}.")
+    say("")
+    show_coefficients(best)
+
+
+def show_scores(scores: dict[str, Any], target: str, coverage: float, by: str | None) -> None:
+    share = Share(scores["coverage"], scores["rows"], coverage)
+    say(findings.error_finding(scores, target).sentence)
+    say(findings.coverage_finding(share, "given").sentence + "\n")
+    keys = ["rmse", "mae", "r2", "nll", "crps", "coverage", "width"]
+    lines = [("all", scores), *scores.get("segments", {}).items()]
+    show_table(
+        [by or "", "rows", *keys],
+        ([name, line["rows"], *(number(line[key], 4) for key in keys)] for name, line in lines),
+    )
+
+
+def show_json(scores: dict[str, Any]) -> None:
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        return value if math.isfinite(value) else None  # JSON has no NaN or infinity
+
+    print(json.dumps(finite(scores), indent=2))

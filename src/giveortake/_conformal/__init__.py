@@ -1,0 +1,1 @@
+"""Intervals with a finite-sample guarantee, around any regressor."""

@@ -1,0 +1,1 @@
+"""Whole jobs on table files: what the commands do."""

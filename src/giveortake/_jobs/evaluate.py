@@ -1,0 +1,168 @@
+"""Scoring a model on a table file of any size."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from giveortake._core.messages import find_column, log
+from giveortake._core.types import Array, FilePath
+from giveortake._estimator.base import Regressor
+from giveortake._estimator.data import scatter
+from giveortake._files.source import Chunk, TableSource, concatenate, naming
+from giveortake._jobs.tables import check_outputs, labelled, map_chunks, model_inputs, open_table
+from giveortake._metrics import Tally, row_scores
+from giveortake._report.findings import REPORT_ROWS
+from giveortake._report.segments import Segmenter
+from giveortake.distributions._base import check_coverage
+
+_SCORED_ROWS = 20_000
+_SEGMENTS = 1_000
+
+
+def evaluate_table(
+    model: Any,
+    table: Any,
+    *,
+    target: str | None = None,
+    coverage: float = 0.9,
+    by: str | None = None,
+    report: FilePath | None = None,
+    client: Any = None,
+) -> dict[str, Any]:
+    """Score a model on a table file, folder or glob, in bounded memory.
+
+    Parameters
+    ----------
+    model : fitted giveortake estimator with `predict_dist`
+    table : path or the result of `scan_table`
+    target : str, optional
+        By default, the column that `fit_table` was given.
+    coverage : float, default 0.9
+    by : str, optional
+        A column whose values get scores of their own; a number with many values, its fifths.
+    report : path, optional
+        Where to write the HTML report.
+    client : dask.distributed.Client, optional
+
+    Returns
+    -------
+    dict
+        The scores of `evaluate`, with "rows" and "skipped"; and with `by`, "segments": the same
+        for each value.
+    """
+    check_coverage(coverage)
+    source, target = open_table(table), target or getattr(model, "target_name_", None)
+    check_outputs([report], source.files)
+    if not isinstance(model, Regressor):
+        raise ValueError("Scores need a model that predicts distributions.")
+    if target is None:
+        raise ValueError("The model does not know the name of its target. Give --target.")
+    names = model_inputs(model, source)
+    with naming(source.label):
+        target, by = find_column(target, source.columns), by and find_column(by, source.columns)
+    source.expect({target: "number"})
+    segmenter = Segmenter.fit(_sampled(source, [by], target, None)[0][by]) if by else None
+    totals: dict[str | None, Tally] = {}
+    work = partial(_tallies, model, names, target, by, segmenter, coverage)
+    for tallies in map_chunks(work, source, "Scoring", client):
+        for name, tally in tallies:
+            totals[name] = totals[name] + tally if name in totals else tally
+        if len(totals) > _SEGMENTS:
+            raise ValueError(f"Column {by!r} has over {_SEGMENTS:,} values: too many segments.")
+    source.announce()
+    if not totals:
+        raise ValueError(f"{source.label}: No row has a value in the target {target!r}.")
+    overall = totals.pop(None)
+    result: dict[str, Any] = _scores(overall) | {"skipped": source.n_rows - int(overall.count)}
+    if result["skipped"]:
+        log.warning("Skipped %s row(s) without a target.", f"{result['skipped']:,}")
+    if seen := model._encoder.has_seen(overall.count, overall.y_mean):
+        log.warning("These look like the rows that the model was fitted to, which flatter it.")
+    if segmenter is not None:
+        order = segmenter.ordered([str(name) for name in totals])
+        result["segments"] = {name: _scores(totals[name]) for name in order}
+    if report is not None:
+        write_report(model, source, target, report, by, "seen" if seen else "new", coverage)
+    return result
+
+
+def write_report(
+    model: Regressor,
+    source: TableSource,
+    target: str,
+    path: FilePath,
+    by: str | None,
+    origin: str,
+    coverage: float = 0.9,
+) -> None:
+    """The report on held-out training rows, or else on an even sample of the table."""
+    from giveortake._report.page import Evidence, write_page
+
+    held_out = model.held_out_ if origin == "held out" else None
+    names = [*model_inputs(model, source), *([by] if by else [])]
+    frame, positions, labels = _sampled(
+        source, names, target, None if held_out is None else held_out.rows
+    )
+    y = frame[target].cast(pl.Float64).to_numpy()
+    if held_out is None:
+        dist = model.predict_dist(frame)
+    else:
+        order = np.argsort(held_out.rows, stable=True)
+        dist = held_out.dist[order[np.searchsorted(held_out.rows[order], positions)]]
+    segments = frame[by] if by else None
+    rows = frame, y, dist, labels
+    write_page(Evidence(model, *rows, target, coverage, origin, segments, source.description), path)
+
+
+def _sampled(
+    source: TableSource, names: list[str], target: str, wanted: Array | None
+) -> tuple[pl.DataFrame, Array, list[str]]:
+    """The wanted rows or an even sample, with their positions and their numbers in their files."""
+    frames: list[pl.DataFrame] = []
+    positions, labels = np.arange(0), np.array([], dtype=object)
+    for chunk in source.chunks("Sampling"):
+        frame, more = labelled(chunk, names, target)
+        some = np.flatnonzero(np.isin(more, wanted)) if wanted is not None else _thinned(more)
+        prefix = f"{chunk.file}: " if len(source.files) > 1 else ""
+        numbers = [f"{prefix}{chunk.rows[at - chunk.start]}" for at in more[some]]
+        positions, labels = np.append(positions, more[some]), np.append(labels, numbers)
+        kept = _thinned(positions)
+        frames = [concatenate([*frames, frame[some]])[kept]]
+        positions, labels = positions[kept], labels[kept]
+    return frames[0], positions, list(labels)
+
+
+def _thinned(positions: Array) -> Array:
+    return np.sort(np.argsort(scatter(positions))[:REPORT_ROWS])
+
+
+def _tallies(
+    model: Regressor,
+    names: list[str],
+    target: str,
+    by: str | None,
+    segmenter: Segmenter | None,
+    coverage: float,
+    chunk: Chunk,
+) -> list[tuple[str | None, Tally]]:
+    """Sums over all the rows, under None, and over each segment."""
+    tallies: list[tuple[str | None, Tally]] = []
+    frame = labelled(chunk, [*names, by] if by else names, target)[0]
+    for part in frame.iter_slices(_SCORED_ROWS):
+        with naming(chunk.file):
+            rows = row_scores(model.predict_dist(part), part[target].cast(pl.Float64), coverage)
+        tallies.append((None, Tally.of(rows)))
+        segments = segmenter(part[by]) if segmenter and by else np.array([])
+        tallies += [
+            (name, Tally.of(rows, segments == name))
+            for name in np.unique(segments)[: _SEGMENTS + 1]
+        ]
+    return tallies
+
+
+def _scores(tally: Tally) -> dict[str, Any]:
+    return tally.scores() | {"rows": int(tally.count)}

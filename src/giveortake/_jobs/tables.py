@@ -1,0 +1,98 @@
+"""What the jobs share: opening a table for a model, and working through its chunks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from giveortake._conformal.spread import ours
+from giveortake._core.messages import find_column
+from giveortake._core.types import Array, FilePath
+from giveortake._encoding.encoder import Encoder
+from giveortake._files.source import Chunk, TableSource, naming, scan_table
+
+Result = TypeVar("Result")
+
+
+def open_table(table: Any) -> TableSource:
+    return table if isinstance(table, TableSource) else scan_table(table)
+
+
+def check_outputs(outputs: Iterable[FilePath | None], inputs: Iterable[FilePath]) -> None:
+    """Refuse, before any work, an output that would replace an input or cannot be written."""
+    taken = [Path(path) for path in inputs]
+    for output in (Path(path) for path in outputs if path not in (None, "-")):  # type: ignore[arg-type]
+        for other in taken:
+            both = output.exists() and other.exists()
+            if os.path.samefile(output, other) if both else output.resolve() == other.resolve():
+                raise ValueError(f"Writing {output} would overwrite {other}. Choose another name.")
+        if output.is_dir() or not output.resolve().parent.is_dir():
+            cause = "it is a folder" if output.is_dir() else "its folder does not exist"
+            raise ValueError(f"Cannot write {output}: {cause}.")
+        taken.append(output)
+
+
+def encoder_of(model: Any) -> Encoder:
+    inner = ours(model.estimators_[0] if hasattr(model, "estimators_") else model)[0]
+    if not hasattr(inner, "_encoder"):
+        raise ValueError("This needs a fitted giveortake model.")
+    return inner._encoder
+
+
+def model_inputs(model: Any, source: TableSource) -> list[str]:
+    """The table's columns that the model reads. They will be read as they were at fit."""
+    encoder = encoder_of(model)
+    if not encoder.named:
+        raise ValueError("The model was fitted without column names, so it cannot read a table.")
+    needed = [column for column in encoder.columns if not column.ignored]
+    with naming(source.label):
+        kinds = {find_column(column.name, source.columns): column.kind for column in needed}
+    source.expect(kinds, keep_case=True)  # the model itself matches levels in any case
+    spare = source.columns[0]
+    if not kinds:
+        source.expect({spare: "text"})
+    return list(kinds) or [spare]
+
+
+def labelled(chunk: Chunk, names: list[str], target: str) -> tuple[pl.DataFrame, Array]:
+    """The rows of a chunk that have a target, and their positions in the whole table."""
+    frame = chunk.read(list(dict.fromkeys([*names, target])))
+    if not (frame[target].dtype.is_numeric() or frame[target].dtype in (pl.Boolean, pl.Null)):
+        raise ValueError(f"{chunk.file}: The target {target!r} must hold numbers.")
+    y = frame[target].cast(pl.Float64).to_numpy()
+    if np.isinf(y).any():
+        row = chunk.rows[int(np.argmax(np.isinf(y)))]
+        raise ValueError(f"{chunk.file}: Row {row}, column {target!r}: the target is infinite.")
+    kept = ~np.isnan(y)
+    return frame if kept.all() else frame.filter(kept), chunk.start + np.flatnonzero(kept)
+
+
+def windows(source: TableSource, stage: str, client: Any) -> Iterator[list[Chunk]]:
+    """Enough chunks at a time to keep a cluster busy, and few enough to bound the memory here."""
+    chunks, size = source.chunks(stage), max(2 * sum(client.nthreads().values()), 4)
+    while window := list(islice(chunks, size)):
+        yield window
+
+
+def map_chunks(
+    function: Callable[[Chunk], Result], source: TableSource, stage: str, client: Any
+) -> Iterator[Result]:
+    """In order, here or on a Dask cluster. The first chunk is always done here, since it settles
+    how the others are read."""
+    if client is None:
+        yield from map(function, source.chunks(stage))
+        return
+    from dask import delayed
+
+    shared = delayed(function, traverse=False)
+    for window in windows(source, stage, client):
+        if window[0].start == 0:
+            yield function(window.pop(0))
+        tasks = [shared(delayed(chunk, traverse=False)) for chunk in window]
+        yield from client.compute(tasks, sync=True)

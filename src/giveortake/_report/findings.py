@@ -1,0 +1,124 @@
+"""What a model's predictions show, in sentences that need no statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from giveortake.distributions import Distribution
+
+REPORT_ROWS = 20_000
+_FAMILIES = {
+    "linear": "the linear model",
+    "kernel": "the Gaussian process",
+    "neural": "the neural networks",
+}
+_ROWS = {
+    "held out": "held-out rows",
+    "new": "rows that the model had not seen",
+    "seen": "rows that the model was fitted to, which flatter it",
+    "given": "rows",
+}
+
+
+class Finding(NamedTuple):
+    title: str
+    figure: str
+    sentence: str
+    worrying: bool = False
+
+
+@dataclass(frozen=True)
+class Share:
+    """How often an interval held, with the Wilson 95% range that sampling alone allows."""
+
+    held: float
+    n_rows: int
+    promised: float
+
+    @property
+    def range(self) -> tuple[float, float]:
+        test = stats.binomtest(round(self.held * self.n_rows), self.n_rows)
+        return tuple(test.proportion_ci(method="wilson"))
+
+    @property
+    def verdict(self) -> str:
+        # With very many rows, a gap too small to matter would otherwise count as a failure.
+        (low, high), slack = self.range, 0.1 * min(self.promised, 1 - self.promised)
+        if high < self.promised - slack:
+            return "too narrow"
+        return "wider than needed" if low > self.promised + slack else "as promised"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A few significant digits, without an exponent at everyday sizes."""
+    if np.isfinite(value) and 10**digits <= abs(value) + 0.5 < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def error_finding(scores: dict[str, float], target: str) -> Finding:
+    explained = ""
+    if np.isfinite(scores["r2"]):
+        explained = f" The model explains {min(scores['r2'], 0.9999):.1%} of the variation."
+        explained = explained.replace("100.0%", "over 99.9%")
+        explained = explained if scores["r2"] > 0 else " That is no better than a constant guess."
+    sentence = (
+        f"Predictions of {target} are typically off by {number(scores['mae'])} "
+        f"(root mean square {number(scores['rmse'])}).{explained}"
+    )
+    return Finding("Typical error", f"± {number(scores['mae'])}", sentence, scores["r2"] <= 0)
+
+
+def coverage_finding(share: Share, origin: str) -> Finding:
+    low, high = share.range
+    ending = {
+        "as promised": "That agrees with the promise.",
+        "too narrow": "The intervals are too narrow: do not rely on them.",
+        "wider than needed": "The intervals are wider than they need to be.",
+    }[share.verdict]
+    sentence = (
+        f"The {percent(share.promised)} interval held for {share.held:.0%} of {share.n_rows:,} "
+        f"{_ROWS[origin]} ({low:.0%} to {high:.0%}, allowing for sampling error). {ending}"
+    )
+    return Finding("Intervals held", f"{share.held:.0%}", sentence, share.verdict == "too narrow")
+
+
+def noise_finding(dist: Distribution) -> Finding:
+    noise, ignorance = dist.aleatoric_std() ** 2, dist.epistemic_std() ** 2
+    if not np.isfinite(noise + ignorance).all():
+        sentence = "The rows are too few to tell how large the noise is. More data would help."
+        return Finding("Noise", "?", sentence, True)
+    share = float(np.mean(noise / (noise + ignorance)))
+    advice = "More rows would help little; new inputs or better measurements might."
+    if share < 0.9:
+        advice = f"More rows could narrow the intervals by up to {1 - np.sqrt(share):.0%}."
+    if not ignorance.any():
+        advice = (
+            "This model leaves its own ignorance out, so it cannot say if more rows would help."
+        )
+    sentence = f"About {share:.0%} of the uncertainty is noise, the rest the model's ignorance. "
+    return Finding("Share that is noise", f"{share:.0%}", sentence + advice)
+
+
+def winner(model: Any) -> str:
+    """Which model this is, or which won."""
+    if hasattr(model, "leaderboard_"):
+        board = [row for row in model.leaderboard_.to_dicts() if row["model"] in _FAMILIES]
+        shares = [f"{row['weight']:.0%} {row['model']}" for row in board if row["weight"]]
+        logged = " on a log scale" if model.target_transform_ else ""
+        return (
+            f"Best on held-out rows: {_FAMILIES[board[0]['model']]}. "
+            f"Predictions blend {', '.join(shares)}{logged}."
+        )
+    if hasattr(model, "history_"):
+        return f"The model: neural networks with the {model.head} head."
+    family = "kernel" if hasattr(model, "length_scales_") else "linear"
+    return f"The model: {_FAMILIES[family].replace('the', 'a', 1)}."

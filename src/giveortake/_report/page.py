@@ -1,0 +1,188 @@
+"""The report: one HTML page that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jinja2
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from giveortake import plot
+from giveortake._core.atomic import atomic_write
+from giveortake._core.messages import find_column
+from giveortake._core.types import Array, FilePath
+from giveortake._encoding.table import as_series, as_table
+from giveortake._estimator.data import numbers_for, scatter
+from giveortake._metrics import Tally, row_scores
+from giveortake._report import findings
+from giveortake._report.findings import REPORT_ROWS, Share
+from giveortake._report.segments import Segmenter
+from giveortake.distributions import Distribution
+from giveortake.plot._effects import ranked_inputs
+from giveortake.plot._style import save
+
+_SEGMENTS, _SURPRISES, _EFFECTS = 40, 10, 6
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows with their outcomes and their predictions."""
+
+    model: Any
+    X: Any
+    y: Array
+    dist: Distribution
+    labels: list[str]
+    target: str
+    coverage: float
+    origin: str
+    """"held out", "new", or "seen" for rows that the model was fitted to."""
+    segments: pl.Series | None = None
+    reading: str = ""
+
+
+def report(
+    model: Any, X: Any, y: ArrayLike, path: FilePath, *, by: Any = None, coverage: float = 0.9
+) -> None:
+    """Write a page that says how good a model is, in words, tables and plots. It opens offline.
+
+    Parameters
+    ----------
+    model : fitted giveortake estimator with `predict_dist`
+    X, y : rows that the model has not seen
+        Given the training rows instead, the page uses their held-out predictions.
+    path : where to write the HTML
+    by : str or array-like of shape (n,), optional
+        A column of X, or a value for each row: coverage is then shown for each segment.
+    coverage : float, default 0.9
+    """
+    table = as_table(X)
+    target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
+    y = numbers_for("y", y, table.n_rows)
+    seen = model._encoder.has_seen(len(y), y.mean())
+    held = model.held_out_
+    if seen and held is not None and held.rows.max() < len(y) and (y[held.rows] == held.y).all():
+        rows, dist, origin = held.rows, held.dist, "held out"
+    else:
+        rows = np.flatnonzero(scatter(np.arange(len(y))) < REPORT_ROWS / len(y))
+        dist, origin = model.predict_dist(table[rows]), "seen" if seen else "new"
+    segments = None
+    if isinstance(by, str):
+        segments = table.series(table.names.index(find_column(by, table.names)))[rows]
+    elif by is not None:
+        if len(by) != len(y):
+            raise ValueError(f"X has {len(y)} rows, but by has {len(by)}.")
+        segments = as_series(by).alias(str(getattr(by, "name", "segment")))[rows]
+    labels = [str(row) for row in rows]
+    write_page(
+        Evidence(model, table[rows], y[rows], dist, labels, target, coverage, origin, segments),
+        path,
+    )
+
+
+def write_page(evidence: Evidence, path: FilePath) -> None:
+    model, dist = evidence.model, evidence.dist
+    rows = row_scores(dist, evidence.y, evidence.coverage)
+    scores = Tally.of(rows).scores()
+    share = Share(scores["coverage"], len(evidence.y), evidence.coverage)
+    linear = getattr(model, "best_estimator_", model)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("giveortake._report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"number": findings.number, "percent": findings.percent}
+    page = environment.get_template("page.html").render(
+        evidence=evidence,
+        winner=findings.winner(model),
+        findings=[
+            findings.error_finding(scores, evidence.target),
+            findings.coverage_finding(share, evidence.origin),
+            findings.noise_finding(dist),
+        ],
+        scores=scores,
+        leaderboard=model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
+        coefficients=linear.summary().to_dicts() if hasattr(linear, "summary") else [],
+        checks=_checks(evidence),
+        effects=_effects(evidence, linear),
+        segments=_segments(evidence, rows),
+        surprises=_surprises(evidence, rows),
+        columns=[(column.name, column.describe()) for column in model._encoder.columns],
+    )
+    with atomic_write(path) as file:
+        file.write(page.encode())
+
+
+def _picture(draw: Callable[..., Any]) -> str:
+    """A plot as a PNG inside a data URL: an image, in which no text can act as markup."""
+    figure = Figure(figsize=(4.6, 3.4), layout="constrained")
+    draw(ax=figure.subplots())
+    save(figure, buffer := io.BytesIO(), "png")
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _checks(evidence: Evidence) -> list[tuple[str, str]]:
+    pair = evidence.dist, evidence.y
+    drawings: dict[str, Callable[..., Any]] = {
+        "Each bar is an interval. It should cross the diagonal.": partial(
+            plot.predicted, *pair, coverage=evidence.coverage
+        ),
+        "Intervals of every size should hold as often as they promise.": partial(
+            plot.calibration, *pair
+        ),
+        "Level bars are right. A U means too sure; a hump, too cautious.": partial(plot.pit, *pair),
+        "Rows that claim more uncertainty should have larger errors.": partial(plot.errors, *pair),
+    }
+    if hasattr(evidence.model, "history_"):
+        drawings["How training went."] = partial(plot.history, evidence.model)
+    return [(caption, _picture(draw)) for caption, draw in drawings.items()]
+
+
+def _effects(evidence: Evidence, linear: Any) -> list[tuple[str, str]]:
+    model, names = evidence.model, ranked_inputs(evidence.model, evidence.X)[:_EFFECTS]
+    shared = {"coverage": evidence.coverage, "label": evidence.target}
+    drawings = {name: partial(plot.effect, model, evidence.X, name, **shared) for name in names}
+    if len(names) == 1:
+        drawings[names[0]] = partial(plot.fit, model, evidence.X, evidence.y, **shared)
+    pictures = [(name, _picture(draw)) for name, draw in drawings.items()]
+    if hasattr(linear, "summary") and names:
+        pictures.append(("Coefficients", _picture(partial(plot.coefficients, linear))))
+    return pictures
+
+
+def _segments(evidence: Evidence, rows: dict[str, Array]) -> dict[str, Any] | None:
+    if evidence.segments is None:
+        return None
+    segmenter = Segmenter.fit(evidence.segments)
+    names = segmenter(evidence.segments)
+    found, counts = np.unique(names, return_counts=True)
+    lines = []
+    for name in segmenter.ordered(found[np.argsort(-counts, stable=True)[:_SEGMENTS]].tolist()):
+        scores = Tally.of(rows, names == name).scores()
+        lines.append(
+            (name, Share(scores["coverage"], int((names == name).sum()), evidence.coverage), scores)
+        )
+    return {"by": evidence.segments.name, "lines": lines, "more": len(found) - len(lines)}
+
+
+def _surprises(evidence: Evidence, rows: dict[str, Array]) -> list[dict[str, Any]]:
+    chance = 2 * np.minimum(rows["pit"], evidence.dist.sf(evidence.y))
+    worst = np.argsort(chance, stable=True)[:_SURPRISES]
+    lines = evidence.dist[worst].to_frame(evidence.coverage).to_dicts()
+    return [
+        line
+        | {
+            "row": evidence.labels[at],
+            "observed": evidence.y[at],
+            "odds": 1 / max(chance[at], 1e-9),
+        }
+        for line, at in zip(lines, worst, strict=True)
+    ]

@@ -1,0 +1,17 @@
+"""Plots. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from giveortake.plot._checks import calibration, errors, pit, predicted
+from giveortake.plot._effects import effect, fit
+from giveortake.plot._models import coefficients, history, search
+
+__all__ = [
+    "calibration",
+    "coefficients",
+    "effect",
+    "errors",
+    "fit",
+    "history",
+    "pit",
+    "predicted",
+    "search",
+]

@@ -1,0 +1,138 @@
+"""Plots of a model along one input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from giveortake._core.messages import find_column
+from giveortake._core.types import Array
+from giveortake._encoding.columns import Column, TextColumn
+from giveortake._encoding.table import DAY_SECONDS, as_table
+from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
+
+_LEVELS = 10
+
+
+def fit(
+    model: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    column: str | int | None = None,
+    *,
+    coverage: float = 0.9,
+    span: tuple[float, float] | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows and the fitted curve with its two bands, as in `effect`.
+
+    `column` is by default the input that moves the prediction most.
+    """
+    column = (ranked_inputs(model, X) or [0])[0] if column is None else column
+    ax = effect(model, X, column, coverage=coverage, span=span, label=label, ax=ax)
+    if y is not None:
+        index = _index(model, column)
+        own, values = model._encoder.columns[index], _cells(model, X)[:, index]
+        if isinstance(own, TextColumn):
+            places = {level: place for place, level in enumerate(_steps(own))}
+            values = np.array([places.get(value, np.nan) for value in values]) + 0.2
+        ax.plot(_shown(own, values), np.ravel(y), ".", color=GREY, alpha=0.6, markersize=4)
+    return ax
+
+
+def effect(
+    model: Any,
+    X: Any,
+    column: str | int,
+    *,
+    coverage: float = 0.9,
+    span: tuple[float, float] | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction as one input varies over `span` and the others stay as in a typical row of X.
+
+    The pale band is the interval that holds `coverage`. The orange one is the same shrunk to its
+    epistemic part: where the curve itself may lie. `label` names the target.
+    """
+    index = _index(model, column)
+    own = model._encoder.columns[index]
+    steps = _steps(own, span)
+    dist = model._dist(_varied(_typical_row(model, X), index, steps))
+    mean, bounds = dist.mean(), np.array(dist.interval(coverage))
+    with np.errstate(invalid="ignore"):
+        inner = mean + (bounds - mean) * dist.epistemic_std() / dist.std()
+    ax = axes(ax, own.name, label or getattr(model, "target_name_", "prediction"))
+    bands = (bounds, PALE, f"{100 * coverage:.4g}% interval"), (inner, ORANGE, "model's ignorance")
+    if own.continuous:
+        for ends, colour, name in bands:
+            alpha = 1.0 if colour == PALE else 0.45
+            ax.fill_between(_shown(own, steps), *ends, color=colour, alpha=alpha, lw=0, label=name)
+        ax.plot(_shown(own, steps), mean, color=BLUE)
+        if own.kind == "date":
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        return legend(ax)
+    places = np.arange(len(steps))
+    for ends, colour, name in bands:
+        ax.vlines(places, *ends, color=colour, linewidth=9, label=name)
+    ax.plot(places, mean, "o", color=BLUE)
+    levels = own.levels if isinstance(own, TextColumn) else ["false", "true"]
+    names = [shortened(levels[int(step)] or "(missing)", 16) for step in steps]
+    slant = {"rotation": 35, "ha": "right"} if len(names) * max(map(len, names)) > 36 else {}
+    ax.set_xticks(places, names, parse_math=False, usetex=False, **slant)
+    ax.set_xlim(-0.6, len(places) - 0.4)
+    ax.margins(y=0.3)
+    return legend(ax)
+
+
+def ranked_inputs(model: Any, X: Any) -> list[str]:
+    """The inputs that vary, those that move a typical row's prediction most first."""
+    row, sizes = _typical_row(model, X), {}
+    for index, column in enumerate(model._encoder.columns):
+        if not column.ignored and np.ptp(_steps(column)):
+            sizes[column.name] = model._dist(_varied(row, index, column.typical())).mean().std()
+    return sorted(sizes, key=lambda name: -sizes[name])
+
+
+def _index(model: Any, column: str | int) -> int:
+    check_is_fitted(model)
+    names = [own.name for own in model._encoder.columns]
+    return names.index(find_column(column, names)) if isinstance(column, str) else column
+
+
+def _cells(model: Any, X: Any) -> Array:
+    encoder = model._encoder
+    return encoder.read(encoder.align(as_table(X), type(model).__name__)).block(slice(None))
+
+
+def _typical_row(model: Any, X: Any) -> Array:
+    """The real row nearest to the middle of X. Medians of each column may describe no row."""
+    cells = _cells(model, X)
+    cells = cells[:: len(cells) // 5000 + 1]
+    features = model._encoder.encode(cells)[:, model._encoder.used]
+    distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
+    return cells[np.argmin(distances.sum(1))]
+
+
+def _varied(row: Array, index: int, values: Array) -> Array:
+    cells = np.tile(row, (len(values), 1))
+    cells[:, index] = values
+    return cells
+
+
+def _steps(column: Column, span: tuple[float, float] | None = None) -> Array:
+    if isinstance(column, TextColumn):
+        return np.sort(np.argsort(-column.counts, stable=True)[:_LEVELS]).astype(float)
+    if column.continuous:
+        return np.linspace(*(span or (column.low, column.high)), 200)
+    return np.array([0.0, 1.0])
+
+
+def _shown(column: Column, values: Array) -> Array:
+    return (values * DAY_SECONDS).astype("datetime64[s]") if column.kind == "date" else values
