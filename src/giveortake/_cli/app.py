@@ -62,7 +62,6 @@ def fit(
 ) -> None:
     """Fit a model to a table, save it, and say how good it is."""
     from giveortake._cli.summaries import show_fit
-    from giveortake._jobs.tables import check_outputs
 
     if y_std and model == Family.auto:
         model = Family.linear  # the one family that can use known errors
@@ -91,7 +90,6 @@ def fit(
     if by and not report:
         raise ValueError("--by needs --report, which shows the segments.")
     source = shared.scan(table)
-    check_outputs([output, report], source.files)
     with shared.client() as client:
         gt.fit_table(
             estimator,
@@ -102,11 +100,11 @@ def fit(
             weight=weight,
             y_std=y_std,
             groups=group or time,
+            output=output,
             report=report,
             by=by,
             client=client,
         )
-    estimator.save(output)
     show_fit(estimator)
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
 
@@ -211,11 +209,10 @@ def select(
             features=split_names(features, source.columns),
             ignore=split_names(ignore, source.columns),
             weight=weight,
+            output=output,
             client=client,
         )
         scores = gt.evaluate_table(search, test_source, client=client) if test_source else None
-    if output:
-        search.save(output)
     show_search(search, scores)
     if plot:
         selection.save_plot(search, plot)

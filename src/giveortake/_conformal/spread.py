@@ -33,7 +33,7 @@ class Band:
 
     def __call__(self, X: Any) -> tuple[Array, Array, Array]:
         if self.kind == "model":
-            # Quantiles keep the skew of the model's own distribution, and exist where a std does not.
+            # Quantiles keep the skew of the model's distribution, and exist where no std does.
             inner, X = ours(self.model, X)
             low, centre, high = inner.predict_quantiles(X, _REFERENCE).T
             least = np.spacing(np.abs(centre)) + 1e-300

@@ -34,7 +34,7 @@ def write(model: object, path: FilePath) -> None:
         file.write(safetensors.numpy.save(arrays, metadata))
 
 
-def read(path: FilePath, classes: Mapping[str, type]) -> Any:
+def read(path: FilePath, classes: Mapping[str, Any]) -> Any:
     """Rebuild the tree in a file, from no other classes than those given."""
     with open(path, "rb") as file:
         start = file.read(9)
@@ -103,7 +103,7 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     return {"class": kind.__name__, "state": _pack(state, arrays)["dict"]}
 
 
-def _unpack(node: Any, arrays: dict[str, Array], classes: Mapping[str, type]) -> Any:
+def _unpack(node: Any, arrays: dict[str, Array], classes: Mapping[str, Any]) -> Any:
     def unpack(child: Any) -> Any:
         return _unpack(child, arrays, classes)
 

@@ -114,7 +114,8 @@ class NumberColumn:
             row = (parsed.is_null() & text.is_not_null()).arg_max()
             if row is not None and parsed[row] is None and text[row] is not None:
                 raise ValueError(
-                    f"Column {self.name!r} held {self.kind}s at fit, but row {row} has {text[row]!r}."
+                    f"Column {self.name!r} held {self.kind}s at fit, but row {row} has "
+                    f"{text[row]!r}."
                 )
             return parsed.to_numpy()
         if kind != "empty" and (kind == "date") != (self.kind == "date"):

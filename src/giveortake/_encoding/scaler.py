@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Scaler:
         return (values - self.centre) / self.scale
 
 
-def moments(values: Array, weights: Array) -> tuple[Array, Array]:
+def moments(values: Array, weights: Array) -> tuple[Any, Any]:
     """The weighted mean and standard deviation along the rows."""
     mean = weights @ values / weights.sum()
     return mean, np.sqrt(weights @ (values - mean) ** 2 / weights.sum())

@@ -88,7 +88,7 @@ def as_table(X: Any, min_rows: int = 1) -> Table:
         if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
             X = np.array(X, dtype=object)
         elif np.ma.isMaskedArray(X):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
         if X.dtype.kind in "fiub":
             table = _from_matrix(X)

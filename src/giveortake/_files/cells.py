@@ -85,7 +85,7 @@ class CellReader:
         if not (points or commas):
             # Only cells like 1,234. In a text file, the other columns may show the custom.
             others = [numbers.mark_votes(c.str.strip_chars()) for c in raw if form == "text"]
-            points, commas = (sum(votes[side] for votes in others) for side in (0, 1))
+            points, commas = sum(v[0] for v in others), sum(v[1] for v in others)
             if not commas and not either.str.contains(",").any():
                 points = 1
             if bool(points) == bool(commas):

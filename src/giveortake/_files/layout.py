@@ -103,7 +103,8 @@ def _is_units(row: list[str], values: list[int]) -> bool:
     words = [cell for cell in cells if cell.lower() not in GAPS and cell != "1"]
     if not words or any(re.match(r"[<>≤≥$€£+\-]?\s*\d+([.,\s]|\w|$)", word) for word in words):
         return False
-    return all(map(_is_word, words)) and np.mean([bool(_UNIT.fullmatch(w)) for w in words]) >= 0.5
+    known = sum(bool(_UNIT.fullmatch(word)) for word in words)
+    return all(map(_is_word, words)) and 2 * known >= len(words)
 
 
 def _header_index(

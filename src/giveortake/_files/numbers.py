@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import polars as pl
 
-GAPS = frozenset(
-    ["", "na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", "?", ".", "<na>", "nat"]
-    + ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
-)
+_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "<na>", "nat")
+GAPS = frozenset(("", "-", "--", "–", "—", "?", ".", *_WORDS, *_ERRORS))
 """What stands for a gap in a column of numbers or dates, in lower case."""
 
 DRESSED = r"^[<>≤≥~(]?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*([%$€£)\-*]|[\p{L}°µ][\p{L}/°²³]{0,7})?$"

@@ -80,7 +80,7 @@ def _write_text(frames: Iterable[pl.DataFrame], file: Any, separator: str) -> No
 def _write_parquet(frames: Iterable[pl.DataFrame], file: Any, folder: Path) -> None:
     """polars cannot append to a Parquet file, so chunks wait on disk and are joined at the end."""
     with tempfile.TemporaryDirectory(prefix=".giveortake-", dir=folder) as scratch:
-        parts = []
+        parts: list[Path] = []
         for frame in frames:
             parts.append(Path(scratch, f"{len(parts)}.arrow"))
             with parts[-1].open("wb") as part:

@@ -69,6 +69,7 @@ def fit_table(
     weight: str | None = None,
     y_std: str | None = None,
     groups: str | None = None,
+    output: FilePath | None = None,
     report: FilePath | None = None,
     by: str | None = None,
     client: Any = None,
@@ -87,13 +88,15 @@ def fit_table(
         The only columns to learn from, and columns to leave out.
     weight, y_std, groups : str, optional
         Columns to pass to `fit` and not to learn from. The times for `cv="time"` stay an input.
+    output : path, optional
+        Where to save the model.
     report : path, optional
         Where to write the HTML report on the held-out rows, with coverage `by` a column.
     client : dask.distributed.Client, optional
         The cluster that reads and summarises the chunks.
     """
     source = open_table(table)
-    check_outputs([report], source.files)
+    check_outputs([output, report], source.files)
     given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
     with naming(source.label):
         roles = _roles(model, source, target, features, ignore, given)
@@ -124,6 +127,8 @@ def fit_table(
     if n_read > n_rows:
         log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
     model.target_name_, model.n_rows_ = roles.target, n_rows
+    if output is not None:
+        model.save(output)
     if report is not None:
         write_report(model, source, roles.target, report, by, "held out")
     return model

@@ -27,7 +27,7 @@ def open_table(table: Any) -> TableSource:
 def check_outputs(outputs: Iterable[FilePath | None], inputs: Iterable[FilePath]) -> None:
     """Refuse, before any work, an output that would replace an input or cannot be written."""
     taken = [Path(path) for path in inputs]
-    for output in (Path(path) for path in outputs if path not in (None, "-")):  # type: ignore[arg-type]
+    for output in (Path(path) for path in outputs if path is not None and path != "-"):
         for other in taken:
             both = output.exists() and other.exists()
             if os.path.samefile(output, other) if both else output.resolve() == other.resolve():

@@ -14,7 +14,7 @@ from giveortake._core.types import Array
 from giveortake._encoding.scaler import moments, snapped
 
 _START_ROWS = 250
-_SCALE_SPREAD = 2.0
+_SCALE_SPREAD = 1.0
 """The prior std of the log length scales about their mean."""
 
 

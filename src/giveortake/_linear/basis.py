@@ -55,8 +55,8 @@ class Polynomial(TransformerMixin, BaseEstimator):
     def transform(self, X: ArrayLike) -> Array:
         """The basis columns, of shape (n, columns)."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=float)
-        return np.array(expand(X, self._terms(X.shape[1])))
+        values = validate_data(self, X, reset=False, dtype=float)
+        return np.array(expand(values, self._terms(values.shape[1])))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "x", "x^2" and "x × z"."""
@@ -129,12 +129,12 @@ class Spline(TransformerMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Place the knots over the range of each input."""
-        X = validate_data(self, X, dtype=float)
+        values = validate_data(self, X, dtype=float)
         check_whole("n_knots", self.n_knots, 2)
         check_whole("degree", self.degree, 1)
-        _check_width((self.n_knots + self.degree - 2) * X.shape[1])
-        span = np.ptp(X, axis=0)
-        self.low_, self.span_ = X.min(0), np.where(span > 0, span, np.abs(X[0]) + 1)
+        span = np.ptp(values, axis=0)
+        self.low_, self.span_ = values.min(0), np.where(span > 0, span, np.abs(values[0]) + 1)
+        self._unit_splines()
         return self
 
     def transform(self, X: ArrayLike) -> Array:

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from giveortake._core import limits
 from giveortake._core.types import Array
-from giveortake._encoding.columns import Feature
+from giveortake._encoding.columns import Feature, NumberColumn
 from giveortake._encoding.encoder import Encoder
 from giveortake._linear.basis import Polynomial, expand, shift_matrix, term_name
 
@@ -114,10 +114,10 @@ def translation(old: Design, before: Encoder, new: Design, after: Encoder) -> Ar
     new_place = {column[:2]: index for index, column in enumerate(new_columns)}
     numbers = [column.name for column in after.numbers]
     for was, now in zip(before.columns, after.columns, strict=True):
-        if was.kind == "text" or now.kind == "text" or not was.gaps:  # type: ignore[union-attr]
+        if not (isinstance(was, NumberColumn) and isinstance(now, NumberColumn) and was.gaps):
             continue
         flag = old_place[was.name, " is missing"]
-        fills = np.array([was.mean, now.mean])  # type: ignore[union-attr]
+        fills = np.array([was.mean, now.mean])
         if not now.continuous:
             matrix[flag, new_place[now.name, ""]] += fills[1] - fills[0]
         for index, term in enumerate(new.terms or ()):

@@ -45,7 +45,8 @@ class LinearModel:
         residual, ignorance, noise, df = leave_out(
             y - posterior.location(matrix),
             posterior.ignorance(matrix),
-            *((posterior.noise_variance, posterior.df) if noise is None else (noise, np.inf)),
+            posterior.noise_variance if noise is None else noise,
+            posterior.df if noise is None else np.inf,
             weights,
         )
         if self.plug_in:
@@ -149,8 +150,8 @@ def fit_known_errors(
     if prior.noise_precision is not None:
         scatter = 1 / prior.noise_precision
     else:
-        span = np.log([variances.min() / 1e3, 10 * (np.var(rows.y) + variances.max())])
-        grid = np.linspace(*span, 16)
+        low, high = np.log([variances.min() / 1e3, 10 * (np.var(rows.y) + variances.max())])
+        grid = np.linspace(low, high, 16)
         best = grid[np.argmax([attempt(np.exp(point))[0] for point in grid])]
         found = optimize.minimize_scalar(
             lambda point: -attempt(np.exp(point))[0],

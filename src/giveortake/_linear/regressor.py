@@ -206,8 +206,8 @@ class BayesianLinearRegressor(Regressor):
             raise ValueError("A column that was empty so far now holds text. Start from more rows.")
         if not old.separable:  # gaps in earlier rows cannot be filled anew
             columns = [
-                replace(now, mean=was.mean)  # type: ignore[call-arg]
-                if isinstance(was, NumberColumn) and was.gaps
+                replace(now, mean=was.mean)
+                if isinstance(was, NumberColumn) and isinstance(now, NumberColumn) and was.gaps
                 else now
                 for was, now in zip(before.columns, after.columns, strict=True)
             ]
@@ -231,7 +231,7 @@ class BayesianLinearRegressor(Regressor):
         sample: Sample | None,
         noise: Array | None = None,
     ) -> Self:
-        vars(self).pop("_waiting", None)
+        self.__dict__.pop("_waiting", None)
         model, held_out = LinearModel(design, posterior, self.predictive == "map"), None
         if sample is not None:
             dist = model.leave_out(encoder.encode(sample.cells), sample.y, sample.weights, noise)
@@ -260,7 +260,7 @@ class BayesianLinearRegressor(Regressor):
 
     def _begin(self, X: Any, y: Any, sample_weight: Any) -> Data:
         for name in ("_summary", "_waiting"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return super()._begin(X, y, sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:

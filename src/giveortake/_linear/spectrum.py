@@ -104,7 +104,7 @@ class Spectrum:
         return variance, np.where(flat, spare, df)
 
     def _has_spare_rows(self) -> bool:
-        return np.count_nonzero(self.values) < self.count
+        return bool(np.count_nonzero(self.values) < self.count)
 
     def _best_ratio(self, prior_precision: float, noise_precision: float) -> float:
         squares = self.values[self.values > 0] ** 2

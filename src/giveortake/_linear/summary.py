@@ -73,7 +73,8 @@ def summarise(
     log_precisions = 0.0
     if precisions is not None:
         frequencies = np.ones(len(y)) if weights is None else weights
-        log_precisions, weights = frequencies @ np.log(precisions), frequencies * precisions
+        log_precisions = float(frequencies @ np.log(precisions))
+        weights = frequencies * precisions
     width = design(slice(0, 1)).shape[1] + 1
     blocks = row_blocks(len(y), max(_BLOCK_VALUES // width, 2 * width))
 

@@ -31,13 +31,13 @@ def row_losses(recipe: Recipe, outputs: tuple[Tensor, ...], y: Tensor, floor: Te
     if recipe.head == "point":
         return 0.5 * (y - outputs[0]).square()
     if recipe.loss == "sos":
-        loss = nn.evidential_sos(*outputs, y, reduction="none")  # type: ignore[call-arg]
+        loss = nn.evidential_sos(*nn.EvidentialOutput(*outputs), y, reduction="none")
     else:
         loss = _nll(recipe.head, outputs, y, floor)
     if recipe.penalty == "residual":
         loss = loss + recipe.penalty_strength * (y - outputs[0]).square() / outputs[1]
     elif recipe.penalty:
-        cost = nn.evidence_penalty(*outputs, y, kind=recipe.penalty, reduction="none")  # type: ignore[call-arg]
+        cost = nn.evidence_penalty(*nn.EvidentialOutput(*outputs), y, kind=recipe.penalty, reduction="none")
         loss = loss + recipe.penalty_strength * cost
     if recipe.loss in ("auto", "beta_nll"):
         with torch.no_grad():
@@ -47,9 +47,7 @@ def row_losses(recipe: Recipe, outputs: tuple[Tensor, ...], y: Tensor, floor: Te
     return loss
 
 
-def held_out_loss(
-    head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor, weights: Tensor
-) -> Tensor:
+def held_out_loss(head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor, weights: Tensor) -> Tensor:
     """Each member's mean NLL, at whichever common stretch of the spread suits the members best.
 
     Calibration will apply such a stretch; without it, training would stop as soon as the spread
@@ -78,7 +76,7 @@ def predicted_mean(head: str, outputs: tuple[Tensor, ...]) -> Tensor:
 
 def _nll(head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor) -> Tensor:
     if head == "evidential":
-        return nn.evidential_nll(*outputs, y, reduction="none")  # type: ignore[call-arg]
+        return nn.evidential_nll(*nn.EvidentialOutput(*outputs), y, reduction="none")
     if head == "gaussian":
         return nn.gaussian_nll(outputs[0], outputs[1], y, reduction="none")
     mean, variance, log_weight = outputs

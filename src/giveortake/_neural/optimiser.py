@@ -1,6 +1,6 @@
 """Adam in the eigenbasis of each layer's gradients: one-sided SOAP (Vyas et al. 2024).
 
-It reaches in one step what Adam does in about two, and all members take the step together.
+All members take each step together.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class Optimiser:
         scatter.diagonal(dim1=1, dim2=2).add_(1e-6)
         try:
             basis = torch.linalg.eigh(scatter)[1]
-        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        except torch.linalg.LinAlgError:
             basis = torch.linalg.eigh(scatter.double())[1].float()
         basis = basis.to(self.flat.device).contiguous()
         if name in self._bases:

@@ -93,9 +93,10 @@ def _train(
 ) -> tuple[Parameters, dict[str, Any]]:
     trainer = Trainer(recipe, initial)
     held_out = torch.from_numpy(course.held_out).to(trainer.device)
-    judged = course.held_out[..., -1].any(1)
+    judged = course.held_out[..., -1].sum(1) > 0
     best, best_check, recent = trainer.optimiser.average.clone(), 0, []
-    steps, training_losses, held_losses = [], [], []
+    steps: list[int] = []
+    training_losses, held_losses = [], []
     start, reason = time.perf_counter(), "the schedule was complete"
     for step, batch in enumerate(_batches(course, trainer.device)):
         if cancelled.is_set():

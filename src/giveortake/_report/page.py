@@ -121,9 +121,9 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
         file.write(page.encode())
 
 
-def _picture(draw: Callable[..., Any]) -> str:
+def _picture(draw: Callable[..., Any], width: float = 4.6) -> str:
     """A plot as a PNG inside a data URL: an image, in which no text can act as markup."""
-    figure = Figure(figsize=(4.6, 3.4), layout="constrained")
+    figure = Figure(figsize=(width, 0.76 * width), layout="constrained")
     draw(ax=figure.subplots())
     save(figure, buffer := io.BytesIO(), "png")
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
@@ -148,11 +148,11 @@ def _checks(evidence: Evidence) -> list[tuple[str, str]]:
 
 def _effects(evidence: Evidence, linear: Any) -> list[tuple[str, str]]:
     model, names = evidence.model, ranked_inputs(evidence.model, evidence.X)[:_EFFECTS]
-    shared = {"coverage": evidence.coverage, "label": evidence.target}
+    shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
     drawings = {name: partial(plot.effect, model, evidence.X, name, **shared) for name in names}
     if len(names) == 1:
         drawings[names[0]] = partial(plot.fit, model, evidence.X, evidence.y, **shared)
-    pictures = [(name, _picture(draw)) for name, draw in drawings.items()]
+    pictures = [(name, _picture(draw, 3.6)) for name, draw in drawings.items()]
     if hasattr(linear, "summary") and names:
         pictures.append(("Coefficients", _picture(partial(plot.coefficients, linear))))
     return pictures

@@ -92,7 +92,8 @@ class BayesianLastLayer:
     @contextmanager
     def _watching(self) -> Iterator[Any]:
         """Yield a function from inputs to features, and afterwards undo all that it needed."""
-        network, seen = self.network, []
+        network = self.network
+        seen: list[Tensor] = []
         layers = [m for m in network.modules() if isinstance(m, torch.nn.Linear)]
         if self.layer is not None:
             named = isinstance(self.layer, str)

@@ -63,6 +63,6 @@ def errors(dist: Distribution, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
         groups = np.array_split(order, int(np.clip(len(order) // 25, 1, 10)))
         x, z = ([np.sqrt(np.mean(v[rows] ** 2)) for rows in groups] for v in (claimed, error))
         ax.plot(x, z, "o-", color=ORANGE, markersize=4, label="root mean square")
-    ends = claimed[order[[0, -1]]] if len(order) else []
+    ends = claimed[order[[0, -1]]] if len(order) else np.empty(0)
     ax.plot(ends, ends, color=GREY, linewidth=1, label="as claimed")
     return legend(ax)

@@ -34,7 +34,7 @@ def fit(
 
     `column` is by default the input that moves the prediction most.
     """
-    column = (ranked_inputs(model, X) or [0])[0] if column is None else column
+    column = next(iter(ranked_inputs(model, X)), 0) if column is None else column
     ax = effect(model, X, column, coverage=coverage, span=span, label=label, ax=ax)
     if y is not None:
         index = _index(model, column)
@@ -77,6 +77,8 @@ def effect(
         ax.plot(_shown(own, steps), mean, color=BLUE)
         if own.kind == "date":
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        else:
+            ax.locator_params("x", nbins=5)
         return legend(ax)
     places = np.arange(len(steps))
     for ends, colour, name in bands:
@@ -84,7 +86,8 @@ def effect(
     ax.plot(places, mean, "o", color=BLUE)
     levels = own.levels if isinstance(own, TextColumn) else ["false", "true"]
     names = [shortened(levels[int(step)] or "(missing)", 16) for step in steps]
-    slant = {"rotation": 35, "ha": "right"} if len(names) * max(map(len, names)) > 36 else {}
+    crowded = len(names) * max(map(len, names)) > 36
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
     ax.set_xticks(places, names, parse_math=False, usetex=False, **slant)
     ax.set_xlim(-0.6, len(places) - 0.4)
     ax.margins(y=0.3)
