@@ -97,8 +97,8 @@ def test_the_time_limit_cuts_training_short(monkeypatch):
 
     ticks = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) * 0.05)
-    model = fit(*noisy_line(400), time_limit=10)
-    assert 8 < time.perf_counter() < 11
+    model = fit(*noisy_line(400), time_limit=5)
+    assert 4 < time.perf_counter() < 6
     assert line(model, "neural")["rmse"] < 4
 
 
@@ -106,7 +106,7 @@ def test_without_pytorch_it_says_so_in_one_line():
     code = """
 import giveortake as gt, numpy as np
 x = np.linspace(0, 9, 150)
-print(*sorted(gt.AutoRegressor().fit(x[:, None], np.sin(x)).leaderboard_["model"]))
+print(*sorted(gt.AutoRegressor().fit(x[:, None], np.sin(x) + np.resize([0.1, -0.1], 150)).leaderboard_["model"]))
 """
     done = run_python(code, without=("torch",))
     assert done.stdout.split() == ["ensemble", "kernel", "linear"]

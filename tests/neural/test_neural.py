@@ -87,7 +87,7 @@ def test_each_output_gets_its_own_scaling():
 @pytest.mark.parametrize("head", network.HEAD_OUTPUTS)
 def test_numpy_and_pytorch_agree(head):
     rng = np.random.default_rng(0)
-    parameters = network.initial_parameters(head, 2, (8, 8), 3, 2, rng)
+    parameters = network.initial_parameters(head, 2, (8, 8), (3, 2), 5.0, rng)
     inputs = rng.normal(size=(2, 3, 7)).astype(np.float32)
     results = []
     for ops, convert in ((network.NUMPY, np.asarray), (TORCH, torch.from_numpy)):

@@ -27,6 +27,7 @@ from giveortake.distributions._mixture import as_mixture
 NETWORK_ROWS = 100
 """With fewer rows, networks add time and nothing else."""
 _JUDGES = 4
+_SOLVED = 0.002
 
 
 class Entry(NamedTuple):
@@ -57,7 +58,9 @@ class Contest:
                 log.info("The %s model is fitted to a sample of %s rows.", model.name, f"{size:,}")
         if splits is not None:
             return self._by_splits(splits, linear, kernel, effort)
-        network = self._network(data, Recipe(deadline=self._after(1.0))) if self._trains() else None
+        network = None
+        if self._trains() and not self._solved(linear, kernel):
+            network = self._network(data, Recipe(deadline=self.deadline))
         rows = self._thinned(np.arange(len(data.y))) if network is None else network.rows
         entries = [
             Entry(one.name, one.model, one.leave_out(data, self.target, rows), exact.TRUST)
@@ -128,6 +131,13 @@ class Contest:
             log.info("The time limit leaves no room for networks.")
             return False
         return True
+
+    def _solved(self, *models: exact.Exact) -> bool:
+        """Whether an exact model leaves so little error that networks could not do as well."""
+        rows = self._thinned(np.arange(len(self.data.y)), parts=5)
+        latent = self.target.latent(self.data.y[rows])
+        errors = (one.leave_out(self.data, self.target, rows).mean() - latent for one in models)
+        return min(np.sqrt(np.mean(error**2)) for error in errors) < _SOLVED * self.target.scale
 
     def _effort(self, splits: Splits | None) -> float:
         """How much of their usual size the exact models get. Their time is about its cube."""

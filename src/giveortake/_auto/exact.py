@@ -18,8 +18,8 @@ from giveortake._linear.basis import Polynomial, Spline
 from giveortake._linear.grid import Grid
 from giveortake._linear.model import LinearModel, Prior
 from giveortake._linear.search import factorise
-from giveortake._stacking.stack import Trial
 from giveortake._stacking.target import Target
+from giveortake._stacking.trial import Trial
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture
 
@@ -106,8 +106,8 @@ def choose_target(
             fit_kernel(probe, target, rng, 1.0, halfway),
         ]
         parts = [model.leave_out(probe, target, rows) for model in models]
-        trial = Trial(parts, np.full(2, TRUST), target.latent(probe.y), probe.weights, target)
-        density = target.finish(trial.blend().apply(parts)).logpdf(probe.y)
+        trial = Trial(parts, np.full(2, TRUST), target.latent(probe.y), probe.weights, rows, target)
+        density = target.finish(trial.blend(shaped=False).apply(parts)).logpdf(probe.y)
         return float(np.average(density, weights=probe.weights))
 
     return logged if score(logged) > score(plain) else plain

@@ -19,8 +19,9 @@ from giveortake._estimator.data import Data, HeldOut, fit_encoder
 from giveortake._estimator.folds import given_splits, in_memory, make_rng, random_splits, row_groups
 from giveortake._estimator.training import TrainingSet, training_set
 from giveortake._metrics import evaluate
-from giveortake._stacking.stack import Stack, Trial
+from giveortake._stacking.stack import Stack
 from giveortake._stacking.target import Target
+from giveortake._stacking.trial import Trial
 from giveortake.distributions import Distribution
 
 _BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
@@ -120,7 +121,9 @@ class AutoRegressor(Regressor):
             (target.relaxed(latent, e.dist.mean()) for e in entries), key=lambda t: t.least_std
         )
         trust = np.array([entry.trust for entry in entries])
-        trial = Trial([entry.dist for entry in entries], trust, latent, held.weights, target)
+        trial = Trial(
+            [entry.dist for entry in entries], trust, latent, held.weights, held.groups, target
+        )
         folds = random_splits(held.groups, 5, rng)
         blend, dist = trial.blend(), trial.cross_fitted(folds)
 
@@ -131,11 +134,12 @@ class AutoRegressor(Regressor):
         board = [line("ensemble", 1.0, dist)]
         for index, entry in enumerate(entries):
             alone = replace(trial, parts=[entry.dist], trust=trust[[index]])
-            board.append(line(entry.name, float(blend.shares[index]), alone.cross_fitted(folds)))
+            board.append(
+                line(entry.name, float(blend.shares[index]), alone.cross_fitted(folds, False))
+            )
         self._board = sorted(board, key=lambda scores: scores["nll"])
-        blend = replace(blend, scales=blend.scales * [entry.to_all_members for entry in entries])
-        kept = np.flatnonzero(blend.shares)
-        model = Stack([entries[index].model for index in kept], blend.only(kept), target)
+        blend = blend.stretched([entry.to_all_members for entry in entries])
+        model = Stack.of([entry.model for entry in entries], blend, target)
         return model, HeldOut(held.positions, held.y, dist)
 
 

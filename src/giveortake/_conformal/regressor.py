@@ -78,7 +78,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     ) -> Self:
         """Fit and calibrate. With `groups`, the guarantee holds within each group.
 
-        Weights must be whole numbers: a row counts as that many copies of itself.
+        The weights must be whole numbers: a row counts as that many copies of itself.
         """
         self._forget()
         (X,), rng, kind = indexable(X), make_rng(self.random_state), self._kind()
@@ -88,7 +88,9 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
         if sample_weight is not None:
             copies = numbers_for("sample_weight", sample_weight, n_rows)
             if np.any(copies % 1 != 0) or np.any(copies < 0) or not copies.any():
-                raise ValueError("Weights must be whole numbers, not negative and not all zero.")
+                raise ValueError(
+                    "The weights must be whole numbers, not negative and not all zero."
+                )
             rows = np.repeat(rows, copies.astype(int))
 
         def part(some: Array) -> tuple[Any, Array]:

@@ -84,7 +84,7 @@ def _predicted(
     added = [
         pl.Series(prefix + name, values) for name, values in zip(_ADDED, columns, strict=False)
     ]
-    kept = [c.cast(pl.Float64, strict=False) if c.name in plain else c for c in chunk.raw()]
+    kept = [c.cast(pl.Float64, strict=False) if c.name in plain and c.dtype == pl.String else c for c in chunk.raw()]
     return pl.DataFrame(kept + added)
 
 
@@ -94,11 +94,11 @@ def _block(model: Regressor, coverage: float, cells: Array) -> Array:
 
 
 def _plain_numbers(chunk: Chunk) -> set[str]:
-    """The columns of text that a typed file can hold as numbers with nothing lost."""
+    """The columns that a typed file can hold as numbers with nothing lost."""
 
     def plain(text: pl.Series) -> bool:
         values = text.cast(pl.Float64, strict=False)
         code = text.str.contains(r"^\+|^-?0\d|^-?\d{16,}$")
         return bool(((text == "") | (values.is_finite() & ~code).fill_null(False)).all())
 
-    return {c.name for c in chunk.raw() if c.dtype == pl.String and plain(c)}
+    return {c.name for c in chunk.raw() if (plain(c) if c.dtype == pl.String else c.dtype.is_numeric())}

@@ -20,8 +20,8 @@ from giveortake._neural.distance import Landmarks
 from giveortake._neural.model import Ensemble, Member, network_inputs
 from giveortake._neural.network import initial_parameters
 from giveortake._neural.recipe import Recipe
-from giveortake._stacking.stack import Trial
 from giveortake._stacking.target import Target
+from giveortake._stacking.trial import Trial
 from giveortake.distributions import Mixture
 from giveortake.distributions._base import concatenate
 from giveortake.distributions._mixture import pool
@@ -77,9 +77,11 @@ def fit_ensemble(
     dist, factor = pool(singles, [1 / len(singles)] * len(singles)), 1.0
     if 1 < len(singles) < len(members):
         # The right stretch is close to linear in 1/members, so one and two members point to it.
-        trial = Trial([dist], np.array([TRUST]), latent[rows], data.weights[rows], target)
+        judged = latent[rows], data.weights[rows], data.groups[rows]
+        trial = Trial([dist], np.array([TRUST]), *judged, target)
         alone = replace(trial.take(np.tile(np.arange(len(rows)), 2)), parts=[concatenate(singles)])
-        factor = (trial.blend().scales[0] / alone.blend().scales[0]) ** (1 - 2 / len(members))
+        two, one = (each.blend(shaped=False).scales[0] for each in (trial, alone))
+        factor = (two / one) ** (1 - 2 / len(members))
     return Fitted(model, history, rows, dist, float(factor))
 
 
@@ -107,8 +109,10 @@ def _train(
     order = np.argsort(~held, axis=1, stable=True)[:, : held.sum(1).max()]
     held_out = table[order]
     held_out[..., -1] *= np.take_along_axis(held, order, 1)
-    sizes, n_inputs = tuple(recipe.hidden_layer_sizes), table.shape[1] - 3
-    initial = initial_parameters(recipe.head, len(held), sizes, n_inputs, scaler.n_graded, rng)
+    sizes, widths = tuple(recipe.hidden_layer_sizes), (table.shape[1] - 3, scaler.n_graded)
+    initial = initial_parameters(
+        recipe.head, len(held), sizes, widths, recipe.cycles(data.n_rows), rng
+    )
     batch_size, steps = recipe.batch_size(data.n_rows), recipe.steps(data.n_rows)
     with ExitStack() as scratch:
         if data.n_rows == len(data.y):
@@ -141,7 +145,7 @@ def _without_diverged(
     errors = np.full(len(members), np.inf)
     for index in np.setdiff1d(np.arange(len(members)), history["diverged"]):
         errors[index] = np.median(np.abs(y[some] - members[index].predict(inputs[some]).mean()))
-    kept = errors <= 10 * np.median(errors[np.isfinite(errors)]) + 0.01
+    kept = errors <= 10 * np.median(errors[np.isfinite(errors)]) + 0.1
     history["diverged"] = np.flatnonzero(~kept).tolist()
     if not kept.all():
         warnings.warn(

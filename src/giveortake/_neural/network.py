@@ -101,21 +101,23 @@ def initial_parameters(
     head: str,
     n_members: int,
     sizes: tuple[int, ...],
-    n_inputs: int,
-    n_graded: int,
+    widths: tuple[int, int],
+    cycles: float,
     rng: np.random.Generator,
 ) -> Parameters:
+    """`widths` counts all inputs and the graded ones; `cycles` is the highest frequency."""
+    n_inputs, n_graded = widths
     parameters = {"gain": np.ones((n_members, n_inputs, 1))}
     n_waves = min(5, 96 // n_graded) if n_graded else 0
     if n_waves:
         shape = n_members, n_waves, n_graded, 1
         octave = (np.arange(n_waves)[:, None, None] + rng.random(shape)) / n_waves
-        parameters["frequency"] = 2 * np.pi * 0.1 * 200**octave
+        parameters["frequency"] = 2 * np.pi * 0.1 * (10 * cycles) ** octave
         parameters["phase"] = 2 * np.pi * rng.random(shape)
         parameters["amplitude"] = np.full(shape, 0.4)
     components = COMPONENTS if head == "mixture" else 1
-    widths = [n_inputs + n_waves * n_graded, *sizes, components * len(HEAD_OUTPUTS[head])]
-    for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(widths), strict=True):
+    layers = [n_inputs + n_waves * n_graded, *sizes, components * len(HEAD_OUTPUTS[head])]
+    for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(layers), strict=True):
         gain = (0.1 if name == "out" else 1.0) / np.sqrt(fan_in)
         parameters[f"weight {name}"] = gain * rng.standard_normal((n_members, fan_out, fan_in))
         parameters[f"bias {name}"] = np.zeros((n_members, fan_out, 1))

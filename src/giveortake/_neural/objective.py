@@ -37,7 +37,9 @@ def row_losses(recipe: Recipe, outputs: tuple[Tensor, ...], y: Tensor, floor: Te
     if recipe.penalty == "residual":
         loss = loss + recipe.penalty_strength * (y - outputs[0]).square() / outputs[1]
     elif recipe.penalty:
-        cost = nn.evidence_penalty(*nn.EvidentialOutput(*outputs), y, kind=recipe.penalty, reduction="none")
+        cost = nn.evidence_penalty(
+            *nn.EvidentialOutput(*outputs), y, kind=recipe.penalty, reduction="none"
+        )
         loss = loss + recipe.penalty_strength * cost
     if recipe.loss in ("auto", "beta_nll"):
         with torch.no_grad():
@@ -47,7 +49,9 @@ def row_losses(recipe: Recipe, outputs: tuple[Tensor, ...], y: Tensor, floor: Te
     return loss
 
 
-def held_out_loss(head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor, weights: Tensor) -> Tensor:
+def held_out_loss(
+    head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor, weights: Tensor
+) -> Tensor:
     """Each member's mean NLL, at whichever common stretch of the spread suits the members best.
 
     Calibration will apply such a stretch; without it, training would stop as soon as the spread

@@ -47,8 +47,16 @@ class Recipe:
     def members(self, n_rows: int) -> int:
         return self.n_members or (16 if n_rows < 3000 else 8)
 
+    def cycles(self, n_rows: int) -> float:
+        """How many cycles the fastest cosine starts with, per standard deviation of an input."""
+        return float(np.clip(n_rows / 150, 1.0, 20.0))
+
     def batch_size(self, n_rows: int) -> int:
-        return int(np.clip(2 ** np.round(np.log2(2.7 * np.sqrt(n_rows))), 128 if n_rows > 250 else 64, 1024))
+        return int(
+            np.clip(
+                2 ** np.round(np.log2(2.7 * np.sqrt(n_rows))), 128 if n_rows > 250 else 64, 1024
+            )
+        )
 
     def steps(self, n_rows: int) -> int:
         two_passes = min(2 * n_rows / self.batch_size(n_rows), 10_000)

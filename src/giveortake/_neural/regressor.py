@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +14,9 @@ from giveortake._estimator.folds import make_rng, random_splits, row_groups
 from giveortake._estimator.training import training_set
 from giveortake._neural.fitting import TRUST, fit_ensemble
 from giveortake._neural.recipe import Recipe
-from giveortake._stacking.stack import Stack, Trial
+from giveortake._stacking.stack import Stack
 from giveortake._stacking.target import Target
+from giveortake._stacking.trial import Trial
 
 
 class NeuralRegressor(Regressor):
@@ -98,11 +98,8 @@ class NeuralRegressor(Regressor):
         fitted = fit_ensemble(recipe, rows, target, rng)
         held = rows.take(fitted.rows)
         target = target.relaxed(held.y, fitted.dist.mean())
-        trial = Trial([fitted.dist], np.array([TRUST]), held.y, held.weights, target)
-        blend = trial.blend()
-        model = Stack(
-            [fitted.model], replace(blend, scales=blend.scales * fitted.to_all_members), target
-        )
+        trial = Trial([fitted.dist], np.array([TRUST]), held.y, held.weights, held.groups, target)
+        model = Stack([fitted.model], trial.blend().stretched(fitted.to_all_members), target)
         dist = trial.cross_fitted(random_splits(held.groups, 5, rng))
         self.history_ = fitted.history
         return self._finish(encoder, model, HeldOut(held.positions, held.y, dist))

@@ -26,7 +26,7 @@ from giveortake._neural.optimiser import Optimiser
 from giveortake._neural.recipe import Recipe
 from giveortake._stacking.target import relaxation
 
-_RATE = 0.015
+_RATE = 0.02
 _CHECKS = 25
 _PATIENCE = 8
 _WARM_UP = 0.05

@@ -20,7 +20,7 @@ from giveortake.distributions._simple import (
 )
 
 _BLOCK_VALUES = 2**15
-_STUDENT_NODES = np.array([-3.6, -2.4, -1.2, 0.0, 1.2, 2.4])
+_STUDENT_NODES = -4.4 + 1.4 * np.arange(6)
 
 
 class Mixture(Distribution):

@@ -1,0 +1,84 @@
+"""A real cluster of worker processes on loopback gives the single-machine answer."""
+
+import os
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+from support import mixed_table, noisy_line
+from typer.testing import CliRunner
+
+import giveortake as gt
+from giveortake._cli.app import app
+
+X, y = noisy_line(5000)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_arrays_and_the_evidence_search(client):
+    grid = {"basis": [gt.Polynomial(degree) for degree in range(4)]}
+    lazy = da.from_array(X, chunks=(300, 2))
+    spread = gt.LinearSearch(gt.BayesianLinearRegressor(), grid).fit(lazy, da.from_array(y, 1000))
+    local = gt.LinearSearch(gt.BayesianLinearRegressor(), grid).fit(X, y)
+    assert_allclose(spread.results_["score"], local.results_["score"], 1e-10)
+    assert_allclose(spread.predict_interval(lazy).compute(), local.predict_interval(X), 1e-10)
+
+
+def test_frames_with_levels_that_some_partitions_lack(client):
+    table, target = mixed_table(900)
+    frame = table.with_columns(y=target).sort("site").to_pandas()
+    lazy = dd.from_pandas(frame, 7)
+    lazy, frame = lazy[lazy["site"] != "Oslo"], frame[frame["site"] != "Oslo"]
+    model = gt.BayesianLinearRegressor().fit(lazy.drop(columns="y"), lazy["y"])
+    local = gt.BayesianLinearRegressor().fit(frame.drop(columns="y"), frame["y"])
+    assert_allclose(model.coef_, local.coef_, 1e-9)
+    for other in (gt.KernelRegressor(), gt.ConformalRegressor(gt.KernelRegressor())):
+        other.fit(table[:90], target[:90])
+        assert_allclose(other.predict_interval(lazy).compute(), other.predict_interval(frame))
+
+
+def test_a_worker_that_dies_in_mid_run(client, tmp_path):
+    marker = str(tmp_path / "died")
+
+    def fatal(block, block_id=None):
+        if block_id[0] == 11 and not os.path.exists(marker):
+            Path(marker).touch()
+            os._exit(1)
+        return block
+
+    lazy = da.from_array(X, chunks=(250, 3)).map_blocks(fatal, meta=np.empty((0, 0)))
+    model = gt.BayesianLinearRegressor().fit(lazy, da.from_array(y))
+    assert os.path.exists(marker)
+    assert_allclose(
+        model.predict_interval(X), gt.BayesianLinearRegressor().fit(X, y).predict_interval(X), 1e-10
+    )
+
+
+def test_the_commands(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("giveortake._files.source._PARQUET_CELLS", 1600)
+    table, target = mixed_table(900)
+    table.with_columns(y=target).write_parquet("t.parquet")
+
+    def run(*where):
+        for words in ("fit t.parquet -t y --model linear", "predict model.gt t.parquet -o p.csv"):
+            result = CliRunner().invoke(app, [*words.split(), *where])
+            assert result.exit_code == 0, result.output
+        scores = CliRunner().invoke(app, ["evaluate", "model.gt", "t.parquet", *where]).stdout
+        return gt.read_table("p.csv")["upper"], scores
+
+    expected, scores = run()
+    for where in (["--scheduler", client.scheduler.address], ["--workers", "1"]):
+        found, found_scores = run(*where)
+        assert_allclose(found, expected, 1e-10)
+        assert found_scores == scores
