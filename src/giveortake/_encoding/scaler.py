@@ -24,14 +24,14 @@ class Scaler:
     scale: Array
 
     @classmethod
-    def fit(cls, features: Array, weights: Array, used: Array) -> Scaler:
+    def fit(cls, features: Array, weights: Array, used: Array, bend: bool = True) -> Scaler:
         low, high = features.min(0), features.max(0)
         varies = used & (high - low > 1e-14 * np.abs(high))
         binary = ((features == low) | (features == high)).all(0)
         graded = np.flatnonzero(varies & ~binary)
         columns = np.append(graded, np.flatnonzero(varies & binary))
         origin, knee = np.zeros((2, len(columns)))
-        for index, column in enumerate(graded):
+        for index, column in enumerate(graded if bend else ()):
             origin[index], knee[index] = _long_tail(features[:, column], weights)
         plain = cls(columns, len(graded), origin, knee, np.zeros(()), np.ones(()))
         centre, scale = moments(plain.transform(features), weights)

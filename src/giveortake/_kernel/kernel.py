@@ -89,11 +89,12 @@ class Sites:
         return Sites(self.inputs[:size], self.y[:size], self.counts[:size], self.scatter[:size])
 
 
-def learn_kernel(sites: Sites, deadline: float = np.inf) -> Kernel:
-    """Maximise the evidence: on a few sites to get near, then on all of them."""
-    width = sites.inputs.shape[1]
-    if not width or not sites.y.any():
-        return Kernel(np.ones(width), 1.0, 0.0)
+def learn_kernel(versions: list[Sites], deadline: float = np.inf) -> tuple[int, Kernel]:
+    """Maximise the evidence: on a few sites to get near and to choose among versions of the
+    inputs, then on all sites of the chosen one. Returns that version's index too."""
+    width = versions[0].inputs.shape[1]
+    if not width or not versions[0].y.any():
+        return 0, Kernel(np.ones(width), 1.0, 0.0)
     # The logs of: each rate, the noise over the amplitude, the fine rate, the fine share.
     point = np.log([*[1 / np.sqrt(width)] * width, 0.05, 10.0, 0.01])
     bounds = np.log([*[(1e-4, 300.0)] * width, (1e-9, 1e3), (3.0, 300.0), (1e-12, 3.0)])
@@ -102,21 +103,28 @@ def learn_kernel(sites: Sites, deadline: float = np.inf) -> Kernel:
         if time.perf_counter() > deadline:
             raise StopIteration
 
-    stages = [sites.first(_START_ROWS)] * (len(sites.y) > 1.5 * _START_ROWS) + [sites]
-    for stage in stages:
-        point = optimize.minimize(
+    def descend(sites: Sites, point: Array) -> optimize.OptimizeResult:
+        return optimize.minimize(
             _objective,
             point,
-            args=(stage,),
+            args=(sites,),
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
             callback=stop_if_late,
             options={"maxfun": 60, "ftol": 1e-5, "gtol": 2e-4, "maxcor": 30},
-        ).x
-        noise, rate, share = np.exp(point[-3:])
-        point[-1] = np.log(max(share, noise / 3))  # more sites may show detail that these hid
-    return Kernel(np.exp(point[:-3]), rate, share if share > noise / 20 else 0.0)
+        )
+
+    size = len(versions[0].y)
+    first = _START_ROWS if size > 1.5 * _START_ROWS else size
+    trials = [descend(sites.first(first), point) for sites in versions]
+    chosen = int(np.argmin([trial.fun for trial in trials]))
+    point = trials[chosen].x
+    if first < size:
+        point[-1] = max(point[-1], point[-3] - 1)  # more sites may show detail that these hid
+        point = descend(versions[chosen], point).x
+    noise, rate, share = np.exp(point[-3:])
+    return chosen, Kernel(np.exp(point[:-3]), rate, share if share > noise / 20 else 0.0)
 
 
 def _objective(point: Array, sites: Sites) -> tuple[float, Array]:

@@ -43,10 +43,13 @@ class KernelBasis:
         deadline: float = np.inf,
     ) -> KernelBasis:
         """`effort` scales how many rows tune the kernel and how many become inducing points."""
-        scaler = Scaler.fit(features, weights, used)
-        sites = Sites.of(scaler.transform(features), y, weights)
-        tuning = sites.first(int(TUNING_SITES * effort))
-        kernel = on_one_core(lambda: learn_kernel(tuning, deadline))
+        scalers = [Scaler.fit(features, weights, used)]
+        if scalers[0].knee.any():  # drawing long tails in helps some tables and harms others
+            scalers.append(Scaler.fit(features, weights, used, bend=False))
+        versions = [Sites.of(scaler.transform(features), y, weights) for scaler in scalers]
+        tuning = [sites.first(int(TUNING_SITES * effort)) for sites in versions]
+        chosen, kernel = on_one_core(lambda: learn_kernel(tuning, deadline))
+        scaler, sites = scalers[chosen], versions[chosen]
         exact = len(sites.y) <= EXACT_SITES * effort
         size = len(sites.y) if exact else int(INDUCING_POINTS * effort)
         # Pivoting takes next the site that those before it explain least, and drops near copies.
