@@ -73,7 +73,11 @@ class Shared:
             from distributed import Client
         except ImportError:
             raise ImportError("A cluster needs giveortake's [dask] extra.") from None
-        local: dict[str, Any] = {"n_workers": self.workers, "threads_per_worker": 1, "host": "127.0.0.1"}
+        local: dict[str, Any] = {
+            "n_workers": self.workers,
+            "threads_per_worker": 1,
+            "host": "127.0.0.1",
+        }
         # Without an address of its own, the status page would listen on every interface.
         local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
         with Client(self.scheduler, timeout=15) if self.scheduler else Client(**local) as client:

@@ -84,7 +84,10 @@ def _predicted(
     added = [
         pl.Series(prefix + name, values) for name, values in zip(_ADDED, columns, strict=False)
     ]
-    kept = [c.cast(pl.Float64, strict=False) if c.name in plain and c.dtype == pl.String else c for c in chunk.raw()]
+    kept = [
+        c.cast(pl.Float64, strict=False) if c.name in plain and c.dtype == pl.String else c
+        for c in chunk.raw()
+    ]
     return pl.DataFrame(kept + added)
 
 
@@ -101,4 +104,6 @@ def _plain_numbers(chunk: Chunk) -> set[str]:
         code = text.str.contains(r"^\+|^-?0\d|^-?\d{16,}$")
         return bool(((text == "") | (values.is_finite() & ~code).fill_null(False)).all())
 
-    return {c.name for c in chunk.raw() if (plain(c) if c.dtype == pl.String else c.dtype.is_numeric())}
+    return {
+        c.name for c in chunk.raw() if (plain(c) if c.dtype == pl.String else c.dtype.is_numeric())
+    }
