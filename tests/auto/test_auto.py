@@ -106,7 +106,8 @@ def test_without_pytorch_it_says_so_in_one_line():
     code = """
 import giveortake as gt, numpy as np
 x = np.linspace(0, 9, 150)
-print(*sorted(gt.AutoRegressor().fit(x[:, None], np.sin(x) + np.resize([0.1, -0.1], 150)).leaderboard_["model"]))
+model = gt.AutoRegressor().fit(x[:, None], np.sin(x) + np.resize([0.1, -0.1], 150))
+print(*sorted(model.leaderboard_["model"]))
 """
     done = run_python(code, without=("torch",))
     assert done.stdout.split() == ["ensemble", "kernel", "linear"]

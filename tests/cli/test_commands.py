@@ -31,7 +31,7 @@ def run(words, code=0, **options):
 
 
 @pytest.mark.parametrize(
-    "model", "auto linear map kernel point gaussian evidential mixture".split()
+    "model", ["auto", "linear", "map", "kernel", "point", "gaussian", "evidential", "mixture"]
 )
 def test_fit_predict_evaluate(model):
     fitted = run(f"{FIT} --model {model}")

@@ -1,6 +1,7 @@
 """What every kind of distribution must do."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def integral(function, one, extra=()):
     knots = np.sort(
         [*one.ppf([1e-13, 1e-6, *np.linspace(0.01, 0.99, 9), 1 - 1e-6, 1 - 1e-13]), *extra]
     )
-    pieces = zip(knots[:-1], knots[1:], strict=True)
+    pieces = pairwise(knots)
     return sum(integrate.quad(function, a, b, epsabs=1e-10, limit=200)[0] for a, b in pieces)
 
 

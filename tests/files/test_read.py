@@ -187,7 +187,7 @@ def test_later_chunks_are_read_as_the_first(read, monkeypatch):
     monkeypatch.setattr("giveortake._files.layout.CHUNK_CELLS", 1)
     text = "x;late\n" + "0,5;\n" * 250
     assert read(text + "1,234;b\n").row(-1) == (1.234, "b")
-    with pytest.raises(ValueError, match="Row 252, column 'x': 'n.d.'"):
+    with pytest.raises(ValueError, match=r"Row 252, column 'x': 'n\.d\.'"):
         read(text + "n.d.;b\n")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -133,10 +132,8 @@ class AutoRegressor(Regressor):
 
         board = [line("ensemble", 1.0, dist)]
         for index, entry in enumerate(entries):
-            alone = replace(trial, parts=[entry.dist], trust=trust[[index]])
-            board.append(
-                line(entry.name, float(blend.shares[index]), alone.cross_fitted(folds, False))
-            )
+            alone = trial.only([index]).cross_fitted(folds, shaped=False)
+            board.append(line(entry.name, float(blend.shares[index]), alone))
         self._board = sorted(board, key=lambda scores: scores["nll"])
         blend = blend.stretched([entry.to_all_members for entry in entries])
         model = Stack.of([entry.model for entry in entries], blend, target)

@@ -55,7 +55,10 @@ class Member:
         hidden, outputs = self.outputs(inputs)
         precisions = 1 / np.maximum(self._dist(hidden, outputs).var(), floors)
         summary = summarise(hidden.__getitem__, y, weights, precisions)
-        return replace(self, last_layer=solve(decompose(summary), noise_precision=1.0))
+        varying = hidden.std(0) > 1e-9  # by more than rounding error
+        return replace(
+            self, last_layer=solve(decompose(summary, used=varying), noise_precision=1.0)
+        )
 
     def _dist(self, hidden: Array, outputs: list[Array]) -> Mixture:
         means, weights, noise = outputs[0], np.ones(1), np.zeros(1)

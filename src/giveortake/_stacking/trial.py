@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,6 +43,9 @@ class Trial:
         kept = {name: getattr(self, name)[rows] for name in ("latent", "weights", "groups")}
         return replace(self, parts=[part[rows] for part in self.parts], **kept)
 
+    def only(self, models: Sequence[int] | Array) -> Trial:
+        return replace(self, parts=[self.parts[m] for m in models], trust=self.trust[models])
+
     def blend(self, shaped: bool = True) -> Blend:
         """The best blend. Shares too small to matter become zero.
 
@@ -59,10 +63,16 @@ class Trial:
                 )
             ).x
         shares = special.softmax(point[:k])
-        shares[shares < _LEAST_SHARE] = 0
         pull, tail, width = point[-3:]
-        scales = np.exp(point[k:-3])
-        return Blend(shares / shares.sum(), scales, pull, special.expit(tail), np.exp(width))
+        blend = Blend(shares, np.exp(point[k:-3]), pull, special.expit(tail), np.exp(width))
+        kept = np.flatnonzero(shares >= _LEAST_SHARE)
+        if len(kept) == k:
+            return blend
+        # Even a tiny share can carry the tails, so the others are chosen again without it.
+        rest = self.only(kept).blend(shaped)
+        shares, scales = np.zeros(k), np.ones(k)
+        shares[kept], scales[kept] = rest.shares, rest.scales
+        return replace(rest, shares=shares, scales=scales)
 
     def cross_fitted(self, folds: Splits, shaped: bool = True) -> Distribution:
         """Each row under a blend that was chosen without it, in the order of the rows."""
