@@ -86,8 +86,11 @@ class Grid:
             along = spectrum.axes[0] + (design - spectrum.offset) @ spectrum.axes[1:]
             residual = (y - spectrum.level)[:, None] - along @ coordinates
             noise, df = settled.noise_variance, settled.df
-            if leave_one_out or not self.plug_in:
-                ignorance = (along**2 @ gains + spectrum.level_variance) * noise
+            if self.plug_in and not leave_one_out:  # one variance for all rows: sum first
+                squares = weights @ np.square(residual, out=residual) / noise
+                total -= 0.5 * (squares + weights.sum() * np.log(2 * np.pi * noise))
+                continue
+            ignorance = (along**2 @ gains + spectrum.level_variance) * noise
             if leave_one_out:
                 residual, ignorance, noise, df = leave_out(
                     residual, ignorance, noise, df, weights[:, None]
