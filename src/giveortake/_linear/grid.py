@@ -79,17 +79,18 @@ class Grid:
         self, spectrum: Spectrum, settled: Precisions, rows: Sample, leave_one_out: bool
     ) -> Array:
         coordinates = spectrum.coordinates(settled.ratio).T
-        gains = spectrum.gains(settled.ratio).T
         total = np.zeros(len(settled.ratio))
         for block in row_blocks(len(rows.y), max(2**17 // len(total), 1)):
-            design, y, weights, _ = rows.take(block)
+            design, y, weights = rows.cells[block], rows.y[block], rows.weights[block]
             along = spectrum.axes[0] + (design - spectrum.offset) @ spectrum.axes[1:]
-            residual = (y - spectrum.level)[:, None] - along @ coordinates
+            residual = along @ coordinates
+            np.subtract((y - spectrum.level)[:, None], residual, out=residual)
             noise, df = settled.noise_variance, settled.df
             if self.plug_in and not leave_one_out:  # one variance for all rows: sum first
                 squares = weights @ np.square(residual, out=residual) / noise
                 total -= 0.5 * (squares + weights.sum() * np.log(2 * np.pi * noise))
                 continue
+            gains = spectrum.gains(settled.ratio).T
             ignorance = (along**2 @ gains + spectrum.level_variance) * noise
             if leave_one_out:
                 residual, ignorance, noise, df = leave_out(

@@ -6,6 +6,7 @@ has mean sᵢuᵢ/(sᵢ² + λ) and variance 1/(noise_precision · (sᵢ² + λ)
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -152,17 +153,18 @@ def decompose(
     width, free = len(summary.mean) - 1, intercept == "free"
     centred = free or (intercept == "shrunk" and standardize)
     offset = summary.mean[:-1] if centred else np.zeros(width)
-    matrix = np.column_stack([np.zeros(len(summary.factor)), summary.factor])
+    matrix = np.zeros((len(summary.factor) + (not free), width + 2))  # for 1, Φ − offset and y
+    matrix[: len(summary.factor), 1:] = summary.factor
     if not free:
-        means = np.concatenate([[1.0], summary.mean - np.append(offset, 0.0)])
-        matrix = np.vstack([matrix, np.sqrt(summary.mass) * means])
+        matrix[-1, 0], matrix[-1, 1:] = 1.0, summary.mean
+        matrix[-1, 1:-1] -= offset
+        matrix[-1] *= math.sqrt(summary.mass)
     spread = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / summary.mass)
     if not np.isfinite(spread).all():
         raise ValueError("The values overflow. Rescale the inputs or lower the degree.")
-    wanted = np.ones(width, dtype=bool)
-    if used is not None:
-        wanted = used & (spread[1:-1] > 4 * EPSILON * np.abs(offset))
-    kept = np.flatnonzero(np.append(intercept == "shrunk", wanted))
+    wanted = np.full(width + 1, intercept == "shrunk")
+    wanted[1:] = True if used is None else used & (spread[1:-1] > 4 * EPSILON * np.abs(offset))
+    (kept,) = wanted.nonzero()
     scale = spread[kept] if standardize else np.ones(len(kept))
 
     y = matrix[:, -1]
@@ -170,7 +172,7 @@ def decompose(
     # Standardised columns carry the rounding error of their distance from zero.
     rounding = np.max(np.abs(np.append(0.0, offset))[kept] / scale, initial=0) if standardize else 0
     floor = singular.max(initial=0) * EPSILON * ((16 + rounding) if standardize else 1)
-    rank = np.count_nonzero(singular > floor * np.sqrt(len(kept)))
+    rank = np.count_nonzero(singular > floor * math.sqrt(len(kept)))
     values, projections = np.zeros((2, len(kept)))
     values[:rank], projections[:rank] = singular[:rank], y @ left[:, :rank]
     residual = y - left[:, :rank] @ projections[:rank]
@@ -186,6 +188,6 @@ def decompose(
         level=summary.mean[-1] * free,
         level_variance=free / summary.mass,
         count=summary.count - free,
-        constant=0.5 * (summary.log_precisions - free * np.log(summary.mass)),
+        constant=0.5 * (summary.log_precisions - free * math.log(summary.mass)),
         least_variance=(EPSILON * size) ** 2 * summary.mass / summary.count,
     )
