@@ -26,16 +26,18 @@ def conformal_rank(n_scores: int, coverage: float, where: str = "") -> int | Non
     return None
 
 
-def pooled_rank(centres: Array, spreads: Array, scores: list[Array], rank: int) -> Array:
-    """For each row, the `rank`-th smallest of centres[k] + spreads[k] · s over every fold k and
-    each s of its sorted `scores[k]`. Found by bisection, since the values would be rows × rows."""
+def pooled_rank(
+    centres: list[Array], spreads: list[Array], scores: list[Array], rank: int, sign: int
+) -> Array:
+    """For each row, the `rank`-th innermost of centres[k] + sign · spreads[k] · s over every fold
+    k and each s of its sorted `scores[k]`. Found by bisection: the values would be rows × rows."""
     if len(scores) == 1:
-        return centres[0] + spreads[0] * scores[0][rank - 1]
-    folds = list(zip(centres, spreads, scores, strict=True))
+        return centres[0] + spreads[0] * (sign * scores[0][rank - 1])
+    folds = [(sign * c, d, s) for c, d, s in zip(centres, spreads, scores, strict=True)]
     low = np.min([c + d * s[0] for c, d, s in folds], axis=0)
     high = np.max([c + d * s[-1] for c, d, s in folds], axis=0)
     for _ in range(64):
         middle = (low + high) / 2
         enough = sum(np.searchsorted(s, (middle - c) / d, "right") for c, d, s in folds) >= rank
         low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-    return high
+    return sign * high

@@ -94,7 +94,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             rows = np.repeat(rows, copies.astype(int))
 
         def part(some: Array) -> tuple[Any, Array]:
-            whole = len(some) == n_rows and sample_weight is None and not np.any(np.diff(some) < 0)
+            whole = len(some) == n_rows and sample_weight is None and np.array_equal(some, rows)
             return (X, y) if whole else (_safe_indexing(X, some), y[some])
 
         bands, scores = [], []
@@ -104,14 +104,9 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             if kind == "learn":
                 sizing, held = np.array_split(rng.permutation(held), 2)
                 band = Band.learn(model, *part(sizing))
-            values, codes = band.scores(*part(held)), labels.codes[held]
+            values = band.scores(*part(held))
             bands.append(band)
-            scores.append(
-                {
-                    str(labels.levels[c]): np.sort(values[codes == c])
-                    for c in np.flatnonzero(np.bincount(codes))
-                }
-            )
+            scores.append({name: np.sort(values[some]) for name, some in _members(labels, held)})
         self._bands, self._scores, self._grouped = bands, scores, groups is not None
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(bands[0].model, name):
@@ -140,19 +135,18 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             if self._grouped:
                 raise ValueError("With groups, call predict_interval inside map_partitions.")
             return map_partitions(partial(self.predict_interval, coverage=coverage), X, width=2)
-        centres, below, above = map(np.array, zip(*(band(X) for band in self._bands), strict=True))
-        labels = _labels(groups, centres.shape[1])
-        result = np.empty((centres.shape[1], 2))
-        for code in np.flatnonzero(np.bincount(labels.codes)):
-            rows = np.flatnonzero(labels.codes == code) if self._grouped else slice(None)
-            name = str(labels.levels[code])
+        centres, below, above = zip(*(band(X) for band in self._bands), strict=True)
+        result = np.empty((len(centres[0]), 2))
+        for name, rows in _members(_labels(groups, len(result)), slice(None)):
             folds = [k for k, fold in enumerate(self._scores) if name in fold]
             scores = [self._scores[k][name] for k in folds]
             where = f" in group {name!r}" if self._grouped else ""
             rank = conformal_rank(sum(map(len, scores)), coverage, where)
             for side, (sign, spreads) in enumerate(((-1, below), (1, above))):
-                ends = sign * centres[:, rows][folds], spreads[:, rows][folds]
-                result[rows, side] = sign * (pooled_rank(*ends, scores, rank) if rank else np.inf)
+                ends = [centres[k][rows] for k in folds], [spreads[k][rows] for k in folds]
+                result[rows, side] = (
+                    pooled_rank(*ends, scores, rank, sign) if rank else sign * np.inf
+                )
         if len(self._bands) > 1:  # at low levels, folds that disagree can cross the bounds
             middle = np.median(centres, axis=0)
             result = np.column_stack(
@@ -190,9 +184,17 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
         return [(rows[size:], rows[:size])]
 
 
-def _labels(groups: Any, n_rows: int) -> Labels:
+def _members(labels: Labels | None, rows: Array | slice) -> list[tuple[str, Array | slice]]:
+    """Each group's name, and which of these rows belong to it."""
+    if labels is None:
+        return [("", slice(None))]
+    codes = labels.codes[rows]
+    return [(str(labels.levels[c]), np.flatnonzero(codes == c)) for c in np.unique(codes)]
+
+
+def _labels(groups: Any, n_rows: int) -> Labels | None:
     if groups is None:
-        return Labels(np.zeros(n_rows, int), [""])
+        return None
     if len(groups) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but groups has {len(groups)}.")
     return as_labels(*read_column(groups))

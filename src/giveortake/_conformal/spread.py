@@ -46,7 +46,10 @@ class Band:
 
     def scores(self, X: Any, y: Array) -> Array:
         centre, below, above = self(X)
-        return np.maximum((centre - y) / below, (y - centre) / above)
+        errors = y - centre
+        if self.kind != "constant":
+            errors /= np.where(errors < 0, below, above)
+        return np.abs(errors, out=errors)
 
 
 def point_predictions(model: Any, X: Any) -> Array:
