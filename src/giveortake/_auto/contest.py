@@ -28,6 +28,7 @@ NETWORK_ROWS = 100
 """With fewer rows, networks add time and nothing else."""
 _JUDGES = 4
 _SOLVED = 0.002
+_WEIGHED_PER_SECOND = 1200
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,18 @@ class Contest:
     deadline: float
 
     def run(self, splits: Splits | None) -> tuple[Array, list[Entry]]:
-        """The held-out rows, and each family's model with its predictions of them."""
+        """The held-out rows, and each family's model with its predictions of them.
+
+        If time is short, there are only as many rows as a blend can still be chosen on.
+        """
+        rows, entries = self._entries(splits)
+        affordable = max((self.deadline - time.perf_counter()) * _WEIGHED_PER_SECOND, 300)
+        if len(rows) <= affordable:
+            return rows, entries
+        some = np.sort(self.rng.permutation(len(rows))[: int(affordable)])
+        return rows[some], [entry._replace(dist=entry.dist[some]) for entry in entries]
+
+    def _entries(self, splits: Splits | None) -> tuple[Array, list[Entry]]:
         data, effort = self.data, self._effort(splits)
         progress("Fitting the linear model")
         linear = exact.fit_linear(data, self.target, self.encoder, self.rng, effort)
@@ -116,7 +128,7 @@ class Contest:
 
     def _network(self, data: TrainingSet, recipe: Recipe) -> fitting.Fitted:
         """Training ends early enough to leave time for the last layers and the blend."""
-        reserve = 0.3 + min(len(data.y), 20_000) / 20_000
+        reserve = 0.4 + min(len(data.y), 20_000) / 12_000
         recipe = replace(recipe, deadline=recipe.deadline - reserve)
         return fitting.fit_ensemble(recipe, data, self.target, self.rng)
 
@@ -126,7 +138,7 @@ class Contest:
         if find_spec("torch") is None:
             log.warning("PyTorch is not installed, so only the linear and kernel models compete.")
             return False
-        needed = 1.0 + min(len(self.data.y), 20_000) / 10_000 + 2.0 * ("torch" not in sys.modules)
+        needed = 1.0 + min(len(self.data.y), 20_000) / 8_000 + 2.0 * ("torch" not in sys.modules)
         if self.deadline - time.perf_counter() < needed:
             log.info("The time limit leaves no room for networks.")
             return False
