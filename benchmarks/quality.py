@@ -96,6 +96,7 @@ def main() -> None:
     rows = [json.loads(line) for line in args.results.read_text().splitlines()]
     done = {(row["data"], row["split"], row["model"]) for row in rows}
     for model in args.models:
+        run(model, next(splits("penguins", args.folder, full=False)))  # keeps imports off the clock
         for data in args.data:
             for index, split in enumerate(splits(data, args.folder, args.full and model == "auto")):
                 if (data, index, model) not in done:

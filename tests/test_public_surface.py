@@ -9,7 +9,7 @@ import typer.main
 from support import ROOT
 
 import giveortake as gt
-from giveortake._cli.app import app
+from giveortake._cli.app import Criterion, Family, app
 
 
 def signature(function):
@@ -44,8 +44,9 @@ def flags():
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
             spellings = " ".join(parameter.opts + parameter.secondary_opts)
-            choices = "|".join(getattr(parameter.type, "choices", ()))
-            yield f"giveortake {name} {spellings} {choices}".strip() + f" = {parameter.default}"
+            yield f"giveortake {name} {spellings} = {parameter.default}"
+    for choices in (Family, Criterion):
+        yield from (f"giveortake {choices.__name__} {choice}" for choice in choices)
 
 
 def test_the_surface_is_as_pinned():

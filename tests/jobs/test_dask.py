@@ -47,6 +47,14 @@ def test_frames_with_levels_that_some_partitions_lack(client):
         assert_allclose(other.predict_interval(lazy).compute(), other.predict_interval(frame))
 
 
+def test_columns_of_one_parquet_folder_stay_aligned(client, tmp_path):
+    table, target = mixed_table(900)
+    dd.from_pandas(table.with_columns(y=target).to_pandas(), 6).to_parquet(tmp_path)
+    lazy = dd.read_parquet(tmp_path)
+    model = gt.BayesianLinearRegressor().fit(lazy[table.columns], lazy["y"])
+    assert_allclose(model.coef_, gt.BayesianLinearRegressor().fit(table, target).coef_, 1e-9)
+
+
 def test_a_worker_that_dies_in_mid_run(client, tmp_path):
     marker = str(tmp_path / "died")
 

@@ -97,5 +97,9 @@ def _whole_rows(X: Any) -> Any:
 
 
 def _blocks(collection: Any) -> list[Any]:
-    blocks = collection.to_delayed()
+    import dask
+
+    # Tuning fuses Parquet partitions by the columns read, so X's would no longer match y's.
+    with dask.config.set({"optimization.tune.active": False}):
+        blocks = collection.to_delayed()
     return list(blocks.ravel()) if isinstance(blocks, np.ndarray) else list(blocks)

@@ -69,7 +69,9 @@ def effect(
     with np.errstate(invalid="ignore"):
         inner = mean + (bounds - mean) * dist.epistemic_std() / dist.std()
     ax = axes(ax, own.name, label or getattr(model, "target_name_", "prediction"))
-    bands = (bounds, PALE, f"{100 * coverage:.4g}% interval"), (inner, ORANGE, "model's ignorance")
+    bands = [(bounds, PALE, f"{100 * coverage:.4g}% interval")]
+    if dist.epistemic_std().any():
+        bands.append((inner, ORANGE, "model's ignorance"))
     if own.continuous:
         for ends, colour, name in bands:
             alpha = 1.0 if colour == PALE else 0.45

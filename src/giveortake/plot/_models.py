@@ -44,7 +44,7 @@ def search(model: Any, *, ax: Axes | None = None) -> Axes:
     places = best[key].to_numpy() if key == "degree" else np.arange(len(best))
     ax, top = axes(ax, key, f"{_CRITERIA[model.criterion]} per row"), best["score"].arg_max()
     ax.plot(places, best["score"], "o-", color=BLUE)
-    ax.plot(places[top], best["score"][top], "o", color=ORANGE, markersize=10, label="chosen")
+    ax.axvline(places[top], color=ORANGE, linestyle="--", zorder=0, label="chosen")
     if key == "basis":
         ax.set_xticks(places, [shortened(name) for name in best[key]], rotation=30, ha="right")
     else:
