@@ -22,6 +22,12 @@ def fit_sinc(head: str, seed: int, n_rows: int) -> gt.NeuralRegressor:
     return gt.NeuralRegressor(head=head, random_state=seed).fit(x, y)
 
 
+def textbook_std(model: gt.NeuralRegressor, x: np.ndarray) -> float:
+    """The median epistemic std that one evidential network claims by the textbook split."""
+    params = model.predict_params(x)
+    return np.median(np.sqrt(params["beta"] / (params["nu"] * (params["alpha"] - 1))))
+
+
 def sinc_run(head: str, seed: int) -> dict[str, float]:
     model = fit_sinc(head, seed, 200)
     x = np.linspace(-4, 4, 2001)[:, None]
@@ -31,8 +37,9 @@ def sinc_run(head: str, seed: int) -> dict[str, float]:
     held, typical = (lower <= y) & (y <= upper), np.median(dist.epistemic_std()[inside])
     far = model.predict_dist(np.outer([4, 10, 100], [-1, 1]).reshape(-1, 1))
     far = far.epistemic_std().reshape(3, 2)
-    more = fit_sinc(head, seed, 2000).predict_dist(x[inside]).epistemic_std()
-    return {
+    larger = fit_sinc(head, seed, 2000)
+    more = larger.predict_dist(x[inside]).epistemic_std()
+    figures = {
         "error to the true curve": np.sqrt(np.mean((dist.mean() - sinc(x))[inside] ** 2)),
         "aleatoric std": np.median(dist.aleatoric_std()[inside]),
         "epistemic std": typical,
@@ -44,6 +51,11 @@ def sinc_run(head: str, seed: int) -> dict[str, float]:
         "with ten times the rows": np.median(more) / typical,
         "diverged": len(model.history_["diverged"]),
     }
+    if head == "evidential":
+        figures["textbook epistemic std"] = textbook_std(model, x[inside])
+        figures["textbook, with ten times the rows"] = textbook_std(larger, x[inside])
+        figures["textbook, at 4"] = textbook_std(model, np.array([[-4.0], [4.0]]))
+    return figures
 
 
 def varying_noise(head: str, seed: int) -> dict[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from giveortake._linear.design import Design
 from giveortake._linear.model import Prior
 from giveortake._linear.posterior import leave_out
 from giveortake._linear.spectrum import NotEnoughRows, Precisions, Spectrum
-from giveortake._linear.summary import Summary
+from giveortake._linear.summary import Summary, summarise
 from giveortake.distributions._simple import LOG_SQRT_2PI, student_logpdf
 
 Factorise = Callable[[Any, Prior], tuple[Design, Summary]]
+_UNUSED = Feature("", "", False)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Grid:
             for group, widest in self._nested():
                 design, summary = factorise(widest, prior)
                 columns = design.columns(self.features)
-                held = None if rows is None else rows._replace(cells=design.matrix(rows.cells))
+                measure = self._measure(design, summary, rows, leave_one_out)
                 for index in group:
                     try:
                         spectrum = prior.spectrum(
@@ -59,12 +61,18 @@ class Grid:
                         )
                     except NotEnoughRows:
                         continue
-                    if held is None:
-                        total = spectrum.log_evidence(settled.ratio, settled.noise_variance)
-                        scores[index, pairs] = total / summary.count
-                    else:
-                        scores[index, pairs] = self._density(spectrum, settled, held, leave_one_out)
+                    scores[index, pairs] = measure(spectrum, settled)
         return scores
+
+    def _measure(
+        self, design: Design, summary: Summary, rows: Sample | None, leave_one_out: bool
+    ) -> Callable[[Spectrum, Precisions], Array]:
+        if rows is None:
+            return partial(_evidence, summary.count)
+        matrix = design.matrix(rows.cells)
+        if self.plug_in and not leave_one_out:
+            return partial(_plug_in_density, summarise(matrix.__getitem__, rows.y, rows.weights))
+        return partial(self._density, rows._replace(cells=matrix), leave_one_out)
 
     def _nested(self) -> Iterator[tuple[list[int], Any]]:
         """Groups of bases, each with the one whose columns include all the others'."""
@@ -76,7 +84,7 @@ class Grid:
             yield group, max((self.bases[i] for i in group), key=lambda b: getattr(b, "degree", 0))
 
     def _density(
-        self, spectrum: Spectrum, settled: Precisions, rows: Sample, leave_one_out: bool
+        self, rows: Sample, leave_one_out: bool, spectrum: Spectrum, settled: Precisions
     ) -> Array:
         coordinates = spectrum.coordinates(settled.ratio).T
         total = np.zeros(len(settled.ratio))
@@ -86,10 +94,6 @@ class Grid:
             residual = along @ coordinates
             np.subtract((y - spectrum.level)[:, None], residual, out=residual)
             noise, df = settled.noise_variance, settled.df
-            if self.plug_in and not leave_one_out:  # one variance for all rows: sum first
-                squares = weights @ np.square(residual, out=residual) / noise
-                total -= 0.5 * (squares + weights.sum() * np.log(2 * np.pi * noise))
-                continue
             gains = spectrum.gains(settled.ratio).T
             ignorance = (along**2 @ gains + spectrum.level_variance) * noise
             if leave_one_out:
@@ -105,12 +109,26 @@ class Grid:
         return total / rows.weights.sum()
 
 
+def _evidence(count: float, spectrum: Spectrum, settled: Precisions) -> Array:
+    return spectrum.log_evidence(settled.ratio, settled.noise_variance) / count
+
+
+def _plug_in_density(held: Summary, spectrum: Spectrum, settled: Precisions) -> Array:
+    """With one variance for all rows, their summary gives the mean squared residual."""
+    weights = spectrum.axes @ spectrum.coordinates(settled.ratio).T
+    about_mean = held.factor[:, :-1] @ weights[1:] - held.factor[:, -1:]
+    bias = (held.mean[:-1] - spectrum.offset) @ weights[1:] + weights[0]
+    bias += spectrum.level - held.mean[-1]
+    squares = np.einsum("ij,ij->j", about_mean, about_mean) / held.mass + bias**2
+    return -0.5 * (squares / settled.noise_variance + np.log(settled.noise_variance)) - LOG_SQRT_2PI
+
+
 def _within(basis: Any, design: Design, columns: list[Feature]) -> list[Feature]:
     """The design's columns, with those that a lower degree lacks marked as not used."""
     if design.terms is None or not isinstance(basis, Polynomial):
         return columns
     powers = [len(term) for term in design.terms] + [1] * (len(columns) - design.width)
     return [
-        column if power <= basis.degree else Feature("", "", False)
+        column if power <= basis.degree else _UNUSED
         for column, power in zip(columns, powers, strict=True)
     ]

@@ -43,11 +43,6 @@ class Summary:
             triangle(np.vstack([self.factor, other.factor, between])),
         )
 
-    def select(self, columns: Array) -> Summary:
-        """The summary of some columns of Φ. Its factor has the right RᵀR but is not triangular."""
-        kept = np.append(columns, len(self.mean) - 1).astype(int)
-        return replace(self, mean=self.mean[kept], factor=self.factor[:, kept])
-
     def mapped(self, matrix: Array) -> Summary:
         """The summary of the columns [1 Φ] @ matrix."""
         mean = np.append(matrix[0] + self.mean[:-1] @ matrix[1:], self.mean[-1])
