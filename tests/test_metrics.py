@@ -40,6 +40,11 @@ def test_a_column_of_targets_does_not_broadcast():
         gt.evaluate(dist, y[:1])
 
 
+def test_swapped_arguments_are_named():
+    with pytest.raises(TypeError, match="predict_dist first"):
+        gt.evaluate([0.5, 4.0], Normal([0.0, 1.0], 1.0))
+
+
 def test_scorers_see_through_a_pipeline():
     X, y = noisy_line()
     pipeline = make_pipeline(StandardScaler(), gt.BayesianLinearRegressor())

@@ -85,6 +85,10 @@ class Scorer:
 
 def observed(dist: Distribution, y: ArrayLike) -> Array:
     """`y` as finite numbers, one for each distribution."""
+    if not isinstance(dist, Distribution):
+        raise TypeError(
+            f"Give the result of predict_dist first and y second, not {type(dist).__name__} first."
+        )
     y = np.asarray(y, dtype=float)
     y = y[..., 0] if y.shape == (*dist.shape, 1) else y
     if y.shape != dist.shape or y.size == 0:
