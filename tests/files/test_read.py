@@ -136,6 +136,18 @@ def test_codes_and_case_can_be_kept(read):
     assert read(text, numbers="code", keep_case=True).row(1) == (12, "Aa")
 
 
+def test_a_long_column_of_dotted_dates_is_not_taken_for_numbers(read):
+    days = [dt.datetime(2025, 3, day) for day in range(1, 29)]
+    text = "day,y\n" + "".join(f"{day:%d.%m.%Y},1\n" for day in days)
+    assert read(text)["day"].to_list() == days
+
+
+def test_slips_in_a_category_are_merged_but_signs_and_powers_are_not(read):
+    table = read("site,unit,y\nOslo,A+,1\nOslo,A-,2\nOslo.,m2,3\nＯｓｌｏ,m²,4\n")
+    assert table["site"].to_list() == ["Oslo"] * 4
+    assert table["unit"].n_unique() == 4
+
+
 def test_inferences_are_said_in_one_line(read, caplog):
     with caplog.at_level(logging.INFO, "giveortake"):
         read(("Title\n" + GERMAN).encode("cp1252"))

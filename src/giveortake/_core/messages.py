@@ -14,6 +14,9 @@ Listener = Callable[[str, float | None], None]
 log = logging.getLogger("giveortake")
 """Notices about choices made for the user. Warnings are kept for results to distrust."""
 
+# Full-width letters, as East Asian keyboards type them. NFKC would also make x² equal to x2.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
@@ -34,7 +37,8 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def fold(text: str) -> str:
     """The form in which two spellings of a name or a level are compared."""
-    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+    plain = " ".join(text.translate(_NARROW).split()).casefold().removesuffix(".")
+    return unicodedata.normalize("NFC", plain)
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

@@ -63,17 +63,18 @@ class CellReader:
             self._note(f"{present.name!r} as text, for its leading zeros")
             return "text"
         plain = numbers.is_number(present)
-        dressed = plain | present.str.contains(numbers.DRESSED)
-        # Doses such as "10mg" in a few sizes are categories. Among real numbers, or in many
-        # sizes, they are numbers that need mending.
-        numeric = plain.any() or present.n_unique() > 12
-        if 2 * plain.sum() >= len(present) or (numeric and dressed.sum() > 0.8 * len(present)):
+        if 2 * plain.sum() >= len(present):
             return "number"
         some = present.gather_every(len(present) // 200 + 1)
         for order in ("dmy", "mdy"):
             if 2 * dates.to_dates(some, order).count() > len(some):
                 self._note(f"{present.name!r} as dates")
                 return "date"
+        dressed = plain | present.str.contains(numbers.DRESSED)
+        # Doses such as "10mg" in a few sizes are categories. Among real numbers, or in many
+        # sizes, they are numbers that need mending.
+        if (plain.any() or present.n_unique() > 12) and dressed.sum() > 0.8 * len(present):
+            return "number"
         return "boolean" if present.str.to_lowercase().is_in(["true", "false"]).all() else "text"
 
     def _mark(self, present: pl.Series, raw: pl.DataFrame, form: str) -> str:
@@ -117,7 +118,7 @@ class CellReader:
         return self._orders.get(present.name)
 
     def _levels(self, text: pl.Series) -> pl.Series:
-        """Spellings that differ only in case or spaces become the commonest one."""
+        """Spellings that `fold` makes equal become the commonest one."""
         known = self._spellings.setdefault(text.name, {})
         if self.options.keep_case or len(known) + text.n_unique() > 2 * _SPELLINGS:
             return text
