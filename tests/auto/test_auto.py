@@ -123,3 +123,13 @@ def test_concrete():
         fit(train[:, :-1], train[:, -1]).predict_dist(data[test, :-1]), data[test, -1]
     )
     assert scores["rmse"] < 4.8 and scores["nll"] < 2.85
+
+
+def test_a_very_skewed_target_keeps_a_sane_standard_deviation():
+    ratios = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(80, 2))
+        dist = fit(X, np.exp(X[:, 0] + rng.normal(size=80))).predict_dist(X)
+        ratios.append(np.median(dist.std() / np.exp(X[:, 0])) / np.sqrt(np.e * (np.e - 1)))
+    assert 0.7 < np.median(ratios) < 1.7

@@ -78,32 +78,40 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     ) -> Self:
         """Fit and calibrate. With `groups`, the guarantee holds within each group.
 
-        The weights must be whole numbers: a row counts as that many copies of itself.
+        The weights must be whole numbers: a row counts as that many copies of itself, all
+        of which train or all of which calibrate.
         """
         self._forget()
         (X,), rng, kind = indexable(X), make_rng(self.random_state), self._kind()
         n_rows = _num_samples(X)
         y, labels = numbers_for("y", y, n_rows), _labels(groups, n_rows)
-        rows = np.arange(n_rows)
+        rows, copies = np.arange(n_rows), None
         if sample_weight is not None:
             copies = numbers_for("sample_weight", sample_weight, n_rows)
             if np.any(copies % 1 != 0) or np.any(copies < 0) or not copies.any():
                 raise ValueError(
                     "The weights must be whole numbers, not negative and not all zero."
                 )
-            rows = np.repeat(rows, copies.astype(int))
+            rows = np.flatnonzero(copies)
+
+        def copied(some: Array) -> Array:
+            """Copies are made after each split, so that no row is judged by its own twin."""
+            return some if copies is None else np.repeat(some, copies[some].astype(int))
 
         def part(some: Array) -> tuple[Any, Array]:
-            whole = len(some) == n_rows and sample_weight is None and np.array_equal(some, rows)
+            whole = len(some) == n_rows and copies is None and np.array_equal(some, rows)
             return (X, y) if whole else (_safe_indexing(X, some), y[some])
 
         bands, scores = [], []
         for train, held in self._splits(rows, rng):
-            model = clone(self.estimator).fit(*part(train)) if len(train) else self.estimator
+            model = (
+                clone(self.estimator).fit(*part(copied(train))) if len(train) else self.estimator
+            )
             band = Band(model, kind)
             if kind == "learn":
                 sizing, held = np.array_split(rng.permutation(held), 2)
-                band = Band.learn(model, *part(sizing))
+                band = Band.learn(model, *part(copied(sizing)))
+            held = copied(held)
             values = band.scores(*part(held))
             bands.append(band)
             scores.append({name: np.sort(values[some]) for name, some in _members(labels, held)})

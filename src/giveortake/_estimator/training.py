@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from giveortake._core.messages import log
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array, Splits
 from giveortake._encoding.encoder import Encoder
+from giveortake._estimator.copies import find_copies
 from giveortake._estimator.data import Data, Rows, Sample, scatter
 from giveortake._estimator.folds import random_splits
 
@@ -70,10 +72,11 @@ def training_set(
                     more = part.pick(table, rows)
                     yield more._replace(cells=encode(more, rows, []))
 
-    groups = np.arange(len(sample.y)) if groups is None else groups
-    features = encode(sample, groups, splits or [])
-    return TrainingSet(
-        features,
+    copies = find_copies(sample, encoder) if whole and groups is None and splits is None else None
+    if groups is None:
+        groups = np.arange(len(sample.y)) if copies is None else copies
+    rows = TrainingSet(
+        encode(sample, groups, splits or []),
         sample.y,
         sample.weights,
         sample.positions,
@@ -83,3 +86,17 @@ def training_set(
         others,
         y_low,
     )
+    return rows if copies is None else _without_copies(rows)
+
+
+def _without_copies(rows: TrainingSet) -> TrainingSet:
+    """One row for each group, with the weight of all its copies."""
+    weights, first = np.bincount(rows.groups, rows.weights), np.unique(rows.groups, True)[1]
+    if np.median(weights) > 1:
+        weights = weights / weights.mean()
+        log.info(
+            "Most rows count more than once, with the very same target. The error bars rest on "
+            "the %s distinct rows.",
+            f"{len(first):,}",
+        )
+    return replace(rows.take(first), weights=weights)

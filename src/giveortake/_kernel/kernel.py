@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake._encoding.scaler import moments, snapped
+from giveortake._estimator.copies import PROVING_COPIES
 
 _START_ROWS = 250
 _SCALE_SPREAD = 1.0
@@ -82,6 +83,9 @@ class Sites:
         counts = np.bincount(site := site.ravel(), weights)
         means = np.bincount(site, weights * y) / counts
         scatter = np.bincount(site, weights * (y - means[site]) ** 2)
+        unproven = np.sum(counts > 1) < PROVING_COPIES or counts.mean() < 1 + 1e-9
+        if unproven and scatter.sum() < 1e-20:  # weights or stray copies, not fresh measurements
+            counts = np.ones_like(counts)
         order = np.random.default_rng(0).permutation(len(distinct))
         return cls(distinct[order], means[order], counts[order], scatter[order])
 

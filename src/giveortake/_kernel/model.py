@@ -31,6 +31,8 @@ class KernelBasis:
     kernel: Kernel
     points: Array
     whitening: Array
+    copies: float
+    """How many of the rows say nothing about the noise."""
 
     @classmethod
     def fit(
@@ -58,7 +60,8 @@ class KernelBasis:
         factor, order, rank, _ = linalg.lapack.dpstrf(covariance.T, tol=1e-11, overwrite_a=True)
         size = min(size, rank)
         whitening = np.triu(linalg.lapack.dtrtri(factor[:size, :size])[0])
-        return cls(scaler, kernel, candidates[order[:size] - 1], whitening)
+        copies = max(float(weights.sum() - sites.counts.sum()), 0.0)
+        return cls(scaler, kernel, candidates[order[:size] - 1], whitening, copies)
 
     def __call__(self, features: Array) -> Array:
         return self.kernel(self.scaler.transform(features), self.points) @ self.whitening
@@ -94,6 +97,7 @@ class KernelModel:
 
     @classmethod
     def fit(cls, basis: KernelBasis, summary: Summary) -> KernelModel:
+        summary = replace(summary, count=summary.count - basis.copies)
         spectrum = decompose(summary)
         ratio, (noise,), _ = spectrum.settle(np.array([np.nan]), np.array([np.nan]))
         amplitude, turn = noise / ratio[0] * bool(spectrum.values.any()), spectrum.axes[1:]

@@ -12,6 +12,8 @@ from giveortake._stacking.target import Target
 from giveortake.distributions import Distribution, Mixture
 from giveortake.distributions._mixture import as_mixture, mixture, pool
 
+_LOG_TAIL_ROOM = 0.75
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -25,6 +27,7 @@ class Blend:
     tail_share: float
     tail_scale: float
     """One more component, at the common mean and this much wider, gives the tails their weight."""
+    logged: bool
 
     def apply(self, parts: list[Mixture]) -> Mixture:
         means = np.array([part.mean() for part in parts])
@@ -40,7 +43,10 @@ class Blend:
             )
             for part, shift, scale in zip(parts, shifts, self.scales, strict=True)
         ]
-        noise, ignorance = (variances @ self.shares * self.tail_scale**2).T[..., None]
+        typical, factor = variances @ self.shares, np.full(len(centre), self.tail_scale**2)
+        if self.logged:  # after exp, a much wider tail would own the mean and the variance
+            factor = np.minimum(factor, 1 + _LOG_TAIL_ROOM / typical.sum(1))
+        noise, ignorance = (typical * factor[:, None]).T[..., None]
         tail = mixture(np.ones(1), centre[:, None], noise, ignorance, np.zeros(1, int))
         return pool([*moved, tail], [*self.shares * (1 - self.tail_share), self.tail_share])
 

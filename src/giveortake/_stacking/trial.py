@@ -64,7 +64,8 @@ class Trial:
             ).x
         shares = special.softmax(point[:k])
         pull, tail, width = point[-3:]
-        blend = Blend(shares, np.exp(point[k:-3]), pull, special.expit(tail), np.exp(width))
+        logged = self.target.shift is not None
+        blend = Blend(shares, np.exp(point[k:-3]), pull, special.expit(tail), np.exp(width), logged)
         kept = np.flatnonzero(shares >= _LEAST_SHARE)
         if len(kept) == k:
             return blend
@@ -92,7 +93,8 @@ class _Objective:
     def __init__(self, trial: Trial, shaped: bool) -> None:
         parts, unit, y = trial.parts, trial.target.scale, trial.latent[:, None]
         pooled = pool(parts, [1.0] * len(parts))
-        self.trust, self.size = trial.trust, len(np.unique(trial.groups))
+        effective = trial.weights.sum() ** 2 / (trial.weights @ trial.weights)  # Kish's row count
+        self.trust, self.size = trial.trust, min(len(np.unique(trial.groups)), effective)
         self.rows = trial.weights / trial.weights.sum() * self.size
         self.owner = np.repeat(np.arange(len(parts)), [part.means.shape[1] for part in parts])
         self.belongs = np.eye(len(parts))[self.owner]
