@@ -131,3 +131,11 @@ def test_names_stay_text_in_the_terminal():
     Path("t.csv").write_text("[red]a[/red],\x1b[2Jb,y\n1,5,2\n2,3,3\n3,8,5\n4,1,4\n5,2,7\n")
     shown = run("fit t.csv -t y --model linear").stdout
     assert "[red]a[/red]" in shown and "\\x1b[2Jb" in shown
+
+
+def test_segments_merge_the_spellings_that_fit_merged():
+    text = Path("penguins.csv").read_text().replace("Adelie", "ADELIE", 20)
+    Path("penguins.csv").write_text(text)
+    assert "std error" in run(f"{FIT} --flat --features species").stdout
+    scores = json.loads(run("evaluate model.gt penguins.csv --by species --json").stdout)
+    assert list(scores["segments"]) == ["Adelie", "Chinstrap", "Gentoo"]

@@ -174,6 +174,52 @@ def test_excel_keeps_every_digit_and_finds_the_sheet(tmp_path):
         gt.read_table(tmp_path / "t.xlsx", sheet="Results")
 
 
+def test_excel_merged_cells_hold_their_value(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("B1:D1", "Run 4", None)
+        sheet.write_row("B2", ["heat", "site", "y"])
+        sheet.merge_range("B3:B4", 20, None)
+        sheet.merge_range("B5:B6", 40.5, None)
+        sheet.merge_range("C3:C5", "Oslo", None)
+        sheet.write_column("D3", [1, 2, 3, 4])
+    table = gt.read_table(tmp_path / "t.xlsx")
+    assert table.rows() == [(20, "Oslo", 1), (20, "Oslo", 2), (40.5, "Oslo", 3), (40.5, None, 4)]
+
+
+def test_excel_numbers_are_not_reread_because_of_one_typed_cell(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        book.add_worksheet().write_column("A1", ["x", 1.125, 2.375, "3,5"])
+    with pytest.raises(ValueError, match="Row 4, column 'x': '3,5'"):
+        gt.read_table(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("cells", [["1.204", "2.377", "3,5", "4.621"], ["950", "1.050", "1.420"]])
+def test_points_that_may_be_thousands_are_refused(read, cells):
+    text = "size;price\n" + "".join(f"{80 + k};{cell}\n" for k, cell in enumerate(cells))
+    with pytest.raises(ValueError, match="'price' is ambiguous"):
+        read(text)
+    assert read(text, decimal=",")["price"][-1] == int(cells[-1].replace(".", ""))
+
+
+@pytest.mark.parametrize("labels", [["Mean", "SEM"], ["Mean", "SD", "n"], ["Total", "* by hand"]])
+def test_rows_after_a_total_go_with_it(read, labels):
+    text = "well,y\n" + "".join(f"{name},{k}.5\n" for k, name in enumerate([*"ABCDEFGH", *labels]))
+    with pytest.raises(ValueError, match="Row 10 looks like a total"):
+        read(text)
+    assert len(read(text, total_row="drop")) == 8
+
+
+def test_partition_folders_become_columns(tmp_path):
+    table = pl.DataFrame(
+        {"y": [1.0, 2, 3, 4], "site": ["São Paulo", None, "7", "Oslo"], "year": [23, 24, 25, 25]}
+    )
+    root = tmp_path / "run=1"
+    table.to_pandas().to_parquet(root, partition_cols=["site", "year"])
+    for source in (root, root / "*" / "*" / "*.parquet"):
+        assert_frame_equal(gt.read_table(source).sort("y"), table, check_dtypes=False)
+
+
 def test_files_that_unpack_out_of_proportion_are_refused(read, tmp_path):
     with pytest.raises(ValueError, match="Too many unpacked bytes"):
         read(gzip.compress(b"1,2\n" * 2**20) * 70)

@@ -43,3 +43,11 @@ def test_updates_equal_one_fit(case):
     later = stepwise.update([(x[30:], y[30:, 0])]).predict_dist(x)
     assert_allclose(later.interval(0.9), whole.interval(0.9), 1e-5)
     assert later.epistemic_std().mean() < early.mean() / 2
+
+
+def test_a_pair_in_place_of_a_loader_and_a_nan_input_are_named():
+    last, x = BayesianLastLayer(torch.nn.Linear(2, 1)), torch.arange(20.0).reshape(10, 2).sin()
+    with pytest.raises(ValueError, match="Give batches of"):
+        last.fit((x, x[:, 0]))
+    with pytest.raises(ValueError, match="Is an input NaN"):
+        last.fit([(x, x.sum(1).cos())]).predict_dist(x * torch.nan)

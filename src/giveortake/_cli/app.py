@@ -63,8 +63,8 @@ def fit(
     """Fit a model to a table, save it, and say how good it is."""
     from giveortake._cli.summaries import show_fit
 
-    if y_std and model == Family.auto:
-        model = Family.linear  # the one family that can use known errors
+    if model == Family.auto and (y_std or flat or degree is not None):
+        model = Family.linear  # the one family that has these options
     estimator: Any
     allowed: tuple[str, ...]
     if model == Family.auto:

@@ -83,17 +83,23 @@ class CellReader:
         points, commas, either = numbers.mark_votes(present)
         if not (points or commas or len(either)):
             return "."
-        if not (points or commas):
+        if form == "excel":  # the sheet's own numbers come with points
+            points += int(either.str.contains(".", literal=True).sum())
+        if numbers.is_outvoted(present, either):
+            points = commas = 0
+        elif not (points or commas):
             # Only cells like 1,234. In a text file, the other columns may show the custom.
             others = [numbers.mark_votes(c.str.strip_chars()) for c in raw if form == "text"]
             points, commas = sum(v[0] for v in others), sum(v[1] for v in others)
-            if not commas and not either.str.contains(",").any():
+            if not (commas or either.str.contains(",").any() or numbers.looks_grouped(present)):
                 points = 1
-            if bool(points) == bool(commas):
-                raise ValueError(
-                    f"Column {present.name!r} is ambiguous: {either[0]!r} may hold a decimal "
-                    "mark or a thousands mark. Give --decimal . or --decimal ,"
-                )
+            if points and commas:
+                points = commas = 0
+        if not (points or commas):
+            raise ValueError(
+                f"Column {present.name!r} is ambiguous: {either[0]!r} may hold a decimal "
+                "mark or a thousands mark. Give --decimal . or --decimal ,"
+            )
         mark = self._marks[present.name] = "," if commas > points else "."
         if mark == ",":
             self._note("decimal commas")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import fastexcel
-import polars as pl
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol
 
 from giveortake._core import limits
@@ -19,21 +20,40 @@ from giveortake._files.delimited import Row
 def sheet_rows(path: Path, sheet: str | int | None, notes: list[str]) -> Iterator[Row]:
     if zipfile.is_zipfile(path):
         _check_size(path)
-    book = fastexcel.read_excel(path.read_bytes())
-    name = _choose(book, sheet)
-    notes.append(f"sheet {name!r}" + f" of {len(book.sheet_names)}" * (len(book.sheet_names) > 1))
-    text, numbers = (
-        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-        for dtype in ("string", "float")
-    )
-    columns = []
-    for shown, exact in zip(text, numbers, strict=True):
-        # fastexcel rounds a number to nine decimals when it makes text of it.
-        rounded = (shown.cast(pl.Float64, strict=False) != exact).fill_null(False)
-        shown = shown.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-        columns.append(exact.cast(pl.String).zip_with(rounded, shown).fill_null(""))
-    for number, cells in enumerate(zip(*columns, strict=True), 1):
-        yield number, list(cells)
+    with path.open("rb") as file:  # given a path, the reader would trust the name's ending
+        book = CalamineWorkbook.from_filelike(file)
+    chosen, count = _choose(book, sheet), len(book.sheet_names)
+    notes.append(f"sheet {chosen.name!r}" + f" of {count}" * (count > 1))
+    grid = chosen.to_python(skip_empty_area=False)
+    if _fill_merged(grid, chosen.merged_cell_ranges or []):
+        notes.append("merged cells filled")
+    for number, cells in enumerate(grid, 1):
+        yield number, list(map(_text, cells))
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, dt.timedelta):
+        cell = cell / dt.timedelta(days=1)  # the number that the sheet holds
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _fill_merged(grid: list[list[Any]], ranges: list[Any]) -> bool:
+    """A merged value holds in each of its cells. Words spread only down, and not over numbers:
+    titles and headers are merged for looks. Returns whether any cell was filled."""
+    filled = False
+    for (top, left), (bottom, right) in ranges:
+        if top >= len(grid) or left >= len(grid[0]) or (value := grid[top][left]) == "":
+            continue
+        if isinstance(value, str):
+            if any(isinstance(row[left], int | float) for row in grid[bottom + 1 : bottom + 2]):
+                continue
+            right = left
+        for row in grid[top : bottom + 1]:
+            row[left : right + 1] = [value] * len(row[left : right + 1])
+        filled |= (bottom, right) != (top, left)
+    return filled
 
 
 def _check_size(path: Path) -> None:
@@ -48,16 +68,19 @@ def _check_size(path: Path) -> None:
                 limits.check_limit("cells in a sheet", (row + 1) * (column + 1), limits.SHEET_CELLS)
 
 
-def _choose(book: fastexcel.ExcelReader, sheet: str | int | None) -> str:
+def _choose(book: CalamineWorkbook, sheet: str | int | None) -> CalamineSheet:
     """The sheet that was asked for, or else the first that holds a table."""
     names = book.sheet_names
     if sheet is None:
-        sheets = (book.load_sheet(name, header_row=None) for name in names if len(names) > 1)
-        tables = (s.name for s in sheets if s.width > 1 < s.height and s.visible == "visible")
-        return next(tables, names[0])
+        sheets = (
+            book.get_sheet_by_name(about.name)
+            for about in book.sheets_metadata
+            if (about.typ, about.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+        )
+        return next((s for s in sheets if s.width > 1 < s.height), None) or _choose(book, 1)
     for name in names:
         if fold(name) == fold(str(sheet)):
-            return name
+            return book.get_sheet_by_name(name)
     if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
-        return names[int(sheet) - 1]
+        return book.get_sheet_by_index(int(sheet) - 1)
     raise ValueError(f"There is no sheet {sheet!r}. The sheets are {quoted(names)}.")

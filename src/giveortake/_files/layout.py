@@ -27,11 +27,12 @@ _UNIT = re.compile(
     r"pp[mb]|psi|rpm|mph|mpg|ft|in|oz|hp|kcal|ohm|rad|usd|eur|gbp|chf|a\.u\.|text|date|none|n/a",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|summe|gesamt|somme|mean|average|avg|median|mittelwert|sd|"
-    r"std|st\.? ?dev)\s*[:.]?",
-    re.IGNORECASE,
+_TOTALS = r"((grand|sub) ?)?(totals?|sum|summe|gesamt|somme|mean|average|avg|median|mittelwert)"
+_TOTAL = re.compile(rf"{_TOTALS}\s*[:.]?", re.IGNORECASE)
+_CLOSING = re.compile(
+    rf"({_TOTALS}|sd|sem|std|st\.? ?dev|standard (deviation|error))\s*[:.]?", re.IGNORECASE
 )
+_CLOSING_ROWS = 6
 
 
 def table_chunks(
@@ -185,7 +186,10 @@ def _rows_before_totals(
     kept = len(frame)
     if choice == "keep":
         return kept
-    while kept > 1 and (_is_labelled_total(frame[:kept]) or (whole and _adds_up(frame[:kept]))):
+    # Other statistics or a footnote may follow a total.
+    ends = range(max(kept - _CLOSING_ROWS, 1) + 1, kept + 1)
+    kept = next((end - 1 for end in ends if _is_labelled(frame[:end], _TOTAL)), kept)
+    while kept > 1 and (_is_labelled(frame[:kept], _CLOSING) or (whole and _adds_up(frame[:kept]))):
         kept -= 1
     if choice == "drop":
         kept = max(min(kept, len(frame) - 1), 0)
@@ -198,11 +202,12 @@ def _rows_before_totals(
     return kept
 
 
-def _is_labelled_total(frame: pl.DataFrame) -> bool:
+def _is_labelled(frame: pl.DataFrame, pattern: re.Pattern[str]) -> bool:
+    """Whether the last row starts with such a label, which no earlier row has."""
     for column in frame:
         if label := column[-1].strip():
             others = column[:-1].unique()
-            return bool(_TOTAL.fullmatch(label)) and fold(label) not in map(fold, others)
+            return bool(pattern.fullmatch(label)) and fold(label) not in map(fold, others)
     return False
 
 

@@ -40,6 +40,22 @@ def mark_votes(text: pl.Series) -> tuple[int, int, pl.Series]:
     return int((point & ~comma).sum()), int((comma & ~point).sum()), marked.filter(point & comma)
 
 
+def is_outvoted(text: pl.Series, either: pl.Series) -> bool:
+    """Whether only a stray cell such as 3,5 says that many such as 1.204 are thousands."""
+    for mark, other in (".,", ",."):
+        doubtful = either.str.contains(mark, literal=True).sum()
+        if doubtful == text.str.contains(mark, literal=True).sum():
+            strays = text.filter(text.str.contains(other, literal=True))
+            if 0 < is_number(strays).sum() < doubtful / 2:
+                return True
+    return False
+
+
+def looks_grouped(text: pl.Series) -> bool:
+    """Whether 950 stands beside 1.050, which neither fixed nor shortest decimals would give."""
+    return bool(text.str.contains(r"^-?\d{3}$").any() and text.str.contains(r"\.\d\d0$").any())
+
+
 def is_number(text: pl.Series) -> pl.Series:
     text = text.str.replace("−", "-")
     return text.str.contains(_pattern(".")) | text.str.contains(_pattern(","))

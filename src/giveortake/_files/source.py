@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import glob
 import gzip
 import os
-import shutil
-import sys
-import tempfile
-import weakref
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import fastexcel
 import numpy as np
 import polars as pl
+from python_calamine import CalamineError
 
 from giveortake._core import limits
 from giveortake._core.messages import find_column, fold, log, progress, quoted
@@ -29,13 +24,13 @@ from giveortake._files.delimited import text_rows
 from giveortake._files.excel import sheet_rows
 from giveortake._files.layout import table_chunks
 from giveortake._files.options import ReadOptions
+from giveortake._files.paths import File, find_files
 
-_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".parquet", ".pq", ".xlsx", ".xls", ".ods"}
 _FORMS = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
 _PARQUET_CELLS = 4_000_000
 _DAMAGE = (
     pl.exceptions.PolarsError,
-    fastexcel.FastExcelError,
+    CalamineError,
     zipfile.BadZipFile,
     gzip.BadGzipFile,
     zlib.error,
@@ -137,8 +132,8 @@ class TableSource:
 
     def __init__(self, source: FilePath | Sequence[FilePath], options: ReadOptions) -> None:
         given = [source] if isinstance(source, str | os.PathLike) else source
-        self._labels = dict(pair for entry in given for pair in self._find(os.fspath(entry)))
-        self.files = list(self._labels)
+        found = {f.path: f for entry in given for f in find_files(os.fspath(entry), self)}
+        self.files, self._files = list(found), list(found.values())
         if not self.files:
             raise ValueError(f"There is no table file at {source}.")
         self._notes: list[str] = []
@@ -147,28 +142,33 @@ class TableSource:
         """Known once the table has been read to its end."""
         self.columns: list[str] = []
         self.has_text = False
-        for path in self.files:
-            with closing(self._file_chunks(path)) as chunks:
+        for file in self._files:
+            with closing(self._file_chunks(file)) as chunks:
                 form, cells, _ = next(chunks)
             names = cells.collect_schema().names()
             self.has_text |= form != "parquet"
             self.columns = self.columns or names
-            self._renaming(path, names)
+            self._renaming(file, names)
         for kind, names in (("text", options.text), ("number", options.numbers)):
             self._reader.kinds |= {find_column(name, self.columns): kind for name in names}
+        # Each file shows one value of a partition's column, so all files together settle its kind.
+        values = pl.DataFrame([file.partition for file in self._files])
+        for name in values.columns:
+            with suppress(ValueError):  # a bad value is reported when its own file is read
+                self._reader.read(values, name, range(1, len(values) + 1), "text")
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return (chunk.read(self.columns) for chunk in self.chunks("Reading"))
 
     def chunks(self, stage: str) -> Generator[Chunk, None, None]:
         start = 0
-        for path in self.files:
-            for form, cells, rows in self._file_chunks(path):
+        for file in self._files:
+            for form, cells, rows in self._file_chunks(file):
                 progress(f"{stage}: {start:,} rows", start / self.n_rows if self.n_rows else None)
                 names = cells.collect_schema().names()
                 if names != self.columns:
-                    cells = cells.rename(self._renaming(path, names)).select(by_name(self.columns))
-                yield Chunk(self._labels[path], form, cells, rows, start, self._reader)
+                    cells = cells.rename(self._renaming(file, names)).select(by_name(self.columns))
+                yield Chunk(file.label, form, cells, rows, start, self._reader)
                 start += len(rows)
         self.n_rows = start
 
@@ -181,7 +181,7 @@ class TableSource:
     @property
     def label(self) -> str:
         others = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
-        return self._labels[self.files[0]] + others
+        return self._files[0].label + others
 
     @property
     def description(self) -> str:
@@ -191,52 +191,31 @@ class TableSource:
     def announce(self) -> None:
         log.info("%s", self.description)
 
-    def _find(self, source: str) -> list[tuple[Path, str]]:
-        """The files that a name stands for, each with what to call it."""
-        path = Path(source)
-        if source == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
-            # A pipe can be read only once, and a fit reads its table more often.
-            with tempfile.NamedTemporaryFile(delete=False) as spool:
-                weakref.finalize(self, os.unlink, spool.name)
-                if source == "-":
-                    shutil.copyfileobj(sys.stdin.buffer, spool)
-                else:
-                    with path.open("rb") as pipe:
-                        shutil.copyfileobj(pipe, spool)
-            return [(Path(spool.name), "standard input" if source == "-" else source)]
-        if path.is_dir():
-            found = [
-                file
-                for file in path.rglob("*")
-                if file.suffix.lower() in _SUFFIXES
-                and not any(
-                    part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts
-                )
-            ]
-        elif path.exists() or not glob.has_magic(source):
-            return [(path, source)]
-        else:
-            found = [Path(name) for name in glob.glob(source, recursive=True)]
-        return [(file, str(file)) for file in sorted(found) if file.is_file()]
-
-    def _renaming(self, path: Path, names: list[str]) -> dict[str, str]:
+    def _renaming(self, file: File, names: list[str]) -> dict[str, str]:
         """From a file's names to the table's."""
         wanted = {fold(name): name for name in self.columns}
         mapping = {n: n if n in self.columns else wanted.get(fold(n), n) for n in names}
         if sorted(mapping.values()) != sorted(self.columns):
             odd = sorted(set(mapping.values()) ^ set(self.columns)) or names
             raise ValueError(
-                f"{self._labels[path]} and {self._labels[self.files[0]]} disagree on their "
+                f"{file.label} and {self._files[0].label} disagree on their "
                 f"columns: only one of them has {quoted(odd)}."
             )
         return mapping
 
-    def _file_chunks(self, path: Path) -> Any:
+    def _file_chunks(self, file: File) -> Any:
+        with closing(self._stored_chunks(file.path, file.label)) as chunks:
+            for form, cells, rows in chunks:
+                stored = cells.collect_schema()
+                added = {k: pl.lit(v) for k, v in file.partition.items() if k not in stored}
+                yield form, cells.with_columns(**added) if added else cells, rows
+
+    def _stored_chunks(self, path: Path, label: str) -> Any:
         options, notes = self._reader.options, self._notes
         with open(path, "rb") as file:
             magic = file.read(4)
         form = _FORMS.get(magic, "text")
-        with naming(self._labels[path]):
+        with naming(label):
             if form == "parquet":
                 notes.append("Parquet")
                 frame = pl.scan_parquet(path.resolve(), glob=False)

@@ -40,6 +40,10 @@ def predict_table(
         The cluster that predicts the chunks.
     """
     check_coverage(coverage)
+    if getattr(model, "_grouped", False):
+        raise ValueError(
+            "This conformal model holds by group. Call its predict_interval(X, groups=…) in Python."
+        )
     source = open_table(table)
     check_outputs([output], source.files)
     typed = output != "-" and table_form(output) in (".parquet", ".xlsx")

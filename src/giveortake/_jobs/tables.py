@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from giveortake._conformal.spread import ours
-from giveortake._core.messages import find_column
+from giveortake._core.messages import find_column, fold
 from giveortake._core.types import Array, FilePath
+from giveortake._encoding.columns import TextColumn
 from giveortake._encoding.encoder import Encoder
 from giveortake._files.source import Chunk, TableSource, naming, scan_table
 
@@ -53,7 +54,8 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
     needed = [column for column in encoder.columns if not column.ignored]
     with naming(source.label):
         kinds = {find_column(column.name, source.columns): column.kind for column in needed}
-    source.expect(kinds, keep_case=True)  # the model itself matches levels in any case
+    levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]
+    source.expect(kinds, keep_case=any(len(set(map(fold, some))) < len(some) for some in levels))
     spare = source.columns[0]
     if not kinds:
         source.expect({spare: "text"})

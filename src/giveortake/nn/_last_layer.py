@@ -75,11 +75,13 @@ class BayesianLastLayer:
 
     def _absorb(self, loader: Iterable[Any], summaries: list[Summary]) -> Self:
         with self._watching() as features_of:
-            for inputs, targets in loader:
-                features = features_of(inputs)
+            for batch in loader:
+                if isinstance(batch, Tensor) or len(batch) != 2 or not np.ndim(batch[1]):
+                    raise ValueError("Give batches of (inputs, targets): a DataLoader or [(x, y)].")
+                features, targets = features_of(batch[0]), batch[1]
                 y = torch.as_tensor(targets).detach().cpu().double().numpy()
-                if len(y) != len(features) or not np.isfinite(features.sum() + y.sum()):
-                    raise ValueError("Each row needs finite features and a finite target.")
+                if len(y) != len(features) or not np.isfinite(y).all():
+                    raise ValueError("Each row needs one finite target.")
                 new = [summarise(features.__getitem__, t) for t in y.reshape(len(y), -1).T]
                 pairs = zip(summaries, new, strict=bool(summaries))
                 summaries = [old.merged(more) for old, more in pairs] or new
@@ -108,6 +110,8 @@ class BayesianLastLayer:
             network(inputs)
             if not seen:
                 raise ValueError("The forward pass called no Linear layer. Name one as `layer`.")
+            if not seen[-1].isfinite().all():
+                raise ValueError("The network's features are not finite. Is an input NaN?")
             return seen[-1].flatten(1).cpu().double().numpy()
 
         with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):

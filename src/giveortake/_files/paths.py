@@ -1,0 +1,60 @@
+"""The files that a name stands for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from itertools import dropwhile
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".parquet", ".pq", ".xlsx", ".xls", ".ods"}
+
+
+class File(NamedTuple):
+    path: Path
+    label: str
+    """What to call it in messages."""
+    partition: dict[str, str]
+    """Columns that folders such as region=north hold in place of the file."""
+
+
+def find_files(source: str, owner: object) -> list[File]:
+    """A pipe can be read only once, so it is copied to a file that lives as long as `owner`."""
+    path = Path(source)
+    if source == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
+        with tempfile.NamedTemporaryFile(delete=False) as spool:
+            weakref.finalize(owner, os.unlink, spool.name)
+            if source == "-":
+                shutil.copyfileobj(sys.stdin.buffer, spool)
+            else:
+                with path.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, spool)
+        return [File(Path(spool.name), "standard input" if source == "-" else source, {})]
+    depth = len(path.parts)
+    if path.is_dir():
+        found = [
+            file
+            for file in path.rglob("*")
+            if file.suffix.lower() in _SUFFIXES
+            and not any(part.startswith((".", "_", "~$")) for part in file.parts[depth:])
+        ]
+    elif path.exists() or not glob.has_magic(source):
+        return [File(path, source, {})]
+    else:
+        found = [Path(name) for name in glob.glob(source, recursive=True)]
+        depth -= len(list(dropwhile(lambda part: not glob.has_magic(part), path.parts)))
+    return [File(f, str(f), _partition(f.parts[depth:-1])) for f in sorted(found) if f.is_file()]
+
+
+def _partition(folders: tuple[str, ...]) -> dict[str, str]:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+    return {
+        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, value in pairs
+    }
