@@ -4,6 +4,7 @@ import errno
 import openpyxl
 import polars as pl
 import pytest
+from support import run_python
 
 import giveortake as gt
 
@@ -37,3 +38,17 @@ def test_a_failure_midway_leaves_the_old_file_alone(tmp_path, name, fault):
         gt.write_table(frames(), tmp_path / name)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
     assert name in str(caught.value) or isinstance(fault, KeyboardInterrupt)
+
+
+def test_running_out_of_room_names_the_file_in_every_form(tmp_path):
+    run_python(f"""
+import os, resource, numpy as np, polars as pl, pytest, giveortake as gt
+os.chdir({str(tmp_path)!r})
+table = pl.DataFrame(np.random.default_rng(0).normal(size=(2000, 2)))
+write = gt.write_table
+resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+for name in ("t.csv", "t.parquet", "t.xlsx"):
+    with pytest.raises(OSError, match=name):
+        write(table, name)
+""")
+    assert list(tmp_path.iterdir()) == []

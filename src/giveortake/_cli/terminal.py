@@ -72,6 +72,7 @@ def running(show_progress: bool = True) -> Iterator[None]:
     try:
         with bar, listening(advance), warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)  # some libraries' are both
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             yield
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants

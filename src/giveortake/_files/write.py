@@ -14,6 +14,7 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from giveortake._core.atomic import atomic_write
 from giveortake._core.types import FilePath
@@ -101,18 +102,28 @@ def _write_excel(frames: Iterable[pl.DataFrame], file: Any) -> None:
         "remove_timezone": True,
         "default_date_format": "yyyy-mm-dd hh:mm:ss",
     }
-    with xlsxwriter.Workbook(buffer := io.BytesIO(), options) as book:
-        sheet, row = book.add_worksheet(), 0
-        sheet.freeze_panes(1, 0)
-        for frame in frames:
-            if row + len(frame) + (row == 0) > _EXCEL_ROWS:
-                raise ValueError("An Excel sheet holds 1,048,576 rows. Write CSV or Parquet.")
-            sheet.set_column(0, frame.width - 1, 18)
-            for cells in [frame.columns] * (row == 0) + frame.rows():
-                for column, cell in enumerate(cells):
-                    _write_cell(sheet, row, column, cell)
-                row += 1
+    try:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            xlsxwriter.Workbook(buffer := io.BytesIO(), options | {"tmpdir": scratch}) as book,
+        ):
+            _write_sheet(frames, book.add_worksheet())
+    except FileCreateError as error:
+        raise error.args[0] from None  # the OSError that it wraps
     file.write(buffer.getbuffer())
+
+
+def _write_sheet(frames: Iterable[pl.DataFrame], sheet: Any) -> None:
+    sheet.freeze_panes(1, 0)
+    row = 0
+    for frame in frames:
+        if row + len(frame) + (row == 0) > _EXCEL_ROWS:
+            raise ValueError("An Excel sheet holds 1,048,576 rows. Write CSV or Parquet.")
+        sheet.set_column(0, frame.width - 1, 18)
+        for cells in [frame.columns] * (row == 0) + frame.rows():
+            for column, cell in enumerate(cells):
+                _write_cell(sheet, row, column, cell)
+            row += 1
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
