@@ -23,7 +23,7 @@ _SHAPE_STDS = np.array([0.5, 1.5, 0.4])
 _SHAPE_BOUNDS = [(0.0, 0.6), (-9.0, 0.0), (0.0, 1.6)]
 # Intervals whose coverage is asked to be right, and how softly a row counts as inside.
 _LEVELS, _SOFTNESS = np.array([[0.5], [0.9]]), np.array([[0.1], [0.035]])
-_COVERAGE_WEIGHT = 4.0
+_COVERAGE_WEIGHT = 12.0
 
 
 @dataclass(frozen=True)
