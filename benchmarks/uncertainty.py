@@ -24,8 +24,7 @@ def fit_sinc(head: str, seed: int, n_rows: int) -> gt.NeuralRegressor:
 
 def textbook_std(model: gt.NeuralRegressor, x: np.ndarray) -> float:
     """The median epistemic std that one evidential network claims by the textbook split."""
-    params = model.predict_params(x)
-    return np.median(np.sqrt(params["beta"] / (params["nu"] * (params["alpha"] - 1))))
+    return np.median(gt.distributions.NormalInverseGamma(**model.predict_params(x)).epistemic_std())
 
 
 def sinc_run(head: str, seed: int) -> dict[str, float]:

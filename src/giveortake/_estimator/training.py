@@ -91,7 +91,8 @@ def training_set(
 
 def _without_copies(rows: TrainingSet) -> TrainingSet:
     """One row for each group, with the weight of all its copies."""
-    weights, first = np.bincount(rows.groups, rows.weights), np.unique(rows.groups, True)[1]
+    weights = np.bincount(rows.groups, rows.weights)
+    first = np.unique(rows.groups, return_index=True)[1]
     if np.median(weights) > 1:
         weights = weights / weights.mean()
         log.info(

@@ -206,8 +206,9 @@ def _is_labelled(frame: pl.DataFrame, pattern: re.Pattern[str]) -> bool:
     """Whether the last row starts with such a label, which no earlier row has."""
     for column in frame:
         if label := column[-1].strip():
-            others = column[:-1].unique()
-            return bool(pattern.fullmatch(label)) and fold(label) not in map(fold, others)
+            if not pattern.fullmatch(label):
+                return False
+            return fold(label) not in map(fold, column[:-1].unique())
     return False
 
 

@@ -8,7 +8,6 @@ import shutil
 import sys
 import tempfile
 import weakref
-from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -48,7 +47,7 @@ def find_files(source: str, owner: object) -> list[File]:
         return [File(path, source, {})]
     else:
         found = [Path(name) for name in glob.glob(source, recursive=True)]
-        depth -= len(list(dropwhile(lambda part: not glob.has_magic(part), path.parts)))
+        depth = next(at for at, part in enumerate(path.parts) if glob.has_magic(part))
     return [File(f, str(f), _partition(f.parts[depth:-1])) for f in sorted(found) if f.is_file()]
 
 
