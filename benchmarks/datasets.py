@@ -43,6 +43,21 @@ def splits(name: str, folder: Path, full: bool) -> Iterator[Split]:
         yield X.iloc[train], y[train], X.iloc[test], y[test]
 
 
+def real_splits(name: str, folder: Path, inner: bool) -> Iterator[Split]:
+    """Fold k tests the rows at position k modulo 5. The smaller a table, the more folds it has.
+
+    With `inner`, each fold's test rows are set aside and its training rows are split again.
+    """
+    table = pd.read_csv(folder / f"{name}.csv.gz")
+    X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float)
+    place = np.arange(len(y)) % 5
+    n_folds = 1 if len(y) >= 1500 else 2 if len(y) >= 500 else 4
+    for fold in range(n_folds):
+        test = place == (4 if inner else fold)  # no fold tests position 4
+        train = (place != fold) & ~test
+        yield X[train], y[train], X[test], y[test]
+
+
 def _mixed_table(name: str) -> tuple[pd.DataFrame, str]:
     package, file, target, dates = MIXED[name]
     path = Path(find_spec(package).origin).parent / file

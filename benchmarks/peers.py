@@ -1,6 +1,6 @@
 """Other libraries' probabilistic regressors, set up as their docs advise.
 
-Each function fits and returns a function from rows to (mean, std).
+Each function of PEERS fits and returns a function from rows to (mean, std).
 """
 
 from __future__ import annotations
@@ -10,12 +10,13 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import BayesianRidge
 from sklearn.model_selection import KFold, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 Predict = Callable[[pd.DataFrame], tuple[np.ndarray, np.ndarray]]
 
@@ -81,6 +82,30 @@ def catboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
     def predict(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         means, variances = np.stack([model.predict(encode(rows)) for model in models]).T
         return means.mean(1), np.sqrt(variances.mean(1) + means.var(1))
+
+    return predict
+
+
+def forest(X: pd.DataFrame, y: np.ndarray) -> Callable[[pd.DataFrame, np.ndarray], np.ndarray]:
+    """A quantile regression forest. It returns a function from rows and levels to quantiles."""
+    text = list(X.select_dtypes("object"))
+    encoder = ColumnTransformer(
+        [("text", TargetEncoder(target_type="continuous"), text)], remainder="passthrough"
+    )
+    trees = ExtraTreesRegressor(
+        200, min_samples_leaf=5, max_features=0.7, n_jobs=-1, random_state=0
+    )
+    design = encoder.fit_transform(X, y)
+    order = np.argsort(y)
+    leaves = trees.fit(design, y).apply(design)[order]
+
+    def predict(rows: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        quantiles = []
+        for own in trees.apply(encoder.transform(rows)):
+            together = leaves == own
+            weights = (together / together.sum(0)).mean(1)
+            quantiles.append(y[order][np.searchsorted(weights.cumsum(), levels)])
+        return np.array(quantiles).T
 
     return predict
 
