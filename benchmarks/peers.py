@@ -30,11 +30,11 @@ def _dates_as_numbers(X: pd.DataFrame) -> pd.DataFrame:
 def _numeric(X: pd.DataFrame) -> Callable[[pd.DataFrame], np.ndarray]:
     X = _dates_as_numbers(X)
     numbers = list(X.select_dtypes("number"))
-    encoder = ColumnTransformer(
+    encoding = ColumnTransformer(
         [("numbers", make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), numbers)],
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False, min_frequency=3),
     ).fit(X)
-    return lambda rows: encoder.transform(_dates_as_numbers(rows))
+    return lambda rows: encoding.transform(_dates_as_numbers(rows))
 
 
 def ngboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
@@ -89,19 +89,19 @@ def catboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
 def forest(X: pd.DataFrame, y: np.ndarray) -> Callable[[pd.DataFrame, np.ndarray], np.ndarray]:
     """A quantile regression forest. It returns a function from rows and levels to quantiles."""
     text = list(X.select_dtypes("object"))
-    encoder = ColumnTransformer(
+    encoding = ColumnTransformer(
         [("text", TargetEncoder(target_type="continuous"), text)], remainder="passthrough"
     )
     trees = ExtraTreesRegressor(
         200, min_samples_leaf=5, max_features=0.7, n_jobs=-1, random_state=0
     )
-    design = encoder.fit_transform(X, y)
+    design = encoding.fit_transform(X, y)
     order = np.argsort(y)
     leaves = trees.fit(design, y).apply(design)[order]
 
     def predict(rows: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
         quantiles = []
-        for own in trees.apply(encoder.transform(rows)):
+        for own in trees.apply(encoding.transform(rows)):
             together = leaves == own
             weights = (together / together.sum(0)).mean(1)
             quantiles.append(y[order][np.searchsorted(weights.cumsum(), levels)])

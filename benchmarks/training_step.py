@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from giveortake import nn
-from giveortake._neural.network import initial_parameters
-from giveortake._neural.recipe import Recipe
-from giveortake._neural.training import Trainer
+from giveortake._families.neural.network import initial_parameters
+from giveortake._families.neural.recipe import Recipe
+from giveortake._families.neural.training import Trainer
 
 MEMBERS, INPUTS, SIZES = 8, 8, (64, 64, 64)
 STEPS = 120  # three whole rounds of the optimiser's periodic work

@@ -116,7 +116,7 @@ RANDOM_FOLDS = "rows are held out at random, so a repeated row is not the same d
 
 @pytest.mark.parametrize("name", ["linear", "search", "kernel", "auto", "mixture", "conformal"])
 def test_scikit_learn_checks(name, monkeypatch):
-    monkeypatch.setattr("giveortake._neural.recipe.Recipe.steps", lambda *_: 40)
+    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 40)
     failing = {}
     if name in ("auto", "mixture", "conformal"):
         failing = {"check_sample_weight_equivalence_on_dense_data": RANDOM_FOLDS}

@@ -37,7 +37,7 @@ def names():
                 yield full + signature(value)
             if inspect.isclass(value):
                 yield from members(full, value)
-    yield "reading options" + signature(gt._files.options.ReadOptions)
+    yield "reading options" + signature(gt._tables.options.ReadOptions)
 
 
 def flags():

@@ -6,41 +6,41 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from giveortake import distributions, plot
-    from giveortake._auto.regressor import AutoRegressor
-    from giveortake._conformal.regressor import ConformalRegressor
-    from giveortake._files.model import load
-    from giveortake._files.source import read_table, scan_table
-    from giveortake._files.write import write_table
+    from giveortake._estimators.auto import AutoRegressor
+    from giveortake._estimators.conformal.regressor import ConformalRegressor
+    from giveortake._estimators.kernel import KernelRegressor
+    from giveortake._estimators.linear import BayesianLinearRegressor
+    from giveortake._estimators.loading import load
+    from giveortake._estimators.neural import NeuralRegressor
+    from giveortake._estimators.search import LinearSearch
+    from giveortake._families.linear.basis import Polynomial, Spline
     from giveortake._jobs.evaluate import evaluate_table
     from giveortake._jobs.fit import fit_table
     from giveortake._jobs.predict import predict_table
-    from giveortake._kernel.regressor import KernelRegressor
-    from giveortake._linear.basis import Polynomial, Spline
-    from giveortake._linear.regressor import BayesianLinearRegressor
-    from giveortake._linear.search import LinearSearch
     from giveortake._metrics import evaluate, scorer
-    from giveortake._neural.regressor import NeuralRegressor
     from giveortake._report.page import report
+    from giveortake._tables.source import read_table, scan_table
+    from giveortake._tables.write import write_table
 
 _HOMES = {
-    "AutoRegressor": "_auto.regressor",
-    "BayesianLinearRegressor": "_linear.regressor",
-    "ConformalRegressor": "_conformal.regressor",
-    "KernelRegressor": "_kernel.regressor",
-    "LinearSearch": "_linear.search",
-    "NeuralRegressor": "_neural.regressor",
-    "Polynomial": "_linear.basis",
-    "Spline": "_linear.basis",
+    "AutoRegressor": "_estimators.auto",
+    "BayesianLinearRegressor": "_estimators.linear",
+    "ConformalRegressor": "_estimators.conformal.regressor",
+    "KernelRegressor": "_estimators.kernel",
+    "LinearSearch": "_estimators.search",
+    "NeuralRegressor": "_estimators.neural",
+    "Polynomial": "_families.linear.basis",
+    "Spline": "_families.linear.basis",
     "evaluate": "_metrics",
     "evaluate_table": "_jobs.evaluate",
     "fit_table": "_jobs.fit",
-    "load": "_files.model",
+    "load": "_estimators.loading",
     "predict_table": "_jobs.predict",
-    "read_table": "_files.source",
+    "read_table": "_tables.source",
     "report": "_report.page",
-    "scan_table": "_files.source",
+    "scan_table": "_tables.source",
     "scorer": "_metrics",
-    "write_table": "_files.write",
+    "write_table": "_tables.write",
 }
 
 __all__ = [

@@ -11,7 +11,7 @@ import giveortake as gt
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr("giveortake._neural.recipe.Recipe.steps", lambda *_: 120)
+    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 120)
 
 
 def fit(X, y, groups=None, **options):

@@ -20,7 +20,7 @@ ADDED = ["prediction", "lower", "upper", "std", "aleatoric_std", "epistemic_std"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("giveortake._neural.recipe.Recipe.steps", lambda *_: 80)
+    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 80)
     shutil.copy(PENGUINS, "penguins.csv")
 
 

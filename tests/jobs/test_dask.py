@@ -74,7 +74,7 @@ def test_a_worker_that_dies_in_mid_run(client, tmp_path):
 
 def test_the_commands(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("giveortake._files.source._PARQUET_CELLS", 1600)
+    monkeypatch.setattr("giveortake._tables.source._PARQUET_CELLS", 1600)
     table, target = mixed_table(900)
     table.with_columns(y=target).write_parquet("t.parquet")
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from support import covered, noisy_line, run_python
 
 import giveortake as gt
-from giveortake._neural import batches, fitting, network
-from giveortake._neural.objective import TORCH
+from giveortake._families.neural import batches, fitting, network
+from giveortake._families.neural.objective import TORCH
 from giveortake.distributions import NormalInverseGamma
 
 SMALL = {"n_members": 4, "max_steps": 100, "hidden_layer_sizes": (10, 10), "random_state": 0}

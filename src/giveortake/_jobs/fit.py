@@ -14,14 +14,14 @@ from sklearn.utils.validation import has_fit_parameter
 
 from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
-from giveortake._estimator.base import Regressor
-from giveortake._estimator.data import Rows, Stream, scatter
-from giveortake._estimator.partitions import Partitions
-from giveortake._estimator.training import MEMORY_ROWS
-from giveortake._files.options import as_list
-from giveortake._files.source import Chunk, TableSource, concatenate, naming
+from giveortake._data.partitions import Partitions
+from giveortake._data.rows import Rows, Stream, scatter
+from giveortake._data.training import MEMORY_ROWS
+from giveortake._estimators.base import Regressor
 from giveortake._jobs.evaluate import write_report
 from giveortake._jobs.tables import check_outputs, labelled, open_table, windows
+from giveortake._tables.options import as_list
+from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 
 _MEMORY_CELLS = 20_000_000
 
@@ -112,7 +112,7 @@ def fit_table(
         del frame
         data = _stream(source, roles, client)
         model.fit(data, None)
-        n_read, n_rows = source.n_rows, model._encoder.n_rows
+        n_read, n_rows = source.n_rows, model._encoding.n_rows
     else:
         n_rows = len(frame)
         if not whole:

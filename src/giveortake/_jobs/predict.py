@@ -11,10 +11,10 @@ import polars as pl
 
 from giveortake._core.messages import fold, log, quoted
 from giveortake._core.types import Array, FilePath
-from giveortake._estimator.base import Regressor
-from giveortake._files.source import Chunk, naming
-from giveortake._files.write import table_form, write_table
+from giveortake._estimators.base import Regressor
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._tables.source import Chunk, naming
+from giveortake._tables.write import table_form, write_table
 from giveortake.distributions._base import check_coverage
 
 _ADDED = ("prediction", "lower", "upper", "std", "aleatoric_std", "epistemic_std", "extrapolating")
@@ -97,7 +97,7 @@ def _predicted(
 
 def _block(model: Regressor, coverage: float, cells: Array) -> Array:
     figures = model._dist(cells)._figures(coverage).values()
-    return np.column_stack([*figures, model._encoder.is_extrapolating(cells)])
+    return np.column_stack([*figures, model._encoding.is_extrapolating(cells)])
 
 
 def _plain_numbers(chunk: Chunk) -> set[str]:

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from giveortake._conformal.spread import ours
 from giveortake._core.messages import find_column, fold
 from giveortake._core.types import Array, FilePath
-from giveortake._encoding.columns import TextColumn
-from giveortake._encoding.encoder import Encoder
-from giveortake._files.source import Chunk, TableSource, naming, scan_table
+from giveortake._data.columns import TextColumn
+from giveortake._data.encoding import Encoding
+from giveortake._estimators.conformal.spread import ours
+from giveortake._tables.source import Chunk, TableSource, naming, scan_table
 
 Result = TypeVar("Result")
 
@@ -39,19 +39,19 @@ def check_outputs(outputs: Iterable[FilePath | None], inputs: Iterable[FilePath]
         taken.append(output)
 
 
-def encoder_of(model: Any) -> Encoder:
+def encoding_of(model: Any) -> Encoding:
     inner = ours(model.estimators_[0] if hasattr(model, "estimators_") else model)[0]
-    if not hasattr(inner, "_encoder"):
+    if not hasattr(inner, "_encoding"):
         raise ValueError("This needs a fitted giveortake model.")
-    return inner._encoder
+    return inner._encoding
 
 
 def model_inputs(model: Any, source: TableSource) -> list[str]:
     """The table's columns that the model reads. They will be read as they were at fit."""
-    encoder = encoder_of(model)
-    if not encoder.named:
+    encoding = encoding_of(model)
+    if not encoding.named:
         raise ValueError("The model was fitted without column names, so it cannot read a table.")
-    needed = [column for column in encoder.columns if not column.ignored]
+    needed = [column for column in encoding.columns if not column.ignored]
     with naming(source.label):
         kinds = {find_column(column.name, source.columns): column.kind for column in needed}
     levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]

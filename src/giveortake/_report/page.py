@@ -19,8 +19,8 @@ from giveortake import plot
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array, FilePath
-from giveortake._encoding.table import as_series, as_table
-from giveortake._estimator.data import numbers_for, scatter
+from giveortake._data.rows import numbers_for, scatter
+from giveortake._data.table import as_series, as_table
 from giveortake._metrics import Tally, row_scores
 from giveortake._report import findings
 from giveortake._report.findings import REPORT_ROWS, Share
@@ -67,7 +67,7 @@ def report(
     table = as_table(X)
     target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
     y = numbers_for("y", y, table.n_rows)
-    seen = model._encoder.has_seen(len(y), y.mean())
+    seen = model._encoding.has_seen(len(y), y.mean())
     held = model.held_out_
     if seen and held is not None and held.rows.max() < len(y) and (y[held.rows] == held.y).all():
         rows, dist, origin = held.rows, held.dist, "held out"
@@ -115,7 +115,7 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
         effects=_effects(evidence, linear),
         segments=_segments(evidence, rows),
         surprises=_surprises(evidence, rows),
-        columns=[(column.name, column.describe()) for column in model._encoder.columns],
+        columns=[(column.name, column.describe()) for column in model._encoding.columns],
     )
     with atomic_write(path) as file:
         file.write(page.encode())

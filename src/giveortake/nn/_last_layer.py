@@ -12,9 +12,9 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from giveortake._core.types import Array
-from giveortake._linear.posterior import Posterior, solve
-from giveortake._linear.spectrum import decompose
-from giveortake._linear.summary import Summary, summarise
+from giveortake._posterior.posterior import Posterior, solve
+from giveortake._posterior.spectrum import decompose
+from giveortake._posterior.summary import Summary, summarise
 from giveortake.distributions import Distribution
 from giveortake.distributions._simple import from_parts
 

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
-from giveortake._encoding.columns import Column, TextColumn
-from giveortake._encoding.table import DAY_SECONDS, as_table
+from giveortake._data.columns import Column, TextColumn
+from giveortake._data.table import DAY_SECONDS, as_table
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
 
 _LEVELS = 10
@@ -38,7 +38,7 @@ def fit(
     ax = effect(model, X, column, coverage=coverage, span=span, label=label, ax=ax)
     if y is not None:
         index = _index(model, column)
-        own, values = model._encoder.columns[index], _cells(model, X)[:, index]
+        own, values = model._encoding.columns[index], _cells(model, X)[:, index]
         if isinstance(own, TextColumn):
             places = {level: place for place, level in enumerate(_steps(own))}
             values = np.array([places.get(value, np.nan) for value in values]) + 0.2
@@ -62,7 +62,7 @@ def effect(
     epistemic part: where the curve itself may lie. `label` names the target.
     """
     index = _index(model, column)
-    own = model._encoder.columns[index]
+    own = model._encoding.columns[index]
     steps = _steps(own, span)
     dist = model._dist(_varied(_typical_row(model, X), index, steps))
     mean, bounds = dist.mean(), np.array(dist.interval(coverage))
@@ -99,7 +99,7 @@ def effect(
 def ranked_inputs(model: Any, X: Any) -> list[str]:
     """The inputs that vary, those that move a typical row's prediction most first."""
     row, sizes = _typical_row(model, X), {}
-    for index, column in enumerate(model._encoder.columns):
+    for index, column in enumerate(model._encoding.columns):
         if not column.ignored and np.ptp(_steps(column)):
             sizes[column.name] = model._dist(_varied(row, index, column.typical())).mean().std()
     return sorted(sizes, key=lambda name: -sizes[name])
@@ -107,20 +107,20 @@ def ranked_inputs(model: Any, X: Any) -> list[str]:
 
 def _index(model: Any, column: str | int) -> int:
     check_is_fitted(model)
-    names = [own.name for own in model._encoder.columns]
+    names = [own.name for own in model._encoding.columns]
     return names.index(find_column(column, names)) if isinstance(column, str) else column
 
 
 def _cells(model: Any, X: Any) -> Array:
-    encoder = model._encoder
-    return encoder.read(encoder.align(as_table(X), type(model).__name__)).block(slice(None))
+    encoding = model._encoding
+    return encoding.read(encoding.align(as_table(X), type(model).__name__)).block(slice(None))
 
 
 def _typical_row(model: Any, X: Any) -> Array:
     """The real row nearest to the middle of X. Medians of each column may describe no row."""
     cells = _cells(model, X)
     cells = cells[:: len(cells) // 5000 + 1]
-    features = model._encoder.encode(cells)[:, model._encoder.used]
+    features = model._encoding.encode(cells)[:, model._encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
     return cells[np.argmin(distances.sum(1))]
 

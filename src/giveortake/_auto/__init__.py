@@ -1,1 +1,0 @@
-"""The default model: every family, weighted by held-out score."""

@@ -1,0 +1,1 @@
+"""Families joined and calibrated by their held-out predictions."""

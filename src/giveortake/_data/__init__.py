@@ -1,0 +1,1 @@
+"""From a user's table to features and folds: decided at fit, replayed at predict."""

@@ -1,1 +1,0 @@
-"""What all estimators share: taking in training data, and everything after fit."""

@@ -1,0 +1,208 @@
+"""The conformal wrapper."""
+
+from __future__ import annotations
+
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import _num_samples, check_is_fitted
+
+from giveortake._core.messages import check_choice
+from giveortake._core.types import Array
+from giveortake._data.folds import make_rng
+from giveortake._data.partitions import is_dask, map_partitions
+from giveortake._data.rows import numbers_for
+from giveortake._data.table import Labels, as_labels, read_column
+from giveortake._estimators.base import Saveable
+from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank
+from giveortake._estimators.conformal.spread import Band, ours, point_predictions
+from giveortake.distributions._base import check_coverage
+
+
+class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
+    """Intervals that hold with at least the asked probability, for rows exchangeable with the
+    calibration rows, however wrong the model is.
+
+    Parameters
+    ----------
+    estimator : scikit-learn regressor
+        Inside a `FrozenEstimator` it is not fitted again, and all rows calibrate.
+    spread : {"auto", "model", "constant", "learn"}, default "auto"
+        How widths follow the row: by the model's own distribution, not at all, or by a model of
+        the errors, which takes half of the calibration rows. "auto" is "model" for giveortake's
+        estimators and "constant" for others.
+    calibration_size : float, default 0.25
+        The share of the rows that is kept from the estimator, to calibrate it.
+    cv : int, optional
+        Cross-conformal (CV+) with this many folds: every row both trains and calibrates.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    estimators_ : list
+        The fitted model, or one for each fold. `predict` gives their mean.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> zero = FrozenEstimator(DummyRegressor().fit([[0]], [0]))
+    >>> model = ConformalRegressor(zero).fit(np.zeros((19, 1)), np.arange(1, 20))
+    >>> model.predict_interval([[0]], coverage=0.9)
+    array([[-18.,  18.]])
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        spread: str = "auto",
+        calibration_size: float = 0.25,
+        cv: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.spread = spread
+        self.calibration_size = calibration_size
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit and calibrate. With `groups`, the guarantee holds within each group.
+
+        The weights must be whole numbers: a row counts as that many copies of itself, all
+        of which train or all of which calibrate.
+        """
+        self._forget()
+        (X,), rng, kind = indexable(X), make_rng(self.random_state), self._kind()
+        n_rows = _num_samples(X)
+        y, labels = numbers_for("y", y, n_rows), _labels(groups, n_rows)
+        rows, copies = np.arange(n_rows), None
+        if sample_weight is not None:
+            copies = numbers_for("sample_weight", sample_weight, n_rows)
+            if np.any(copies % 1 != 0) or np.any(copies < 0) or not copies.any():
+                raise ValueError(
+                    "The weights must be whole numbers, not negative and not all zero."
+                )
+            rows = np.flatnonzero(copies)
+
+        def copied(some: Array) -> Array:
+            """Copies are made after each split, so that no row is judged by its own twin."""
+            return some if copies is None else np.repeat(some, copies[some].astype(int))
+
+        def part(some: Array) -> tuple[Any, Array]:
+            whole = len(some) == n_rows and copies is None and np.array_equal(some, rows)
+            return (X, y) if whole else (_safe_indexing(X, some), y[some])
+
+        bands, scores = [], []
+        for train, held in self._splits(rows, rng):
+            model = (
+                clone(self.estimator).fit(*part(copied(train))) if len(train) else self.estimator
+            )
+            band = Band(model, kind)
+            if kind == "learn":
+                sizing, held = np.array_split(rng.permutation(held), 2)
+                band = Band.learn(model, *part(copied(sizing)))
+            held = copied(held)
+            values = band.scores(*part(held))
+            bands.append(band)
+            scores.append({name: np.sort(values[some]) for name, some in _members(labels, held)})
+        self._bands, self._scores, self._grouped = bands, scores, groups is not None
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(bands[0].model, name):
+                setattr(self, name, getattr(bands[0].model, name))
+        self.n_calibration_rows_ = sum(len(s) for fold in scores for s in fold.values())
+        return self
+
+    @property
+    def estimators_(self) -> list[Any]:
+        return [band.model for band in self._bands]
+
+    def predict(self, X: Any) -> Array:
+        """The estimator's predictions, of shape (n,)."""
+        check_is_fitted(self)
+        if is_dask(X):
+            return map_partitions(self.predict, X)
+        return np.mean([point_predictions(model, X) for model in self.estimators_], axis=0)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, groups: Any = None) -> Array:
+        """Intervals of shape (n, 2). Too few calibration rows give infinite ones and a warning."""
+        check_is_fitted(self)
+        check_coverage(coverage)
+        if self._grouped != (groups is not None):
+            raise ValueError("Give groups to both fit and predict_interval, or to neither.")
+        if is_dask(X):
+            if self._grouped:
+                raise ValueError("With groups, call predict_interval inside map_partitions.")
+            return map_partitions(partial(self.predict_interval, coverage=coverage), X, width=2)
+        centres, below, above = zip(*(band(X) for band in self._bands), strict=True)
+        result = np.empty((len(centres[0]), 2))
+        for name, rows in _members(_labels(groups, len(result)), slice(None)):
+            folds = [k for k, fold in enumerate(self._scores) if name in fold]
+            scores = [self._scores[k][name] for k in folds]
+            where = f" in group {name!r}" if self._grouped else ""
+            rank = conformal_rank(sum(map(len, scores)), coverage, where)
+            for side, (sign, spreads) in enumerate(((-1, below), (1, above))):
+                ends = [centres[k][rows] for k in folds], [spreads[k][rows] for k in folds]
+                result[rows, side] = (
+                    pooled_rank(*ends, scores, rank, sign) if rank else sign * np.inf
+                )
+        if len(self._bands) > 1:  # at low levels, folds that disagree can cross the bounds
+            middle = np.median(centres, axis=0)
+            result = np.column_stack(
+                [np.minimum(result[:, 0], middle), np.maximum(result[:, 1], middle)]
+            )
+        return result
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+    def _kind(self) -> str:
+        check_choice("spread", self.spread, ("auto", "model", "constant", "learn"))
+        own = ours(self.estimator)[0] is not None
+        if self.spread == "model" and not own:
+            raise ValueError("spread='model' needs a giveortake estimator. Try spread='learn'.")
+        return self.spread if self.spread != "auto" else "model" if own else "constant"
+
+    def _splits(self, rows: Array, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+        if isinstance(self.estimator, FrozenEstimator):
+            if self.cv is not None:
+                raise ValueError("cv refits the estimator, which a FrozenEstimator forbids.")
+            return [(rows[:0], rows)]
+        rows = rng.permutation(rows)
+        if self.cv is not None:
+            if not isinstance(self.cv, Integral):
+                raise ValueError(f"cv must be a number of folds; got {self.cv!r}.")
+            return [(rows[train], rows[held]) for train, held in KFold(self.cv).split(rows)]
+        if not 0 < self.calibration_size < 1:
+            raise ValueError(f"calibration_size must lie between 0 and 1: {self.calibration_size}.")
+        size = int(np.ceil(self.calibration_size * len(rows)))
+        if size >= len(rows):
+            raise ValueError(f"Too few rows to both fit and calibrate (n_samples = {len(rows)}).")
+        return [(rows[size:], rows[:size])]
+
+
+def _members(labels: Labels | None, rows: Array | slice) -> list[tuple[str, Array | slice]]:
+    """Each group's name, and which of these rows belong to it."""
+    if labels is None:
+        return [("", slice(None))]
+    codes = labels.codes[rows]
+    return [(str(labels.levels[c]), np.flatnonzero(codes == c)) for c in np.unique(codes)]
+
+
+def _labels(groups: Any, n_rows: int) -> Labels | None:
+    if groups is None:
+        return None
+    if len(groups) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but groups has {len(groups)}.")
+    return as_labels(*read_column(groups))

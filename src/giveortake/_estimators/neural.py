@@ -1,0 +1,117 @@
+"""The neural estimator."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from giveortake._blending.stack import Stack
+from giveortake._blending.trial import Trial
+from giveortake._core.types import Array
+from giveortake._data.folds import make_rng, random_splits, row_groups
+from giveortake._data.rows import HeldOut, fit_encoding
+from giveortake._data.training import training_set
+from giveortake._estimators.base import Regressor
+from giveortake._families.neural.fitting import TRUST, fit_ensemble
+from giveortake._families.neural.recipe import Recipe
+from giveortake._targets.target import Target
+
+
+class NeuralRegressor(Regressor):
+    """An ensemble of small networks that stops by itself and calibrates its spread.
+
+    Training needs PyTorch; a fitted or loaded model does not. The epistemic part of a prediction
+    is the members' disagreement, plus each one's Bayesian last layer, plus a term that grows with
+    the distance from the training rows.
+
+    Parameters
+    ----------
+    head : {"mixture", "gaussian", "evidential", "point"}, default "mixture"
+    n_members : int, optional
+        By default 16, or 8 from 3,000 rows.
+    hidden_layer_sizes : tuple of int, default (64, 64, 64)
+    loss : {"auto", "beta_nll", "nll", "sos"}, default "auto"
+        "auto" is squared error for the point head, and otherwise "beta_nll": the negative log
+        density with wide rows given more weight. "sos" is for the evidential head.
+    penalty : str, optional
+        "residual" for the Gaussian head; "amini2019", "amini2020" or "meinert2023" for the
+        evidential one.
+    penalty_strength : float, default 0.01
+    max_steps : int, optional
+        The length of the schedule. By default it follows the number of rows.
+    device : str, default "auto"
+        A PyTorch device. "auto" is CUDA where present.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    history_ : dict
+        "step"; "training_loss" and "held_out_loss", of shape (checks, members), on the
+        standardised target; "best_step"; "stop_reason"; and "diverged", the members left out.
+    held_out_ : named tuple (rows, y, dist)
+        Training rows as predicted by the members that held them out.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 100)[:, None]
+    >>> model = NeuralRegressor(head="gaussian", n_members=2, max_steps=50, random_state=0)
+    >>> model.fit(x, np.sin(x[:, 0])).predict_params(x)["variance"].shape
+    (100, 2)
+    """
+
+    _model: Stack
+
+    def __init__(
+        self,
+        *,
+        head: str = "mixture",
+        n_members: int | None = None,
+        hidden_layer_sizes: tuple[int, ...] = (64, 64, 64),
+        loss: str = "auto",
+        penalty: str | None = None,
+        penalty_strength: float = 0.01,
+        max_steps: int | None = None,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.head = head
+        self.n_members = n_members
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.loss = loss
+        self.penalty = penalty
+        self.penalty_strength = penalty_strength
+        self.max_steps = max_steps
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit to rows in memory or to Dask collections. Rows of one group are held out together."""
+        data, options = self._begin(X, y, sample_weight), self.get_params()
+        rng, recipe = make_rng(options.pop("random_state")), Recipe(**options)
+        encoding = fit_encoding(data, compact=True)
+        rows = training_set(data, encoding, rng, row_groups(data, groups))
+        target = Target.fit(rows.y, rows.weights)
+        fitted = fit_ensemble(recipe, rows, target, rng)
+        held = rows.take(fitted.rows)
+        target = target.relaxed(held.y, fitted.dist.mean())
+        trial = Trial([fitted.dist], np.array([TRUST]), held.y, held.weights, held.groups, target)
+        model = Stack([fitted.model], trial.blend().stretched(fitted.to_all_members), target)
+        dist = trial.cross_fitted(random_splits(held.groups, 5, rng))
+        self.history_ = fitted.history
+        return self._finish(encoding, model, HeldOut(held.positions, held.y, dist))
+
+    def predict_params(self, X: Any) -> dict[str, Array]:
+        """Each member's own head outputs in the target's units, before calibration.
+
+        Arrays have shape (n, members). The keys are "mean" (point), with "variance" (Gaussian);
+        "gamma", "nu", "alpha" and "beta" (evidential); or "mean", "variance" and "weight" with a
+        further axis for the component (mixture).
+        """
+        blocks = self._by_block(
+            X, lambda c: self._model.models[0].outputs(self._encoding.encode(c))
+        )
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

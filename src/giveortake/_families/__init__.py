@@ -1,0 +1,1 @@
+"""The kinds of model. Each predicts a latent value from features."""

@@ -1,0 +1,99 @@
+"""What a family of models is given, and what it gives back.
+
+A new family is one module that fills `Family`, and one line in `_blending/families.py`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from giveortake._core.types import Array
+from giveortake._data.encoding import Encoding
+from giveortake._data.training import TrainingSet
+from giveortake._targets.observed import Observed
+from giveortake._targets.target import Target
+from giveortake.distributions import Distribution, Mixture
+
+
+class Shared(NamedTuple):
+    """The part of a model's error that rows have in common, in latent units.
+
+    Row i's error is `dense[i] @ z`, with one standard normal z for all rows, plus
+    `loadings[i] @ z[keys[i]]` for each pair in `grouped`, with one z for each distinct key.
+    Whatever else is in a row's predicted variance is its own.
+    """
+
+    dense: Array
+    """Shape (rows, k). A row's loadings do not depend on the rows beside it."""
+    grouped: tuple[tuple[Array, Array], ...] = ()
+    """Pairs of keys, of shape (rows,), and loadings, of shape (rows, j). NaN equals no key."""
+
+
+class Model(Protocol):
+    """The fitted mathematics of a family: a frozen record of arrays."""
+
+    def predict(self, features: Array) -> Distribution:
+        """The distribution of each row's latent value."""
+
+    def shared(self, features: Array) -> Shared:
+        """How the errors of rows move together: what joint draws of the function are made of."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows to learn from, with their folds, and the time that there is."""
+
+    data: TrainingSet
+    target: Target
+    encoding: Encoding
+    rng: np.random.Generator
+    deadline: float = np.inf
+    """On the clock of `time.perf_counter`."""
+    final: bool = True
+    """False where the model will only predict one split's held-out rows: it may be smaller."""
+
+    @cached_property
+    def observed(self) -> Observed:
+        """What each row says of its latent value."""
+        return self.target.observe(self.data.y, self.data.censored)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
+
+    def within(self, share: float) -> Task:
+        """The same task, with this share of the time that is left."""
+        return replace(self, deadline=time.perf_counter() + share * self.seconds_left)
+
+    def take(self, rows: Array) -> Task:
+        return replace(self, data=self.data.take(rows))
+
+
+class Entry(NamedTuple):
+    """A fitted model, with predictions of rows made without any row of their own unit."""
+
+    model: Model
+    rows: Array
+    """Sorted positions in the task's data: all of `data.held`, or whole folds of it."""
+    dist: Mixture
+    doubt: float
+    """The prior std of the log of the factor by which calibration may stretch its spread."""
+    stretch: float = 1.0
+    """The factor that takes a spread calibrated on `dist` to one that suits `model`."""
+
+
+class Family(Protocol):
+    @property
+    def name(self) -> str:
+        """Its line in the leaderboard."""
+
+    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+        """Whether it is worth its time, given the entries of the families before it."""
+
+    def fit(self, task: Task) -> Entry: ...

@@ -1,0 +1,134 @@
+"""Scores of a whole grid of bases and precisions, from one factorisation for each fold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from giveortake._core.threads import row_blocks
+from giveortake._core.types import Array
+from giveortake._data.columns import Feature
+from giveortake._data.rows import Sample
+from giveortake._families.linear.basis import Polynomial
+from giveortake._families.linear.design import Design
+from giveortake._families.linear.model import Prior
+from giveortake._posterior.posterior import leave_out
+from giveortake._posterior.spectrum import NotEnoughRows, Precisions, Spectrum
+from giveortake._posterior.summary import Summary, summarise
+from giveortake.distributions._simple import LOG_SQRT_2PI, student_logpdf
+
+Factorise = Callable[[Any, Prior], tuple[Design, Summary]]
+_UNUSED = Feature("", "", False)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every basis with every pair of precisions. A precision of NaN is learnt."""
+
+    bases: list[Any]
+    prior_precision: Array
+    noise_precision: Array
+    prior: Prior
+    features: list[Feature]
+    plug_in: bool
+
+    def score(
+        self, factorise: Factorise, rows: Sample | None = None, leave_one_out: bool = False
+    ) -> Array:
+        """Shape (bases, pairs): the evidence per row, or else the mean log density of `rows`,
+        whose cells are features. A model that the rows do not determine scores minus infinity."""
+        scores = np.full((len(self.bases), len(self.prior_precision)), -np.inf)
+        flat = self.prior_precision == 0
+        for pairs, precision in ((np.flatnonzero(~flat), None), (np.flatnonzero(flat), 0.0)):
+            if not len(pairs):
+                continue
+            prior = replace(self.prior, prior_precision=precision)
+            for group, widest in self._nested():
+                design, summary = factorise(widest, prior)
+                columns = design.columns(self.features)
+                measure = self._measure(design, summary, rows, leave_one_out)
+                for index in group:
+                    try:
+                        spectrum = prior.spectrum(
+                            summary, _within(self.bases[index], design, columns)
+                        )
+                        settled = spectrum.settle(
+                            self.prior_precision[pairs], self.noise_precision[pairs]
+                        )
+                    except NotEnoughRows:
+                        continue
+                    scores[index, pairs] = measure(spectrum, settled)
+        return scores
+
+    def _measure(
+        self, design: Design, summary: Summary, rows: Sample | None, leave_one_out: bool
+    ) -> Callable[[Spectrum, Precisions], Array]:
+        if rows is None:
+            return partial(_evidence, summary.count)
+        matrix = design.matrix(rows.cells)
+        if self.plug_in and not leave_one_out:
+            return partial(_plug_in_density, summarise(matrix.__getitem__, rows.y, rows.weights))
+        return partial(self._density, rows._replace(cells=matrix), leave_one_out)
+
+    def _nested(self) -> Iterator[tuple[list[int], Any]]:
+        """Groups of bases, each with the one whose columns include all the others'."""
+        groups: dict[Any, list[int]] = {}
+        for index, basis in enumerate(self.bases):
+            key = ("polynomial", basis.interactions) if isinstance(basis, Polynomial) else index
+            groups.setdefault(key, []).append(index)
+        for group in groups.values():
+            yield group, max((self.bases[i] for i in group), key=lambda b: getattr(b, "degree", 0))
+
+    def _density(
+        self, rows: Sample, leave_one_out: bool, spectrum: Spectrum, settled: Precisions
+    ) -> Array:
+        coordinates = spectrum.coordinates(settled.ratio).T
+        total = np.zeros(len(settled.ratio))
+        for block in row_blocks(len(rows.y), max(2**17 // len(total), 1)):
+            design, y, weights = rows.cells[block], rows.y[block], rows.weights[block]
+            along = spectrum.axes[0] + (design - spectrum.offset) @ spectrum.axes[1:]
+            residual = along @ coordinates
+            np.subtract((y - spectrum.level)[:, None], residual, out=residual)
+            noise, df = settled.noise_variance, settled.df
+            gains = spectrum.gains(settled.ratio).T
+            ignorance = (along**2 @ gains + spectrum.level_variance) * noise
+            if leave_one_out:
+                residual, ignorance, noise, df = leave_out(
+                    residual, ignorance, noise, df, weights[:, None]
+                )
+            variance = noise if self.plug_in else noise + ignorance
+            density = -0.5 * residual**2 / variance - LOG_SQRT_2PI
+            if not self.plug_in and np.isfinite(df).any():
+                heavy = student_logpdf(np.minimum(df, 1e15), residual / np.sqrt(variance))
+                density = np.where(np.isfinite(df), heavy, density)
+            total += weights @ (density - 0.5 * np.log(variance))
+        return total / rows.weights.sum()
+
+
+def _evidence(count: float, spectrum: Spectrum, settled: Precisions) -> Array:
+    return spectrum.log_evidence(settled.ratio, settled.noise_variance) / count
+
+
+def _plug_in_density(held: Summary, spectrum: Spectrum, settled: Precisions) -> Array:
+    """With one variance for all rows, their summary gives the mean squared residual."""
+    weights = spectrum.axes @ spectrum.coordinates(settled.ratio).T
+    about_mean = held.factor[:, :-1] @ weights[1:] - held.factor[:, -1:]
+    bias = (held.mean[:-1] - spectrum.offset) @ weights[1:] + weights[0]
+    bias += spectrum.level - held.mean[-1]
+    squares = np.einsum("ij,ij->j", about_mean, about_mean) / held.mass + bias**2
+    return -0.5 * (squares / settled.noise_variance + np.log(settled.noise_variance)) - LOG_SQRT_2PI
+
+
+def _within(basis: Any, design: Design, columns: list[Feature]) -> list[Feature]:
+    """The design's columns, with those that a lower degree lacks marked as not used."""
+    if design.terms is None or not isinstance(basis, Polynomial):
+        return columns
+    powers = [len(term) for term in design.terms] + [1] * (len(columns) - design.width)
+    return [
+        column if power <= basis.degree else _UNUSED
+        for column, power in zip(columns, powers, strict=True)
+    ]

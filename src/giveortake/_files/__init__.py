@@ -1,1 +1,0 @@
-"""Table files and model files."""

@@ -1,0 +1,1 @@
+"""Questions put to a fitted model: reasons, drift, and what to measure next."""

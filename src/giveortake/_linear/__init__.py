@@ -1,1 +1,0 @@
-"""Exact Bayesian linear regression: also the engine of the kernel model and the last layer."""

@@ -1,0 +1,1 @@
+"""Records to and from disk, and the way in for older formats."""

@@ -1,0 +1,1 @@
+"""All that a fitted model knows, and every answer that follows from it."""

@@ -1,1 +1,0 @@
-"""Models joined and calibrated by their held-out predictions."""

@@ -1,0 +1,105 @@
+"""An observation is an interval of a latent value, and its likelihood is F(high) − F(low).
+
+A count is the cell around it, a value on a bound is the half-line past it, and a non-detect is
+the half-line under its limit. An ordinary value is an interval of no width: it has a density.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.types import Array
+from giveortake.distributions._simple import LOG_SQRT_2PI
+
+# In standard deviations. Narrower, F(high) − F(low) loses digits and the density is as good.
+_NARROWEST = 1e-4
+# In standard deviations. It stands in for an open end, and its density underflows to zero.
+_OPEN = 1e6
+
+
+class Observed(NamedTuple):
+    """Arrays of one shape. `value` is finite and lies between `low` and `high`."""
+
+    value: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, y: Array, censored: Array | None = None) -> Observed:
+        """`censored` is −1 where the truth is below y, 0 where it is y, and +1 above."""
+        if censored is None or not censored.any():
+            return cls(y, y, y)
+        return cls(y, np.where(censored < 0, -np.inf, y), np.where(censored > 0, np.inf, y))
+
+    @property
+    def exact(self) -> bool:
+        """Whether every observation is an ordinary value."""
+        return self.low is self.high or bool(np.array_equal(self.low, self.high))
+
+    @property
+    def open(self) -> Array:
+        """Which observations are half-lines."""
+        return np.isinf(self.low) | np.isinf(self.high)
+
+    def mapped(self, function: Callable[[Array], Array]) -> Observed:
+        """Through a function that picks rows, or that rises with its argument."""
+        value = function(self.value)
+        if self.low is self.high:
+            return Observed(value, value, value)
+        return Observed(value, function(self.low), function(self.high))
+
+    def take(self, rows: Array | slice) -> Observed:
+        return self.mapped(lambda values: values[rows])
+
+    def standardised(self, centre: Array | float, scale: Array | float) -> Observed:
+        return self.mapped(lambda values: (values - centre) / scale)
+
+    def given_normal(self, mean: Array, std: Array | float) -> Truncated:
+        """What each observation says of a latent value that is normal beforehand."""
+        z, low, high = self.standardised(mean, std)
+        density = -0.5 * z * z - np.log(std) - LOG_SQRT_2PI
+        if self.low is self.high:
+            return Truncated(density, z, np.zeros(z.shape))
+        width = high - low
+        wide = width > _NARROWEST
+        inside = truncate(np.where(wide, low, -1.0), np.where(wide, high, 1.0))
+        with np.errstate(divide="ignore"):
+            narrow = np.where(width > 0, density + np.log(width * std), density)
+        return Truncated(
+            np.where(wide, inside.log_likelihood, narrow),
+            np.where(wide, inside.mean, z),
+            np.where(wide, inside.variance, 0.0),
+        )
+
+
+class Truncated(NamedTuple):
+    """A standard normal that is known to lie in an interval."""
+
+    log_likelihood: Array
+    """The log of the interval's chance; for an ordinary value, of its density."""
+    mean: Array
+    """Also the derivative of the log likelihood by the normal's mean, times its std."""
+    variance: Array
+
+    @property
+    def by_log_std(self) -> Array:
+        """The derivative of the log likelihood by the log of the normal's std."""
+        return self.variance + self.mean**2 - 1
+
+
+def truncate(low: Array, high: Array) -> Truncated:
+    """Worked in log space from the nearer tail, so that it stays accurate far out."""
+    low, high = np.clip(low, -2 * _OPEN, _OPEN), np.clip(high, -_OPEN, 2 * _OPEN)
+    mirrored = low + high > 0
+    far, near = np.where(mirrored, -high, low), np.where(mirrored, -low, high)
+    log_near = special.log_ndtr(near)
+    log_chance = log_near + np.log(-np.expm1(np.minimum(special.log_ndtr(far) - log_near, -1e-300)))
+    at_far = np.exp(-0.5 * far * far - LOG_SQRT_2PI - log_chance)
+    at_near = np.exp(np.minimum(-0.5 * near * near - LOG_SQRT_2PI - log_chance, 300))
+    mean = np.clip(at_far - at_near, far, near)
+    variance = 1 + (far - mean) * at_far - (near - mean) * at_near
+    return Truncated(log_chance, np.where(mirrored, -mean, mean), np.clip(variance, 0.0, 1.0))
