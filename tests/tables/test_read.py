@@ -92,12 +92,6 @@ def test_forms_that_mean_the_same(read, name):
         ("x,y\na,1\nb,2\nTotal,3\n", "Row 4 looks like a total", {"total_row": "drop"}, "b"),
         ("x,y\na,1\nb,2\nc,3\nd,4\n,10\n", "Row 6 looks like a total", {"total_row": "keep"}, None),
         ("x,y\n1,1\n\n2,2\n12.5 kg,3\n", "Row 5, column 'x': '12.5 kg'", {"text": "x"}, "12.5 kg"),
-        (
-            "x,y\n<0.1,1\n<0.1,2\n2,2\n<0.1,3\n",
-            "Row 2, column 'x': '<0.1'",
-            {"missing": "<0.1"},
-            None,
-        ),
         ("x,y\npending,a\n1,b\n2,c\n", "Row 2, column 'x'", {"units_row": True}, 2),
         ("x,y\n1.5,1\n2.5,2\ninf,3\n", "'inf' is not a number", {"missing": "inf"}, None),
         ("1,2\n3,4\n", "Row 1 looks like data", {"header_row": 0}, 3),
@@ -245,8 +239,8 @@ def test_later_chunks_are_read_as_the_first(read, monkeypatch):
     monkeypatch.setattr("giveortake._tables.layout.CHUNK_CELLS", 1)
     text = "x;late\n" + "0,5;\n" * 250
     assert read(text + "1,234;b\n").row(-1) == (1.234, "b")
-    with pytest.raises(ValueError, match=r"Row 252, column 'x': 'n\.d\.'"):
-        read(text + "n.d.;b\n")
+    with pytest.raises(ValueError, match="Row 252, column 'x': 'lost'"):
+        read(text + "lost;b\n")
 
 
 WORDS = st.text("abé ,;\"'\n", max_size=6).map(lambda text: f"w{text}w")

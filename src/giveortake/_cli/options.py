@@ -55,6 +55,9 @@ class Shared:
     text: Annotated[list[str] | None, _reading("Read as categories.", metavar="COLUMN")] = None
     numbers: Annotated[list[str] | None, _reading("Read as numbers.", metavar="COLUMN")] = None
     keep_case: Annotated[bool, _reading("Tell Aa from AA in values.", "--keep-case")] = False
+    detection_limit: Annotated[
+        list[str] | None, _reading("The limit behind ND.", metavar="[COLUMN=]X")
+    ] = None
     scheduler: Annotated[str | None, _cluster("Run on this Dask cluster.", "ADDRESS")] = None
     workers: Annotated[int | None, _cluster("Start a local Dask cluster.", "N", min=1)] = None
 

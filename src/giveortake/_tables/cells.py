@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
 from giveortake._data import dates
-from giveortake._tables import numbers
+from giveortake._tables import censoring, numbers
 from giveortake._tables.options import ReadOptions
 
 _SPELLINGS = 20_000
@@ -20,7 +21,9 @@ class CellReader:
     options: ReadOptions
     notes: list[str]
     kinds: dict[str, str] = field(default_factory=dict)
-    """"number", "date", "boolean" or "text", for each column that has shown or been given one."""
+    """"number", "date", "boolean" or "text", for each column that has shown or been given one.
+    "censored" is a number whose cells such as <0.05 are read as their limits."""
+    detection_limits: dict[str, float] = field(default_factory=dict)
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -32,8 +35,7 @@ class CellReader:
             if self.kinds.get(name) == "text" and column.dtype.is_integer():
                 return column.cast(pl.String)
             return column
-        text = column.cast(pl.String).str.strip_chars()
-        text = text.set(text.is_in(["", *self.options.missing]), None)
+        text = self._stripped(column)
         if form == "parquet":
             self.kinds.setdefault(name, "text")
         if self.kinds.get(name) == "text":
@@ -45,8 +47,8 @@ class CellReader:
         kind = self.kinds.get(name) or self.kinds.setdefault(name, self._kind(present.drop_nulls()))
         if kind == "text":
             return self._levels(text)
-        if kind == "number":
-            values = numbers.to_numbers(present, self._mark(present, raw, form))
+        if kind in ("number", "censored"):
+            values, kind = self._numbers(present, raw, rows, form), "number"
         elif kind == "date":
             values = dates.to_dates(present, self._order(present))
         else:
@@ -58,6 +60,38 @@ class CellReader:
         if spelt := sorted(text.filter(is_gap).drop_nulls().unique()):
             self._note(f"{quoted(spelt)} as missing")
         return values
+
+    def sides(self, column: pl.Series) -> Array:
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return np.zeros(len(column), np.int8)
+        return censoring.sides(self._stripped(column))
+
+    def _stripped(self, column: pl.Series) -> pl.Series:
+        text = column.cast(pl.String).str.strip_chars()
+        return text.set(text.is_in(["", *self.options.missing]), None)
+
+    def _numbers(
+        self, present: pl.Series, raw: pl.DataFrame, rows: Array | range, form: str
+    ) -> pl.Series:
+        name, side = present.name, censoring.sides(present)
+        if not side.any():
+            return numbers.to_numbers(present, self._mark(present, raw, form))
+        bare = censoring.bare(present)
+        values = numbers.to_numbers(bare, self._mark(bare, raw, form))
+        if len(unlimited := censoring.is_non_detect(present).arg_true()):
+            if name not in self.detection_limits:
+                raise ValueError(
+                    f"Row {rows[unlimited[0]]}, column {name!r}: {present[unlimited[0]]!r} is a "
+                    f"non-detect with no limit. Give --detection-limit '{name}=NUMBER'."
+                )
+            values = values.scatter(unlimited, self.detection_limits[name])
+        if self.kinds[name] == "censored":
+            return values
+        if (side < 0).any():
+            self._note(f"non-detects in {name!r} as half their limit")
+        if (side > 0).any():
+            self._note(f"cells above a limit in {name!r} as that limit")
+        return censoring.stand_ins(values, side)
 
     def _kind(self, present: pl.Series) -> str:
         if numbers.has_leading_zeros(present):
@@ -72,6 +106,7 @@ class CellReader:
                 self._note(f"{present.name!r} as dates")
                 return "date"
         dressed = plain | present.str.contains(numbers.DRESSED)
+        dressed |= censoring.is_bound(present) | censoring.is_non_detect(present)
         # Doses such as "10mg" in a few sizes are categories. Among real numbers, or in many
         # sizes, they are numbers that need mending.
         if (plain.any() or present.n_unique() > 12) and dressed.sum() > 0.8 * len(present):

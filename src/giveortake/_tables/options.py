@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from giveortake._core.messages import check_choice
@@ -22,6 +23,7 @@ class ReadOptions:
     text: Sequence[str] = ()
     numbers: Sequence[str] = ()
     keep_case: bool = False
+    detection_limit: float | str | Mapping[str, float] | Sequence[float | str] | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (".", ",", None))
@@ -31,6 +33,26 @@ class ReadOptions:
             raise ValueError("header_row counts from 1; 0 means that there is no header.")
         for name in ("missing", "text", "numbers"):
             object.__setattr__(self, name, as_list(getattr(self, name)))
+
+    def detection_limits(self) -> dict[str | None, float]:
+        """By column, after the limit for all columns, which is under None."""
+        given = self.detection_limit
+        if isinstance(given, Mapping):
+            given = [f"{name}={limit}" for name, limit in given.items()]
+        elif not isinstance(given, list | tuple):
+            given = [] if given is None else [str(given)]
+        found: dict[str | None, float] = {}
+        for entry in map(str, given):
+            name, _, number = entry.rpartition("=")
+            try:
+                limit = float(number.replace(",", "."))
+            except ValueError:
+                limit = math.nan
+            if not math.isfinite(limit):
+                raise ValueError(f"--detection-limit takes NUMBER or COLUMN=NUMBER; got {entry!r}.")
+            if found.setdefault(name or None, limit) != limit:
+                raise ValueError(f"--detection-limit gives {name or 'all columns'} two limits.")
+        return dict(sorted(found.items(), key=lambda item: item[0] is not None))
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:

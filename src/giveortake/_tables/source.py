@@ -62,6 +62,9 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
         Further spellings of a gap.
     text, numbers : list of str
         Columns to read as categories, or as numbers.
+    detection_limit : float, or dict of column to float
+        The limit behind cells such as ND. A cell below a limit is read as half of it, and one
+        above as the limit. `fit_table` does better for the target: it takes them as censored.
     keep_case : bool, default False
         Keep values apart that differ only in letter case.
     """
@@ -121,6 +124,11 @@ class Chunk:
             raw = self.cells.lazy().select(by_name(names) if lazy else pl.all()).collect()
             return pl.DataFrame([self.reader.read(raw, n, self.rows, self.form) for n in names])
 
+    def censoring(self, name: str) -> Array:
+        """For each row, −1 if the truth is below what `read` gives, +1 if above, and else 0."""
+        with naming(self.file):
+            return self.reader.sides(self.cells.lazy().select(by_name([name])).collect()[:, 0])
+
 
 def by_name(names: list[str]) -> list[pl.Expr]:
     """Columns by their literal names: polars reads "*" and "^…$" as patterns."""
@@ -151,6 +159,9 @@ class TableSource:
             self._renaming(file, names)
         for kind, names in (("text", options.text), ("number", options.numbers)):
             self._reader.kinds |= {find_column(name, self.columns): kind for name in names}
+        for name, limit in options.detection_limits().items():
+            covered = self.columns if name is None else [find_column(name, self.columns)]
+            self._reader.detection_limits |= dict.fromkeys(covered, limit)
         # Each file shows one value of a partition's column, so all files together settle its kind.
         values = pl.DataFrame([file.partition for file in self._files])
         for name in values.columns:
