@@ -69,6 +69,10 @@ class Distribution(ABC):
         """The density at `y`."""
         return np.exp(self.logpdf(y))
 
+    def pmf(self, value: ArrayLike) -> Array:
+        """The chance of exactly `value`: 0 unless the target has a bound or a step."""
+        return np.zeros(np.broadcast_shapes(self.shape, np.shape(value)))
+
     def ppf(self, q: ArrayLike) -> Array:
         """The value below which the probability is `q`."""
         q = np.asarray(q, dtype=float)
@@ -104,7 +108,11 @@ class Distribution(ABC):
         return np.sqrt(self._variances()[1])
 
     def sample(self, n: int = 1, rng: int | np.random.Generator | None = None) -> Array:
-        """Independent draws, of shape (n, rows)."""
+        """Independent draws, of shape (n, rows).
+
+        Rows share a model's ignorance, so sums of these draws are too sure of themselves. For
+        joint draws use the model's own `sample(X, n)`.
+        """
         return self._draw(n, np.random.default_rng(rng))
 
     def to_frame(self, coverage: float = 0.9) -> pl.DataFrame:
@@ -146,6 +154,19 @@ class Distribution(ABC):
                 value = np.asarray(value).view()
                 value.flags.writeable = False
             vars(self)[name] = value
+
+    def _flattened(self) -> Self:
+        """The same, with its rows along one axis."""
+        if len(self.shape) == 1:
+            return self
+        flat = {}
+        for name in self._fields:
+            value = getattr(self, name)
+            if isinstance(value, Distribution):
+                flat[name] = value._flattened()
+            else:
+                flat[name] = value.reshape(-1, *value.shape[len(self.shape) :])
+        return self._replaced(**flat)
 
     def _replaced(self, **values: Any) -> Self:
         other = copy.copy(self)

@@ -72,9 +72,8 @@ class LogTransformed(Distribution):
         return np.exp(self.base._quantile(q)) - self.shift
 
     def _variances(self) -> tuple[Array, Array]:
-        base, means = self.base, self._component_means()
-        noise = means**2 * np.exp(base._ignorance) * np.expm1(base._noise)
-        return base._split(means, noise, means**2 * np.expm1(base._ignorance))
+        means = self._component_means()
+        return self.base._split(means, *self._component_variances(means))
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
         return np.exp(self.base._draw(n, rng)) - self.shift
@@ -85,6 +84,10 @@ class LogTransformed(Distribution):
 
     def _component_means(self) -> Array:
         return np.exp(self.base.means + (self.base._noise + self.base._ignorance) / 2)
+
+    def _component_variances(self, means: Array) -> tuple[Array, Array]:
+        noise = means**2 * np.exp(self.base._ignorance) * np.expm1(self.base._noise)
+        return noise, means**2 * np.expm1(self.base._ignorance)
 
     def _log(self, y: ArrayLike) -> Array:
         with np.errstate(divide="ignore"):

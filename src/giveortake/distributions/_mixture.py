@@ -21,6 +21,7 @@ from giveortake.distributions._simple import (
 
 _BLOCK_VALUES = 2**15
 _STUDENT_NODES = -4.4 + 1.4 * np.arange(6)
+_FINE_STUDENT_NODES = -9.0 + 0.6 * np.arange(25)
 
 
 class Mixture(Distribution):
@@ -186,10 +187,22 @@ def student_nodes(df: Array) -> tuple[Array, Array]:
     return weights, np.exp(-log_precision)
 
 
-def as_mixture(dist: Normal | StudentT | Mixture) -> Mixture:
+def fine_student_nodes(df: Array) -> tuple[Array, Array]:
+    """As `student_nodes`, with nodes enough, and far enough out, to give the t's own moments."""
+    half = df[..., None] / 2
+    stretch = 0.1 * np.exp(-0.7 * _FINE_STUDENT_NODES)
+    log_precision = np.maximum((_FINE_STUDENT_NODES - stretch) / np.sqrt(half), -200)
+    log_weights = half * (log_precision - np.exp(log_precision)) + np.log1p(0.7 * stretch)
+    return special.softmax(log_weights, axis=-1), np.exp(-log_precision)
+
+
+def as_mixture(
+    dist: Normal | StudentT | Mixture,
+    nodes: Callable[[Array], tuple[Array, Array]] = student_nodes,
+) -> Mixture:
     if isinstance(dist, Mixture):
         return dist
-    weights, factors = student_nodes(dist._df()) if isinstance(dist, StudentT) else np.ones((2, 1))
+    weights, factors = nodes(dist._df()) if isinstance(dist, StudentT) else np.ones((2, 1))
     noise, ignorance = dist._noise[..., None] * factors, dist._ignorance[..., None] * factors
     return mixture(weights, dist.loc[..., None], noise, ignorance, np.zeros(noise.shape[-1], int))
 
