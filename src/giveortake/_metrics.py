@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from giveortake._core.messages import check_choice
 from giveortake._core.types import Array
-from giveortake.distributions import Distribution
+from giveortake.distributions import Distribution, Limited
 
 _LEVELS = np.arange(1, 20) / 20
 _LOSSES = ("rmse", "mae", "nll", "crps", "interval_score", "width", "calibration_error")
@@ -23,6 +24,7 @@ def evaluate(
     coverage: float = 0.9,
     *,
     sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Score predictive distributions against what happened.
 
@@ -33,6 +35,8 @@ def evaluate(
     coverage : float, default 0.9
         The central interval that "coverage", "width" and "interval_score" describe.
     sample_weight : array-like of shape (n,), optional
+    censored : array-like of shape (n,), optional
+        −1 where the truth is at or below y, 0 where it is y, and +1 at or above.
 
     Returns
     -------
@@ -40,6 +44,16 @@ def evaluate(
         "rmse", "mae" and "r2" of the mean; "nll", the mean negative log density; "crps";
         "interval_score", "coverage" and "width" of the interval; and "calibration_error", the
         mean gap between promised and observed shares below the 5%, 10%, …, 95% quantiles.
+        With bounds or steps also "promised_coverage": an interval includes the tied outcomes at
+        its ends, so it promises more than `coverage`, and this is what "coverage" should match.
+
+    Notes
+    -----
+    A tied or censored outcome covers a range of quantiles, and "calibration_error" spreads it
+    evenly over them: the exact mean of the randomised PIT. For a censored row, "nll" is that of
+    its side of the limit, and "coverage" is the chance that the interval held, given that side.
+    The other scores count only the miss that is certain: none for a prediction on the right
+    side of the limit. So they flatter a model, and "nll" is the one to compare models by.
 
     Examples
     --------
@@ -47,7 +61,7 @@ def evaluate(
     >>> evaluate(Normal([0.0, 0.0], 1.0), [1.0, 3.0])["coverage"]
     0.5
     """
-    return Tally.of(row_scores(dist, y, coverage), sample_weight).scores()
+    return Tally.of(row_scores(dist, y, coverage, censored), sample_weight).scores()
 
 
 def scorer(metric: str = "nll", coverage: float = 0.9) -> Scorer:
@@ -82,6 +96,16 @@ class Scorer:
         scores = evaluate(estimator.predict_dist(X), y, self.coverage, sample_weight=sample_weight)
         return -scores[self.metric] if self.metric in _LOSSES else scores[self.metric]
 
+    def get_metadata_routing(self) -> MetadataRequest:
+        """With scikit-learn's routing on, the scorer asks for any weights that are given."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """With routing off, scikit-learn asks this of each scorer in a `scoring` dict."""
+        return True
+
 
 def observed(dist: Distribution, y: ArrayLike) -> Array:
     """`y` as finite numbers, one for each distribution."""
@@ -89,31 +113,103 @@ def observed(dist: Distribution, y: ArrayLike) -> Array:
         raise TypeError(
             f"Give the result of predict_dist first and y second, not {type(dist).__name__} first."
         )
-    y = np.asarray(y, dtype=float)
-    y = y[..., 0] if y.shape == (*dist.shape, 1) else y
-    if y.shape != dist.shape or y.size == 0:
-        raise ValueError(f"y has shape {y.shape}, but the distributions have {dist.shape}.")
-    if not np.isfinite(y).all():
-        raise ValueError(f"y is missing or infinite at row {np.argmin(np.isfinite(y))}.")
-    return y
+    y = _per_row("y", y, dist.shape)
+    return dist._values.cleaned(y) if isinstance(dist, Limited) else y
 
 
-def row_scores(dist: Distribution, y: ArrayLike, coverage: float) -> dict[str, Array]:
+def censoring(dist: Distribution, censored: ArrayLike | None) -> Array:
+    """`censored` as −1, 0 or +1 for each distribution."""
+    if censored is None:
+        return np.zeros(dist.shape)
+    if np.asarray(censored).dtype == bool:
+        raise ValueError("censored must say which side: −1 for below y, 0 for exact, +1 for above.")
+    sides = _per_row("censored", censored, dist.shape)
+    wrong = ~np.isin(sides, (-1, 0, 1))
+    if wrong.any():
+        row = np.argmax(wrong)
+        raise ValueError(f"censored must be −1, 0 or +1, but is {sides.flat[row]:g} at row {row}.")
+    return sides
+
+
+def _per_row(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    numbers = _unmasked(values)
+    numbers = numbers[..., 0] if numbers.shape == (*shape, 1) else numbers
+    if numbers.shape != shape or numbers.size == 0:
+        raise ValueError(f"{name} has shape {numbers.shape}, but the distributions have {shape}.")
+    finite = np.isfinite(numbers)
+    if not finite.all():
+        raise ValueError(f"{name} is missing, masked or infinite at row {np.argmin(finite)}.")
+    return numbers
+
+
+def _unmasked(values: ArrayLike) -> Array:
+    """Floats, with NaN for whatever is masked."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    return np.asarray(values, dtype=float)
+
+
+def pit_range(dist: Distribution, y: Array, sides: Array) -> tuple[Array, Array]:
+    """The quantile levels that each outcome covers: just one, unless it is tied or censored."""
+    high = dist.cdf(y)
+    low = np.maximum(high - dist.pmf(y), 0.0)
+    return np.where(sides < 0, 0.0, low), np.where(sides > 0, 1.0, high)
+
+
+def share_below(low: Array, high: Array, level: Array | float) -> Array:
+    """The chance that a value spread evenly from `low` to `high` is at or below `level`."""
+    spread = high > low
+    inside = np.clip(level, low, high) - low
+    return np.where(spread, inside / np.where(spread, high - low, 1.0), low <= level)
+
+
+def certain_miss(y: Array, sides: Array, prediction: Array) -> Array:
+    """y − prediction, or 0 where a censored truth may be the prediction itself."""
+    miss = y - prediction
+    return np.where(miss * sides < 0, 0.0, miss)
+
+
+def row_scores(
+    dist: Distribution, y: ArrayLike, coverage: float, censored: ArrayLike | None = None
+) -> dict[str, Array]:
     """Everything that `evaluate` averages, row by row."""
-    y = observed(dist, y)
+    y, sides = np.ravel(observed(dist, y)), np.ravel(censoring(dist, censored))
+    dist = dist._flattened()
     lower, upper = dist.interval(coverage)
-    outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    outside = np.abs(certain_miss(y, sides, np.clip(y, lower, upper)))
     rows = {
         "y": y,
-        "error": y - dist.mean(),
+        "error": certain_miss(y, sides, dist.mean()),
         "nll": -dist.logpdf(y),
         "crps": dist.crps(y),
         "interval_score": upper - lower + 2 / (1 - coverage) * outside,
         "coverage": outside == 0,
         "width": upper - lower,
-        "pit": dist.cdf(y),
     }
-    return {name: np.ravel(values) for name, values in rows.items()}
+    rows["pit_low"], rows["pit"] = pit_range(dist, y, sides)
+    if isinstance(dist, Limited):
+        rows["promised_coverage"] = dist.cdf(upper) - dist.cdf(lower) + dist.pmf(lower)
+    if sides.any():
+        some = np.flatnonzero(sides)
+        rows["coverage"] = rows["coverage"].astype(float)
+        scores = _censored_scores(dist[some], y[some], sides[some], lower[some], upper[some])
+        for name, values in scores.items():
+            rows[name][some] = values
+    return rows
+
+
+def _censored_scores(
+    dist: Distribution, y: Array, sides: Array, lower: Array, upper: Array
+) -> dict[str, Array]:
+    limited = dist if isinstance(dist, Limited) else Limited(dist)
+    chance = np.where(sides < 0, dist.cdf(y), dist.sf(y) + dist.pmf(y))
+    # Where the chance underflows, or a bound rules it out, the density still scores finitely.
+    possible = chance > 0
+    nll = np.where(possible, -np.log(np.where(possible, chance, 1.0)), -dist.logpdf(y))
+    low, high = pit_range(dist, y, sides)
+    start, end = dist.cdf(lower) - dist.pmf(lower), dist.cdf(upper)
+    held = share_below(low, high, end) - share_below(low, high, start)
+    return {"nll": nll, "crps": limited._censored_crps(y, sides), "coverage": held * possible}
 
 
 @dataclass(frozen=True)
@@ -127,14 +223,15 @@ class Tally:
 
     @classmethod
     def of(cls, rows: dict[str, Array], weights: ArrayLike | None = None) -> Tally:
-        w = np.ones(len(rows["y"])) if weights is None else np.asarray(weights, dtype=float)
+        w = np.ones(len(rows["y"])) if weights is None else _unmasked(weights)
         if w.shape != rows["y"].shape or not (np.all(w >= 0) and w.sum() > 0):
             raise ValueError("sample_weight needs a weight for each row, none of them negative.")
         rows, w = {name: values[w > 0] for name, values in rows.items()}, w[w > 0]
-        y, error, pit = rows.pop("y"), rows.pop("error"), rows.pop("pit")
+        y, error = rows.pop("y"), rows.pop("error")
+        low, high = rows.pop("pit_low"), rows.pop("pit")
         sums = {name: w @ values for name, values in rows.items()}
-        bins = np.bincount(np.searchsorted(_LEVELS, pit), w, len(_LEVELS) + 1)
-        sums |= {"mse": w @ error**2, "mae": w @ np.abs(error), "below": bins.cumsum()[:-1]}
+        below = np.array([w @ share_below(low, high, level) for level in _LEVELS])
+        sums |= {"mse": w @ error**2, "mae": w @ np.abs(error), "below": below}
         y_mean = np.average(y, weights=w)
         return cls(w.sum(), y_mean, w @ (y - y_mean) ** 2, sums)
 

@@ -38,6 +38,14 @@ class Share:
     held: float
     n_rows: int
     promised: float
+    asked: float | None = None
+    """The interval's own level, where tied outcomes at its ends make it promise more."""
+
+    @classmethod
+    def of(cls, scores: dict[str, float], n_rows: int, coverage: float) -> Share:
+        """From the scores of `evaluate` at that coverage."""
+        promised = min(scores.get("promised_coverage", coverage), 1.0)
+        return cls(scores["coverage"], n_rows, promised, coverage)
 
     @property
     def range(self) -> tuple[float, float]:
@@ -84,8 +92,11 @@ def coverage_finding(share: Share, origin: str) -> Finding:
         "too narrow": "The intervals are too narrow: do not rely on them.",
         "wider than needed": "The intervals are wider than they need to be.",
     }[share.verdict]
+    asked = share.promised if share.asked is None else share.asked
+    if f"{share.promised:.0%}" != f"{asked:.0%}":
+        ending = f"Counting the tied values at its ends, it promises {share.promised:.0%}. {ending}"
     sentence = (
-        f"The {percent(share.promised)} interval held for {share.held:.0%} of {share.n_rows:,} "
+        f"The {percent(asked)} interval held for {share.held:.0%} of {share.n_rows:,} "
         f"{_ROWS[origin]} ({low:.0%} to {high:.0%}, allowing for sampling error). {ending}"
     )
     return Finding("Intervals held", f"{share.held:.0%}", sentence, share.verdict == "too narrow")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import html
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,6 +16,8 @@ from giveortake._core.types import Array
 
 if TYPE_CHECKING:
     import polars as pl
+
+_SHOWN_ROWS = 10
 
 
 class Distribution(ABC):
@@ -147,6 +151,21 @@ class Distribution(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape})"
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the first rows, as `to_frame` gives them."""
+        rows = self._flattened()
+        with warnings.catch_warnings():
+            # An infinite variance shows as such in the table.
+            warnings.simplefilter("ignore", UserWarning)
+            figures = rows[:_SHOWN_ROWS]._figures(0.9)
+        lines = ["".join(f"<th>{name}</th>" for name in ("row", *figures))]
+        for row, values in enumerate(zip(*figures.values(), strict=True)):
+            lines.append(f"<th>{row}</th>" + "".join(f"<td>{value:.6g}</td>" for value in values))
+        more = f"; the first {_SHOWN_ROWS} of {len(rows):,} rows" if len(rows) > _SHOWN_ROWS else ""
+        body = "".join(f"<tr>{line}</tr>" for line in lines)
+        title = f"<code>{html.escape(repr(self))}</code>, with 90% intervals{more}"
+        return f"<div><p>{title}</p><table>{body}</table></div>"
 
     def _store(self, **values: Any) -> None:
         for name, value in values.items():

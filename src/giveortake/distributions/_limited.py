@@ -143,16 +143,20 @@ class Limited(Distribution):
         return np.where(edge == -np.inf, 1.0, self.unlimited.sf(edge))
 
     def crps(self, y: ArrayLike) -> Array:
+        return self._censored_crps(y, 0)
+
+    def _censored_crps(self, y: ArrayLike, sides: ArrayLike) -> Array:
+        """Leaving out the side of y, −1 or +1, on which the outcome is unknown."""
         rows = np.arange(np.prod(self.shape, dtype=int)).reshape(self.shape)
-        rows, y = np.broadcast_arrays(rows, np.asarray(y, dtype=float))
-        finite = np.isfinite(y)
-        base, rows, outcomes = self.unlimited._flattened(), rows[finite], y[finite]
+        rows, y, sides = np.broadcast_arrays(rows, np.asarray(y, dtype=float), sides)
+        result, finite = np.array(np.abs(y)), np.isfinite(y)
+        base = self.unlimited._flattened()
+        picked, outcomes, flags = rows[finite], y[finite], sides[finite]
 
         def run(block: slice) -> Array:
-            return limited_crps(base[rows[block]], self._values, outcomes[block])
+            return limited_crps(base[picked[block]], self._values, outcomes[block], flags[block])
 
-        result = np.array(np.abs(y))
-        result[finite] = np.concatenate(map_rows(run, len(rows), _BLOCK_ROWS))
+        result[finite] = np.concatenate(map_rows(run, len(picked), _BLOCK_ROWS))
         return result
 
     def _cell(self, y: Array) -> tuple[Array, Array]:

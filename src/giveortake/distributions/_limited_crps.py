@@ -40,15 +40,18 @@ class _Panels(NamedTuple):
         return _Panels(*(part[which] for part in self))
 
 
-def limited_crps(base: Distribution, values: Values, y: Array) -> Array:
-    """For flat rows and finite outcomes."""
+def limited_crps(base: Distribution, values: Values, y: Array, sides: Array) -> Array:
+    """For flat rows and finite outcomes. A side of −1 leaves out all below y, and +1 all above."""
     inside = np.clip(values.cleaned(y), values.low, values.high)
     floor, ceil = values.floor(inside), values.ceil(inside)
-    total = np.abs(y - inside)
+    below, above = np.maximum(y - inside, 0.0), np.maximum(inside - y, 0.0)
     if np.any(floor < ceil):
         chance = base.cdf((floor + ceil) / 2)
-        total += (inside - floor) * chance**2 + (ceil - inside) * (1 - chance) ** 2
+        below += (inside - floor) * chance**2
+        above += (ceil - inside) * (1 - chance) ** 2
+    total = np.where(sides < 0, 0.0, below) + np.where(sides > 0, 0.0, above)
     panels = _first_panels(values.nearest(base.ppf(_CUTS)), floor, ceil)
+    panels = panels.take(sides[panels.row] != 2 * panels.above - 1)
     for halvings in range(_MOST_HALVINGS + 1):
         if values.step:
             short = panels.right - panels.left < (_NODES + 0.5) * values.step

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,8 @@ from giveortake.distributions._simple import (
     StudentT,
     expected_distance,
 )
+
+Movable = TypeVar("Movable", bound="Normal | StudentT | Mixture")
 
 _BLOCK_VALUES = 2**15
 _STUDENT_NODES = -4.4 + 1.4 * np.arange(6)
@@ -167,6 +169,34 @@ def mixture(
 ) -> Mixture:
     """A mixture from trusted arrays, with each component's variance in its two parts."""
     return Mixture.__new__(Mixture)._set(weights, means, noise, ignorance, members)
+
+
+class Components(NamedTuple):
+    """A mixture taken apart, so that `mixture(*components)` puts it together again."""
+
+    weights: Array
+    means: Array
+    noise: Array
+    ignorance: Array
+    """Like `noise`, a variance of shape (n, k)."""
+    members: Array
+
+
+def components(dist: Normal | StudentT | Mixture) -> Components:
+    whole = as_mixture(dist)
+    return Components(whole.weights, whole.means, whole._noise, whole._ignorance, whole.members)
+
+
+def moved(dist: Movable, shift: ArrayLike = 0.0, stretch: ArrayLike = 1.0) -> Movable:
+    """The distribution of shift + stretch × y. Each is one number, or one for each row."""
+    shift, stretch = np.asarray(shift, dtype=float), np.asarray(stretch, dtype=float)
+    if isinstance(dist, Mixture):
+        shift, stretch = shift[..., None], stretch[..., None]
+        centres = {"means": shift + stretch * dist.means}
+    else:
+        centres = {"loc": shift + stretch * dist.loc}
+    noise, ignorance = dist._noise * stretch**2, dist._ignorance * stretch**2
+    return dist._replaced(**centres, _noise=noise, _ignorance=ignorance)
 
 
 def member_means(weights: Array, means: Array, members: Array) -> Array:
