@@ -1,0 +1,1 @@
+"""Level, trend and seasons in time, for one series or many, with the other inputs regressed."""

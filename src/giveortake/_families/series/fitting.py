@@ -1,0 +1,109 @@
+"""From rows to a `SeriesModel`."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from giveortake._core.types import Array
+from giveortake._families.series.cells import Cells
+from giveortake._families.series.evidence import Evidence
+from giveortake._families.series.filtering import average, believe
+from giveortake._families.series.model import History, SeriesModel
+from giveortake._families.series.panel import Panel
+from giveortake._families.series.parts import NOISE, SHOCK
+from giveortake._families.series.terms import DRIFT
+from giveortake._families.series.timeline import Timeline
+
+_SETTINGS = 16
+# Averaging over settings matters less as cells grow in number, and this is what it may filter.
+_FILTERED_CELLS = 8000
+_FEWEST_SETTINGS = 4
+# How many errors of its own outweigh the belief that a series is as predictable as the others.
+_PRIOR_ERRORS = 30
+_MOST_TOGETHER = 0.98
+
+
+def fit_series(
+    timeline: Timeline,
+    features: Array,
+    used: Array,
+    times: Array,
+    values: Array,
+    weights: Array,
+    rng: np.random.Generator,
+    *,
+    averaged: bool = True,
+    deadline: float = np.inf,
+) -> SeriesModel:
+    """Regress on the `used` features. Unless `averaged`, the likeliest setting stands for all."""
+    labels, series = np.unique(timeline.labels(features), return_inverse=True)
+    cells = Cells.of(series, times, weights / weights.mean())
+    panel = Panel.of(cells, features, used, values, timeline)
+    evidence = Evidence.of(panel, rng)
+    best = evidence.best(deadline)
+    points, shares = best[None], np.ones(1)
+    count = min(_FILTERED_CELLS // len(cells), _SETTINGS)
+    if averaged and count >= _FEWEST_SETTINGS and time.perf_counter() < deadline:
+        points, shares = evidence.around(best, count, rng)
+    settings = np.array([evidence.setting(point) for point in points])
+    belief = average([believe(panel, setting) for setting in settings], shares)
+    setting = shares @ settings
+
+    lasting, sizes = panel.dial.n_lasting, np.diff(cells.edges)
+    inputs = panel.table[:, panel.dial.n_common : -1]
+    history = History(
+        labels=labels,
+        jumps=panel.jumps,
+        widths=_widths(cells, belief.surprises, whole=evidence.n_cells == len(cells)),
+        states=belief.states,
+        leanings=belief.leanings,
+        state_covariances=belief.state_covariances,
+        usual_inputs=np.add.reduceat(inputs, cells.edges[:-1]) / sizes[:, None],
+        edges=cells.edges,
+        times=panel.moments.times,
+        weights=cells.weights,
+        residuals=panel.table @ np.append(-belief.mean, 1.0),
+    )
+    season_prior = panel.parts.prior(setting)[:lasting] / np.exp(2 * np.log(panel.jumps).mean())
+    season_prior[: DRIFT + 1] = 1.0
+    return SeriesModel(
+        timeline,
+        panel.dial,
+        panel.inputs,
+        panel.parts.process(setting),
+        panel.centre,
+        belief.mean,
+        _root(belief.covariance),
+        season_prior,
+        float(setting[NOISE]),
+        float(setting[SHOCK]),
+        _together(cells, belief.surprises),
+        history,
+    )
+
+
+def _root(covariance: Array) -> Array:
+    stds = np.sqrt(np.diag(covariance))
+    variances, axes = np.linalg.eigh(covariance / np.outer(stds, stds))
+    return stds[:, None] * axes * np.sqrt(np.maximum(variances, 0))
+
+
+def _widths(cells: Cells, surprises: Array, whole: bool) -> Array:
+    """Each series' mean squared surprise. Their level is right if the evidence saw every cell."""
+    squares, counts = np.bincount(cells.series, surprises**2), np.bincount(cells.series)
+    overall = max(squares.sum() / counts.sum(), 1e-6)
+    relative = (squares / overall + _PRIOR_ERRORS) / (counts + _PRIOR_ERRORS)
+    return relative if whole else relative * overall
+
+
+def _together(cells: Cells, surprises: Array) -> float:
+    """The mean correlation of the surprises of two series at one time."""
+    moments = np.unique(cells.times, return_inverse=True)[1]
+    counts = np.bincount(moments)
+    pairs = counts @ (counts - 1)
+    if not pairs or not surprises.any():
+        return 0.0
+    products = np.sum(np.bincount(moments, surprises) ** 2) - surprises @ surprises
+    return float(np.clip(products / pairs / np.mean(surprises**2), 0, _MOST_TOGETHER))
