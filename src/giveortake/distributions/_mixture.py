@@ -12,6 +12,7 @@ from scipy import special
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
 from giveortake.distributions._base import Distribution, parameter
+from giveortake.distributions._quantiles import quantiles
 from giveortake.distributions._simple import (
     LOG_SQRT_2PI,
     Normal,
@@ -21,7 +22,7 @@ from giveortake.distributions._simple import (
 
 Movable = TypeVar("Movable", bound="Normal | StudentT | Mixture")
 
-_BLOCK_VALUES = 2**15
+_BLOCK_VALUES = 2**16
 _STUDENT_NODES = -4.4 + 1.4 * np.arange(6)
 _FINE_STUDENT_NODES = -9.0 + 0.6 * np.arange(25)
 
@@ -110,7 +111,7 @@ class Mixture(Distribution):
         return self._by_block(to_target, y) - 0.5 * self._over_pairs(apart)
 
     def _quantile(self, q: Array) -> Array:
-        return self._by_block(_quantile, q)
+        return self._by_block(quantiles, q)
 
     def _variances(self) -> tuple[Array, Array]:
         return self._split(self.means, self._noise, self._ignorance)
@@ -138,17 +139,27 @@ class Mixture(Distribution):
     def _by_block(self, function: Callable[..., Array], argument: ArrayLike) -> Array:
         """Apply function(weights, means, stds, argument) to blocks that fit in the cache."""
         k = self.means.shape[-1]
-        rows = np.arange(self.means.size // k).reshape(self.shape)
-        rows, values = np.broadcast_arrays(rows, np.asarray(argument, dtype=float))
-        flat_rows, flat_values = rows.ravel(), values.ravel()
-        parts = [getattr(self, name).reshape(-1, k) for name in self._fields]
+        n_rows, size = self.means.size // k, max(_BLOCK_VALUES // k, 1)
+        weights, means, noise, ignorance = (getattr(self, f).reshape(-1, k) for f in self._fields)
+        rows = np.arange(n_rows).reshape(self.shape)
+        shape = np.broadcast(rows, argument).shape
+        values = np.full(shape, argument, dtype=float)
 
-        def run(block: slice) -> Array:
-            weights, means, noise, ignorance = (part[flat_rows[block]] for part in parts)
-            return function(weights, means, np.sqrt(noise + ignorance), flat_values[block])
+        def gathered(block: slice) -> Array:
+            some = picks[block]
+            stds = np.sqrt(noise.take(some, 0) + ignorance.take(some, 0))
+            return function(weights.take(some, 0), means.take(some, 0), stds, values.ravel()[block])
 
-        blocks = map_rows(run, rows.size, max(_BLOCK_VALUES // k, 1))
-        return np.concatenate(blocks).reshape(rows.shape)
+        def shared(block: slice) -> Array:
+            """Each of several arguments meets the same rows, which need no copy."""
+            stds = np.sqrt(noise[block] + ignorance[block])
+            arguments = values.reshape(-1, n_rows)[:, block]
+            return np.array([function(weights[block], means[block], stds, a) for a in arguments])
+
+        if 2 * n_rows >= size and shape[len(shape) - rows.ndim :] == self.shape:
+            return np.concatenate(map_rows(shared, n_rows, size), -1).reshape(shape)
+        picks = np.full(shape, rows).ravel()
+        return np.concatenate(map_rows(gathered, len(picks), size)).reshape(shape)
 
     def _over_pairs(self, function: Callable[[Array, Array, Array, Array], Array]) -> Array:
         """The weighted sum of a symmetric function(mean, var, mean, var) over component pairs."""
@@ -258,35 +269,3 @@ def _logpdf(weights: Array, means: Array, stds: Array, y: Array) -> Array:
 
 def _cdf(weights: Array, means: Array, stds: Array, y: Array) -> Array:
     return np.minimum(np.einsum("nk,nk->n", weights, special.ndtr((y[:, None] - means) / stds)), 1)
-
-
-def _quantile(weights: Array, means: Array, stds: Array, q: Array) -> Array:
-    """Newton's method on the probit of the cdf, kept inside a shrinking bracket.
-
-    Upper quantiles are found as lower ones of the mirrored mixture, where the cdf is precise.
-    """
-    sign = np.where(q > 0.5, -1.0, 1.0)
-    tail = np.minimum(q, 1 - q)
-    goal = special.ndtri(np.where(tail > 0, tail, 0.5))
-    means = means * sign[:, None]
-    own = means + stds * goal[:, None]
-    low, high, x = own.min(1), own.max(1), (weights * own).sum(1)
-    result, rows = x.copy(), np.arange(len(q))
-    for iteration in range(200):
-        z = (x[:, None] - means) / stds
-        probit = special.ndtri(np.minimum(np.einsum("nk,nk->n", weights, special.ndtr(z)), 1))
-        miss = probit - goal
-        low, high = np.where(miss < 0, x, low), np.where(miss < 0, high, x)
-        with np.errstate(all="ignore"):
-            slope = np.einsum("nk,nk->n", weights / stds, np.exp(-0.5 * z * z))
-            step = x - miss * np.exp(-0.5 * probit**2) / slope
-        # Newton can cycle between modes, so a slow row is bisected every other turn.
-        trusted = (low <= step) & (step <= high) & (iteration < 8 or iteration % 2 == 0)
-        x = result[rows] = np.where(trusted, step, (low + high) / 2)
-        going = ~(trusted & (np.abs(miss) < 1e-7)) & (high - low > 2 * np.spacing(np.abs(x)))
-        if not going.any():
-            break
-        if not going.all():
-            rows, x, low, high, goal = (part[going] for part in (rows, x, low, high, goal))
-            weights, means, stds = weights[going], means[going], stds[going]
-    return sign * np.where(tail > 0, result, -np.inf)
