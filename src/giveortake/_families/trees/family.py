@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,17 +61,30 @@ class Trees:
         fitted = fit_trend(sample, inputs.ordinary(sample.inputs), streams, trend_deadline)
         values = latent.drawn(observed, fitted.held_out, fitted.std, rng)
         rounds = _ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL
-        _, carry, leaves = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
+        choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
+        _, carry, squeeze, leaves = choice
         values = values - carry * fitted.held_out
         quantiles = half_precision(leaves.quantiles(values, QUANTILES))
         model = TreeModel(
-            inputs, fitted.trend, leaves.forest, quantiles, carry, fitted.std, centre, scale
+            inputs,
+            fitted.trend,
+            leaves.forest,
+            quantiles,
+            carry,
+            squeeze,
+            fitted.std,
+            centre,
+            scale,
         )
 
         held = data.held
-        finer = half_precision(leaves.quantiles(values, QUANTILES * MEMBERS // 2))
+        finer = half_precision(leaves.quantiles(values, QUANTILES * MEMBERS // 2)).astype(
+            np.float32
+        )
         dist = model.held_out(data.features[held], judges(folds[held]), finer)
-        return Entry(model, held, dist, _DOUBT)
+        # Calibration stretches components, not the distances between them, so the model itself
+        # takes account of having more members than the two that judged each row.
+        return Entry(replace(model, squeeze=squeeze * fitted.gain), held, dist, _DOUBT)
 
 
 def _varying(data: TrainingSet) -> Array:

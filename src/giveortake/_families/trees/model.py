@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,27 +16,23 @@ from giveortake._families.family import Shared
 from giveortake._families.trees.forest import Forest
 from giveortake._families.trees.neighbours import QUANTILES, judging, with_trend
 from giveortake._families.trees.sample import MEMBERS, Inputs
-from giveortake._families.trees.smoothing import Components, smooth
+from giveortake._families.trees.smoothing import Components, smooth, weights
 from giveortake._families.trees.trend import Trend
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import mixture
 
 # Their gathered quantiles then fit in the cache.
 _BLOCK_ROWS = 512
-# Of the held-out error. Leaves that all hold one value do not prove that no other can come.
-_LEAST_STD = 0.01
-# The members' disagreement is counted as part of the components' variance, up to this share.
-_MOST_IGNORANCE = 0.9
 
 
 class _Forecast(NamedTuple):
     """In standard units."""
 
     components: Components
-    known_share: Array
-    """Shape (rows, 1): the share of the components' variance that is ignorance."""
-    loadings: Array
-    """Shape (rows, members + 1). The last is the ignorance that is added beyond the data."""
+    departures: Array
+    """Shape (rows, members): how far each member's mean is from the average."""
+    beyond: Array
+    """Shape (rows, 1): the signed std of what is added outside the range of the inputs."""
 
 
 @record("trees")
@@ -47,6 +45,8 @@ class TreeModel:
     quantiles: Array
     """Shape (leaves, count): of the values in each leaf, less `carry` times their trend."""
     carry: float
+    squeeze: float
+    """The factor on the values' distances from their mean."""
     error: float
     """The std of held-out values about the trend."""
     centre: float
@@ -68,13 +68,15 @@ class TreeModel:
             raise ValueError("The parts of a tree model do not match.")
 
     def predict(self, features: Array) -> Mixture:
-        blocks = map_rows(lambda rows: self._forecast(features[rows]), len(features), _BLOCK_ROWS)
-        return self._mixture(blocks)
+        return self._mixture(_by_block(lambda rows: self._forecast(features[rows]), len(features)))
 
     def shared(self, features: Array) -> Shared:
         """Each member's departure from the rest, scaled so that they add up to the ignorance."""
-        blocks = map_rows(lambda rows: self._forecast(features[rows]), len(features), _BLOCK_ROWS)
-        return Shared(np.concatenate([block.loadings for block in blocks]) * self.scale)
+        forecast = _by_block(lambda rows: self._forecast(features[rows]), len(features))
+        ignorance = forecast.components.ignorance @ self._weights
+        sizes = np.maximum((forecast.departures**2).sum(1), np.finfo(float).tiny)
+        loadings = forecast.departures * np.sqrt(ignorance / sizes)[:, None]
+        return Shared(self.scale * np.hstack([loadings, forecast.beyond]))
 
     def held_out(self, features: Array, judges: Array, quantiles: Array) -> Mixture:
         """Each row by two members alone, with more `quantiles` a leaf to make up for the rest."""
@@ -82,7 +84,16 @@ class TreeModel:
         def forecast(rows: slice) -> _Forecast:
             return self._forecast(features[rows], judges[rows], quantiles)
 
-        return self._mixture(map_rows(forecast, len(features), _BLOCK_ROWS))
+        return self._mixture(_by_block(forecast, len(features)))
+
+    @property
+    def _weights(self) -> Array:
+        return weights(self.forest.n_trees * QUANTILES)
+
+    @cached_property
+    def _table(self) -> Array:
+        """Half precision is slow to work in."""
+        return self.quantiles.astype(np.float32)
 
     def _forecast(
         self, features: Array, judges: Array | None = None, quantiles: Array | None = None
@@ -97,35 +108,34 @@ class TreeModel:
         leaves = self.forest.leaves(with_trend(inputs, trend))
         if judges is not None:
             leaves = judging(leaves, judges)
-        table = self.quantiles if quantiles is None else quantiles
+        table = self._table if quantiles is None else quantiles
         rounds, count = self.forest.n_trees // MEMBERS, table.shape[1]
-        atoms = table.take(leaves, axis=0).astype(np.float32)
-        atoms = atoms.reshape(n_rows, rounds, n_members, count)
-        components = smooth(
-            atoms.reshape(n_rows, rounds * n_members * count), _LEAST_STD * self.error, self.error
-        )
-        components = components._replace(means=components.means + self.carry * trend[:, None])
+        atoms = table.take(leaves, axis=0).reshape(n_rows, rounds, n_members, count)
 
-        means = self.carry * trends + atoms.sum(1).sum(2) / (rounds * count)
-        departures = (means - means.sum(1, keepdims=True) / n_members) / np.sqrt(n_members - 1)
-        disagreement = (departures * departures).sum(1, keepdims=True)
-        room = (components.variances @ components.weights)[:, None]
-        share = np.minimum(disagreement / room, _MOST_IGNORANCE)
-        departures *= np.sqrt(share * room / np.maximum(disagreement, np.finfo(float).tiny))
+        means = self.carry * trends + np.einsum("rtmq->rm", atoms) / (rounds * count)
+        departures = means - means.sum(1, keepdims=True) / n_members
+        ignorance = (departures * departures).sum(1) / (n_members - 1)
+        atoms = atoms.reshape(n_rows, rounds * n_members * count)
+        components = smooth(atoms, self.squeeze, ignorance, self.error)
+        components = components._replace(means=components.means + self.carry * trend[:, None])
         # Trees cannot continue a trend, so what the line would have added is not known.
         beyond = np.arcsinh((inputs - ordinary) @ self.trend.slopes.sum(1) / MEMBERS)
-        return _Forecast(components, share, np.concatenate([departures, beyond[:, None]], axis=1))
+        return _Forecast(components, departures, beyond[:, None])
 
-    def _mixture(self, blocks: list[_Forecast]) -> Mixture:
-        weights = blocks[0].components.weights
-        means = np.concatenate([block.components.means for block in blocks])
-        variances = np.concatenate([block.components.variances for block in blocks])
-        share = np.concatenate([block.known_share for block in blocks])
-        beyond = np.concatenate([block.loadings[:, -1:] for block in blocks])
+    def _mixture(self, forecast: _Forecast) -> Mixture:
+        means, noise, ignorance = forecast.components
         return mixture(
-            weights,
+            self._weights,
             self.centre + self.scale * means,
-            self.scale**2 * variances * (1 - share),
-            self.scale**2 * (variances * share + beyond * beyond),
-            np.zeros(len(weights), dtype=int),
+            self.scale**2 * noise,
+            self.scale**2 * (ignorance + forecast.beyond**2),
+            np.zeros(len(self._weights), dtype=int),
         )
+
+
+def _by_block(forecast: Callable[[slice], _Forecast], n_rows: int) -> _Forecast:
+    if n_rows <= _BLOCK_ROWS:  # starting threads would cost more than a few rows do
+        return forecast(slice(None))
+    components, departures, beyond = zip(*map_rows(forecast, n_rows, _BLOCK_ROWS), strict=True)
+    joined = Components(*map(np.concatenate, zip(*components, strict=True)))
+    return _Forecast(joined, np.concatenate(departures), np.concatenate(beyond))

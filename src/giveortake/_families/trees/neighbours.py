@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +19,18 @@ from giveortake._families.trees.trend import Fitted, columns_to_try
 
 QUANTILES = 4
 """Saved for each leaf. Each tree takes other levels, so together they cover the tails too."""
-_LEAST_LEAF = 4
+_LEAST_LEAF = 3
 # The fewest rows of a node that splits, to choose among. The second is tried first.
-_LEAST_SPLITS = (10, 24, 60, 150)
+_LEAST_SPLITS = (8, 22, 60, 150)
 # Beyond this many rows the nodes grow with them, and the number of leaves does not.
 _DETAILED_ROWS = 2000
 # How much of the difference in trend a neighbour's value is moved by, to choose among.
 # None keeps ties and piles where they are, and all suits a strong smooth signal.
 _CARRIES = (0.0, 0.5, 0.8, 1.0)
+# Leaves span some signal as well as noise, so values may be drawn towards their mean by one of
+# these factors. That also moves ties and piles, so a tenth must gain a tenth of the cost in score.
+_SQUEEZES = (1.0, 0.9, 0.8, 0.7, 0.6)
+_SQUEEZE_COST = 0.02
 # The share of the columns that a split tries, and the most that it tries.
 _TRIED_SHARE = 0.7
 _MOST_TRIED = 32
@@ -39,6 +44,7 @@ class Choice(NamedTuple):
     score: float
     """The held-out CRPS."""
     carry: float
+    squeeze: float
     leaves: Leaves
 
 
@@ -85,11 +91,24 @@ class Leaves:
 
     def judge(self, values: Array, trend: Array, carry: float) -> Choice:
         values = values - carry * trend
-        atoms = self.quantiles(values, 2 * QUANTILES)[judging(self.reached, self.sample.judges)]
-        misses = values[:, None] - np.sort(atoms.reshape(len(values), -1))
-        levels = (np.arange(misses.shape[1]) + 0.5) / misses.shape[1]
-        pinball = np.maximum(misses * levels, misses * (levels - 1))
-        return Choice(2 * self.sample.mean(pinball.mean(1)), carry, self)
+        atoms = self.quantiles(values, QUANTILES)[self._judging].reshape(len(values), -1)
+        atoms.sort()
+        centres = atoms.mean(1)
+        atoms -= centres[:, None]
+        levels = (np.arange(atoms.shape[1]) + 0.5) / atoms.shape[1]
+        # Half the mean distance between two of a row's values, which are sorted.
+        within = 2 * atoms @ (levels - 0.5) / len(levels)
+        errors = (values - centres)[:, None]
+        scores = [
+            self.sample.mean(np.abs(errors - squeeze * atoms).mean(1) - squeeze * within)
+            * (1 + _SQUEEZE_COST * (1 - squeeze))
+            for squeeze in _SQUEEZES
+        ]
+        return Choice(min(scores), carry, _SQUEEZES[np.argmin(scores)], self)
+
+    @cached_property
+    def _judging(self) -> Array:
+        return judging(self.reached, self.sample.judges).reshape(len(self.reached), -1)
 
 
 def fit_neighbours(

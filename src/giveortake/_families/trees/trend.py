@@ -29,6 +29,9 @@ _TREES = (("best", 0.4, 10), ("random", 1.0, 32))
 _LEAST_GAIN = 0.015
 # Of the step that is best for one stage alone: the next can then correct it.
 _RATE = 0.85
+# How much of a member's own chance error is left in the average of all: more than an eighth,
+# since members share rows.
+_OWN_SHARE = 0.2
 # EM gains little after this, with as much as half of the rows on half-lines.
 _EM_STEPS = 8
 
@@ -70,6 +73,8 @@ class Fitted(NamedTuple):
     """Each row's value, with the mean of a half-line in place of its limit."""
     std: float
     """Of the values about the trend."""
+    gain: float
+    """The error of all members' average, over that of the two which judge a row."""
 
 
 def fit_trend(
@@ -98,9 +103,13 @@ def fit_trend(
     if trees:
         forest, nodes = Grown.of(trees, sample.ranked).pruned()
         leaf_steps = half_precision(np.concatenate(steps)[nodes])
-    held_out = sample.held_out(by_member + offsets).mean(1)
+    first, second = sample.held_out(by_member + offsets).T
+    held_out = (first + second) / 2
     values, std = latent.expected(sample.observed, sample.weights, held_out, std)
-    return Fitted(Trend(slopes, intercepts + offsets, forest, leaf_steps), held_out, values, std)
+    averaged_away = sample.mean((first - second) ** 2) / 2 * (1 / 2 - 1 / MEMBERS)
+    gain = float(np.sqrt(max(1 - averaged_away / std**2, 2 / MEMBERS)))
+    trend = Trend(slopes, intercepts + offsets, forest, leaf_steps)
+    return Fitted(trend, held_out, values, std, gain)
 
 
 def half_precision(values: Array) -> Array:
@@ -166,6 +175,3 @@ def _rate(sample: Sample, residuals: Array, change: Array) -> float:
     if agreement <= 0 or agreement**2 <= _LEAST_GAIN * size * product(residuals, residuals):
         return 0.0
     return _RATE * min(agreement / max(size, agreement / 2), 1.2)
-
-
-_OWN_SHARE = 0.2
