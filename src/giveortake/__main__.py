@@ -1,3 +1,12 @@
+"""Where the command line starts."""
+
 from giveortake._cli.app import app
 
-app(prog_name="giveortake")
+
+def main() -> None:
+    # On Windows, Typer would expand even a quoted glob into several arguments.
+    app(prog_name="giveortake", windows_expand_args=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -65,15 +65,6 @@ ENCODED = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return gt.read_table(tmp_path / "t.csv", **options)
-
-    return read
-
-
 @pytest.mark.parametrize("name", FORMS | ENCODED)
 def test_forms_that_mean_the_same(read, name):
     assert_frame_equal(read((FORMS | ENCODED)[name]), EXPECTED)
@@ -111,7 +102,7 @@ def test_what_is_unclear_is_named_and_an_option_settles_it(read, text, message, 
         ("x,y\n1,2\n3,4,5\n6,7\n8,9\n", "Row 3 has 3 cells"),
         ("x,y\n1,2\n3\n6,7\n", "Row 3 has 1 cells"),
         ('x,y\n1,2\n"3,4\n5,6\n', "Row 3 has a stray or unclosed quote"),
-        ("x,y\n" + "".join(f"{i} kg,1\n" for i in range(20)), "'0 kg' is not a number"),
+        ("x,y\n" + "".join(f"{i} kg,1\n" for i in range(20)) + "5 g,1", "'5 g' is not a number"),
         ("d,y\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "'2024-02-30' is not a date"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged"),
         (b"PAR1 and then nothing", "damaged"),

@@ -49,6 +49,9 @@ class Shared:
     decimal: Annotated[str | None, _reading("The decimal mark.", metavar=".|,")] = None
     date_order: Annotated[str | None, _reading("Day or month first.", metavar="dmy|mdy")] = None
     header_row: Annotated[int | None, _reading("Counted from 1; 0 for none.")] = None
+    last_row: Annotated[int | None, _reading("Where the table ends.")] = None
+    comment: Annotated[str | None, _reading("Starts a line to skip; # unless given.")] = None
+    fill: Annotated[bool, _reading("Fill merged cells and ditto marks.")] = True
     units_row: Annotated[bool | None, _reading("Whether units follow the header.")] = None
     total_row: Annotated[str | None, _reading("For a closing total.", metavar="drop|keep")] = None
     missing: Annotated[list[str] | None, _reading("A further spelling of a gap.")] = None

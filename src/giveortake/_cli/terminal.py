@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
 import re
@@ -42,6 +43,13 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     Console(width=None if sys.stdout.isatty() else 200).print(table, "")
 
 
+def is_closed_pipe(error: Exception) -> bool:
+    """Windows reports one as an invalid argument. For a bad path it also names the file."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
+
+
 @contextmanager
 def running(show_progress: bool = True) -> Iterator[None]:
     """Run a command: show its progress and notices, and turn a mistake into one message."""
@@ -75,12 +83,13 @@ def running(show_progress: bool = True) -> Iterator[None]:
             warnings.simplefilter("ignore", DeprecationWarning)  # some libraries' are both
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             yield
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         tell("Interrupted. No partial file was left.")
         raise typer.Exit(130) from None
     except (ValueError, OSError, ImportError, MemoryError) as error:
+        if is_closed_pipe(error):  # the reader, such as `head`, has all that it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return
         named = isinstance(error, OSError) and error.filename
         tell(f"Error: {error.filename}: {error.strerror}." if named else f"Error: {error}")  # type: ignore[union-attr]
         raise typer.Exit(1) from None

@@ -15,6 +15,16 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 4, 9)
 }
+_DAY = r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
+_MINUTE = _DAY + r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_SECOND = _MINUTE + r":[0-5][0-9](?:\.[0-9]{1,9})?"
+_ISO_FORMS = {
+    _DAY + "$": "%Y-%m-%d",
+    _SECOND + "$": "%Y-%m-%dT%H:%M:%S%.f",
+    _SECOND + r"(?:Z|[+\-][0-9]{2}:?[0-5][0-9])$": "%Y-%m-%dT%H:%M:%S%.f%#z",
+    _MINUTE + "$": "%Y-%m-%dT%H:%M",
+}
+"""What polars reads a column at a time. Other spellings are read one by one."""
 _CLOCK = re.compile(r"[ T,]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$", re.IGNORECASE)
 _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.ASCII)
@@ -33,14 +43,26 @@ _SHAPES = [
 
 def to_dates(text: pl.Series, order: str | None) -> pl.Series:
     """Datetimes, with null for each cell that is no date. Without an `order`, day comes first."""
-    spellings = text.drop_nulls().unique()
-    dates = pl.Series([_read(spelling, order) for spelling in spellings], dtype=pl.Datetime("us"))
-    return text.replace_strict(spellings, dates, default=None, return_dtype=dates.dtype)
+    rest = text.alias("")  # polars would take a name such as ^a$ for a pattern
+    dates = pl.Series(dtype=pl.Datetime("us")).clear(len(text))
+    for pattern, form in _ISO_FORMS.items():
+        matches = rest.str.contains(pattern).fill_null(False)
+        if matches.any():
+            iso = rest.set(~matches, None).str.replace(" ", "T", literal=True)
+            found = iso.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+            dates = dates.fill_null(found.dt.replace_time_zone(None))
+            rest = rest.set(matches, None)
+    if rest.count():
+        spellings = rest.drop_nulls().unique()
+        found = pl.Series([_read(spelling, order) for spelling in spellings], dtype=dates.dtype)
+        dates = dates.fill_null(rest.replace_strict(spellings, found, default=None))
+    return dates.alias(text.name)
 
 
 def order_votes(text: pl.Series) -> tuple[int, int, str | None]:
     """How many spellings need the day first, how many the month, and one that takes either."""
     day_first, month_first, either = 0, 0, None
+    text = text.alias("")
     for spelling in text.filter(text.str.contains(r"^\d\d?[-/.]\d")).unique(maintain_order=True):
         day, month = _read(spelling, "dmy"), _read(spelling, "mdy")
         if day and (not month or (day != month and "." in spelling[:3])):

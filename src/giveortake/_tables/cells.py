@@ -10,10 +10,36 @@ import polars as pl
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
 from giveortake._data import dates
-from giveortake._tables import censoring, numbers
+from giveortake._tables import censoring, numbers, units
 from giveortake._tables.options import ReadOptions
+from giveortake._tables.parquet import plain
 
-_SPELLINGS = 20_000
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
+_SPELLINGS = 40_000
+"""A column with more is one of identifiers, whose spellings are not worth comparing."""
+_FEW_LABELS = 12
+"""Up to this many values such as 500 mg and 1 g are categories; more are numbers to mend."""
+_SAMPLE = 200
+"""Cells enough to tell whether a column is worth a slower look."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a chunk of a file whose `form` is "text", "excel" or "parquet"."""
+
+    name: str
+    chunk: pl.DataFrame
+    rows: Array | range
+    form: str
+
+    @property
+    def stored(self) -> pl.Series:
+        """Without its name, which polars would take for a pattern if it were like ^a$."""
+        return self.chunk[self.name].alias("")
+
+    def place(self, at: int) -> str:
+        return f"Row {self.rows[at]}, column {self.name!r}"
 
 
 @dataclass
@@ -24,65 +50,103 @@ class CellReader:
     """"number", "date", "boolean" or "text", for each column that has shown or been given one.
     "censored" is a number whose cells such as <0.05 are read as their limits."""
     detection_limits: dict[str, float] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    """What every cell of a column carries: a unit, a key of `units.CLOCKS`, or "" for nothing."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def read(self, raw: pl.DataFrame, name: str, rows: Array | range, form: str) -> pl.Series:
-        """One column of a chunk of a file whose `form` is "text", "excel" or "parquet"."""
-        column = raw[name]
-        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-            if self.kinds.get(name) == "text" and column.dtype.is_integer():
-                return column.cast(pl.String)
-            return column
-        text = self._stripped(column)
-        if form == "parquet":
-            self.kinds.setdefault(name, "text")
-        if self.kinds.get(name) == "text":
-            return self._levels(text)
-        is_gap = text.str.to_lowercase().is_in(list(numbers.GAPS))
-        present = text.set(is_gap, None)
-        if present.null_count() == len(present):
-            return pl.Series(name, [None] * len(text), pl.Float64)
-        kind = self.kinds.get(name) or self.kinds.setdefault(name, self._kind(present.drop_nulls()))
-        if kind == "text":
-            return self._levels(text)
-        if kind in ("number", "censored"):
-            values, kind = self._numbers(present, raw, rows, form), "number"
-        elif kind == "date":
-            values = dates.to_dates(present, self._order(present))
-        else:
-            truth = {"true": True, "false": False, "1": True, "0": False}
-            values = present.str.to_lowercase().replace_strict(truth, default=None)
-        bad = (values.is_null() & present.is_not_null()).arg_true()
-        if len(bad):
-            raise ValueError(_bad_cell(name, kind, present[bad[0]], rows[bad[0]], len(bad)))
-        if spelt := sorted(text.filter(is_gap).drop_nulls().unique()):
-            self._note(f"{quoted(spelt)} as missing")
-        return values
+    def read(self, cells: Cells) -> pl.Series:
+        column = plain(cells.stored)
+        if column.dtype in _TEXT_TYPES:
+            column = self._typed(self._stripped(column), cells)
+        elif self.kinds.get(cells.name) == "text":
+            column = _as_text(column)
+        return column.alias(cells.name)
 
-    def sides(self, column: pl.Series) -> Array:
-        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-            return np.zeros(len(column), np.int8)
-        return censoring.sides(self._stripped(column))
+    def sides(self, cells: Cells) -> Array:
+        if cells.stored.dtype not in _TEXT_TYPES:
+            return np.zeros(len(cells.rows), np.int8)
+        return censoring.sides(self._stripped(cells.stored))
 
     def _stripped(self, column: pl.Series) -> pl.Series:
         text = column.cast(pl.String).str.strip_chars()
         return text.set(text.is_in(["", *self.options.missing]), None)
 
-    def _numbers(
-        self, present: pl.Series, raw: pl.DataFrame, rows: Array | range, form: str
-    ) -> pl.Series:
-        name, side = present.name, censoring.sides(present)
-        if not side.any():
-            return numbers.to_numbers(present, self._mark(present, raw, form))
-        bare = censoring.bare(present)
-        values = numbers.to_numbers(bare, self._mark(bare, raw, form))
+    def _typed(self, text: pl.Series, cells: Cells) -> pl.Series:
+        name = cells.name
+        if self.kinds.get(name) == "text":
+            return self._levels(text, name)
+        is_gap = text.str.to_lowercase().is_in(list(numbers.GAPS))
+        present = text.set(is_gap, None)
+        if cells.form == "parquet" and name not in self.kinds:
+            return self._stored_text(text, present, cells)
+        if not present.count():
+            return pl.Series([None] * len(text), dtype=pl.Float64)
+        if name not in self.kinds:
+            self.kinds[name] = self._kind(present.drop_nulls(), name)
+        kind = self.kinds[name]
+        if kind == "text":
+            return self._levels(text, name)
+        if kind == "date":
+            values = dates.to_dates(present, self._order(present, name))
+        elif kind == "boolean":
+            values = present.str.to_lowercase().replace_strict(_TRUTH, default=None)
+        else:
+            values = self._numbers(present, cells)
+            kind = f"number in {self.units[name]}" if self.units.get(name) else "number"
+        _check(values, present, cells, kind)
+        if spelt := sorted(text.filter(is_gap).drop_nulls().unique()):
+            self._note(f"{quoted(spelt)} as missing")
+        return values
+
+    def _stored_text(self, text: pl.Series, present: pl.Series, cells: Cells) -> pl.Series:
+        """Text in a typed file stays text. Models read ISO dates, so those must be sound."""
+        if 2 * present.str.contains(r"^\d{4}-\d\d-\d\d($|[T ]\d)").sum() > present.count():
+            _check(dates.to_dates(present, None), present, cells, "date")
+            return present
+        if present.count():
+            self.kinds[cells.name] = "text"
+        return self._levels(text, cells.name)
+
+    def _kind(self, present: pl.Series, name: str) -> str:
+        if numbers.has_leading_zeros(present):
+            self._note(f"{name!r} as text, for its leading zeros")
+            return "text"
+        is_plain = numbers.is_number(present)
+        if 2 * is_plain.sum() >= len(present):
+            return "number"
+        some = present.gather_every(len(present) // _SAMPLE + 1)
+        if any(2 * dates.to_dates(some, order).count() > len(some) for order in ("dmy", "mdy")):
+            self._note(f"{name!r} as dates")
+            return "date"
+        is_many = present.n_unique() > _FEW_LABELS
+        if units.are_labels(present) and not is_many:
+            return "text"
+        is_limit = censoring.is_bound(present) | censoring.is_non_detect(present)
+        measured = present.filter(~is_limit)
+        if units.clock_form(measured):
+            return "number"
+        unit = units.commonest(measured.head(_SAMPLE))
+        if unit and not units.without_unit(measured, unit).has_nulls():
+            return "number"
+        is_dressed = is_plain | is_limit | present.str.contains(units.DRESSED)
+        is_unique = present.n_unique() == len(present) and present.str.contains(r"\d\.\d").any()
+        if (is_plain.any() or is_many or is_unique) and is_dressed.sum() > 0.8 * len(present):
+            return "number"
+        return "boolean" if present.str.to_lowercase().is_in(["true", "false"]).all() else "text"
+
+    def _numbers(self, present: pl.Series, cells: Cells) -> pl.Series:
+        name = cells.name
+        if present.cast(pl.Float64, strict=False).count() == present.count():
+            return self._measured(present, cells)
+        side = censoring.sides(present)
+        values = self._measured(censoring.bare(present), cells)
         if len(unlimited := censoring.is_non_detect(present).arg_true()):
             if name not in self.detection_limits:
                 raise ValueError(
-                    f"Row {rows[unlimited[0]]}, column {name!r}: {present[unlimited[0]]!r} is a "
-                    f"non-detect with no limit. Give --detection-limit '{name}=NUMBER'."
+                    f"{cells.place(unlimited[0])}: {present[unlimited[0]]!r} is a non-detect "
+                    f'with no limit. Give --detection-limit "{name}=NUMBER".'
                 )
             values = values.scatter(unlimited, self.detection_limits[name])
         if self.kinds[name] == "censored":
@@ -93,76 +157,75 @@ class CellReader:
             self._note(f"cells above a limit in {name!r} as that limit")
         return censoring.stand_ins(values, side)
 
-    def _kind(self, present: pl.Series) -> str:
-        if numbers.has_leading_zeros(present):
-            self._note(f"{present.name!r} as text, for its leading zeros")
-            return "text"
-        plain = numbers.is_number(present)
-        if 2 * plain.sum() >= len(present):
-            return "number"
-        some = present.gather_every(len(present) // 200 + 1)
-        for order in ("dmy", "mdy"):
-            if 2 * dates.to_dates(some, order).count() > len(some):
-                self._note(f"{present.name!r} as dates")
-                return "date"
-        dressed = plain | present.str.contains(numbers.DRESSED)
-        dressed |= censoring.is_bound(present) | censoring.is_non_detect(present)
-        # Doses such as "10mg" in a few sizes are categories. Among real numbers, or in many
-        # sizes, they are numbers that need mending.
-        if (plain.any() or present.n_unique() > 12) and dressed.sum() > 0.8 * len(present):
-            return "number"
-        return "boolean" if present.str.to_lowercase().is_in(["true", "false"]).all() else "text"
+    def _measured(self, text: pl.Series, cells: Cells) -> pl.Series:
+        """Numbers, once their unit and their marks are known."""
+        name = cells.name
+        if name not in self.units and text.count():
+            is_plain = 2 * numbers.is_number(text).sum() >= text.count()
+            found = None if is_plain else units.clock_form(text) or units.commonest(text)
+            self.units[name] = found or ""
+        unit = self.units.get(name)
+        if unit in units.CLOCKS:
+            self._note(f"{name!r} ({unit}) in seconds")
+            return units.to_seconds(text, unit)
+        if unit:
+            self._note(f"{name!r} in {unit}")
+            text = units.without_unit(text, unit)
+        mark = self._mark(text, cells)
+        values = numbers.to_numbers(text, mark)
+        if cells.form == "excel" and mark == ",":  # a mark is for typed text, not a sheet's numbers
+            own = cells.stored.cast(pl.Float64, strict=False)
+            return own.zip_with((own.is_finite() & text.is_not_null()).fill_null(False), values)
+        return values
 
-    def _mark(self, present: pl.Series, raw: pl.DataFrame, form: str) -> str:
-        if known := self.options.decimal or self._marks.get(present.name):
+    def _mark(self, present: pl.Series, cells: Cells) -> str:
+        name = cells.name
+        if known := self.options.decimal or self._marks.get(name):
             return known
         points, commas, either = numbers.mark_votes(present)
         if not (points or commas or len(either)):
             return "."
-        if form == "excel":  # the sheet's own numbers come with points
+        if cells.form == "excel":  # the sheet's own numbers come with points
             points += int(either.str.contains(".", literal=True).sum())
         if numbers.is_outvoted(present, either):
             points = commas = 0
         elif not (points or commas):
             # Only cells like 1,234. In a text file, the other columns may show the custom.
-            others = [numbers.mark_votes(c.str.strip_chars()) for c in raw if form == "text"]
-            points, commas = sum(v[0] for v in others), sum(v[1] for v in others)
+            points, commas = _custom(cells.chunk) if cells.form == "text" else (0, 0)
             if not (commas or either.str.contains(",").any() or numbers.looks_grouped(present)):
                 points = 1
             if points and commas:
                 points = commas = 0
         if not (points or commas):
             raise ValueError(
-                f"Column {present.name!r} is ambiguous: {either[0]!r} may hold a decimal "
+                f"Column {name!r} is ambiguous: {either[0]!r} may hold a decimal "
                 "mark or a thousands mark. Give --decimal . or --decimal ,"
             )
-        mark = self._marks[present.name] = "," if commas > points else "."
+        mark = self._marks[name] = "," if commas > points else "."
         if mark == ",":
             self._note("decimal commas")
         if present.str.contains("." if mark == "," else ",", literal=True).any():
-            self._note(f"thousands marks in {present.name!r}")
+            self._note(f"thousands marks in {name!r}")
         return mark
 
-    def _order(self, present: pl.Series) -> str | None:
-        if known := self.options.date_order or self._orders.get(present.name):
+    def _order(self, present: pl.Series, name: str) -> str | None:
+        if known := self.options.date_order or self._orders.get(name):
             return known
         day_first, month_first, either = dates.order_votes(present)
         if day_first or month_first:
-            self._orders[present.name] = "dmy" if day_first >= month_first else "mdy"
-            self._note(
-                f"{'day' if day_first >= month_first else 'month'} first in {present.name!r}"
-            )
+            self._orders[name] = "dmy" if day_first >= month_first else "mdy"
+            self._note(f"{'day' if day_first >= month_first else 'month'} first in {name!r}")
         elif either:
             raise ValueError(
-                f"Column {present.name!r} is ambiguous: the date {either!r} may have the day or "
+                f"Column {name!r} is ambiguous: the date {either!r} may have the day or "
                 "the month first. Give --date-order dmy or --date-order mdy."
             )
-        return self._orders.get(present.name)
+        return self._orders.get(name)
 
-    def _levels(self, text: pl.Series) -> pl.Series:
+    def _levels(self, text: pl.Series, name: str) -> pl.Series:
         """Spellings that `fold` makes equal become the commonest one."""
-        known = self._spellings.setdefault(text.name, {})
-        if self.options.keep_case or len(known) + text.n_unique() > 2 * _SPELLINGS:
+        known = self._spellings.setdefault(name, {})
+        if self.options.keep_case or len(known) + text.n_unique() > _SPELLINGS:
             return text
         counts = text.drop_nulls().alias("level").value_counts()
         ordered = counts.sort("count", "level", descending=[True, False])["level"]
@@ -170,7 +233,7 @@ class CellReader:
         if not changes:
             return text
         old, new = next(iter(changes.items()))
-        self._note(f"{old!r} as {new!r}" + " and the like" * (len(changes) > 1))
+        self._note(f"{old!r} as {new!r}" + (" and the like" if len(changes) > 1 else ""))
         return text.replace(changes)
 
     def _note(self, note: str) -> None:
@@ -178,10 +241,28 @@ class CellReader:
             self.notes.append(note)
 
 
-def _bad_cell(name: str, kind: str, cell: str, row: int, count: int) -> str:
-    others = f" (and {count - 1:,} more like it)" if count > 1 else ""
-    return (
-        f"Row {row}, column {name!r}: {cell!r} is not a {kind}{others}. Mend the cell, or give "
-        "--missing if it marks a gap, --text if the column holds categories, or --units-row or "
-        "--header-row if the row is not data."
-    )
+def _as_text(column: pl.Series) -> pl.Series:
+    """A typed column as categories, spelt as a text file would have them: 3, and not 3.0."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype.is_integer() or column.dtype in (pl.Boolean, pl.Date, pl.Null):
+        return column.cast(pl.String)
+    return column
+
+
+def _custom(chunk: pl.DataFrame) -> tuple[int, int]:
+    """How many cells of all columns need a decimal point, and how many a comma."""
+    votes = [numbers.mark_votes(column.alias("").str.strip_chars()) for column in chunk]
+    return sum(vote[0] for vote in votes), sum(vote[1] for vote in votes)
+
+
+def _check(values: pl.Series, present: pl.Series, cells: Cells, kind: str) -> None:
+    """Refuse the first cell that is there and could not be read."""
+    bad = (values.is_null() & present.is_not_null()).arg_true()
+    if len(bad):
+        others = f" (and {len(bad) - 1:,} more like it)" if len(bad) > 1 else ""
+        raise ValueError(
+            f"{cells.place(bad[0])}: {present[bad[0]][:80]!r} is not a {kind}{others}. Mend the "
+            "cell, or give --missing if it marks a gap, --text if the column holds categories, or "
+            "--units-row, --header-row or --last-row if the row is not data."
+        )

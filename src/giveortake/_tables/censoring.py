@@ -9,9 +9,9 @@ from giveortake._core.types import Array
 
 _SIGN = r"^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾＜＞])\s*"
 _BELOW = r"^(?:=?<|[≤≦⩽＜])"
-_BOUND = _SIGN + r"[+\-−]?[.,]?\d"
+_BOUND = _SIGN + r"[$€£]?[+\-−]?[.,]?\d"
 _LIMIT_NAME = r"(?:l?l\.?o\.?[dq]|m?d\.?l|m?r\.?l|p?q\.?l|(?:the )?detection(?: limit)?)\.?"
-_NON_DETECT = (
+NON_DETECT = (
     r"(?i)^(?:n[./]? ?d\.?|b\.?d\.?(?:l\.?)?|blq|bql|blo[dq]|"
     rf"(?:<=?|≤|below)\s*{_LIMIT_NAME}|(?:not |non[- ]?|un)detect(?:ed|able)?)$"
 )
@@ -19,7 +19,7 @@ _NON_DETECT = (
 
 def is_non_detect(text: pl.Series) -> pl.Series:
     """Whether a cell says that nothing was detected, and names no limit."""
-    return text.str.contains(_NON_DETECT).fill_null(False)
+    return text.str.contains(NON_DETECT).fill_null(False)
 
 
 def is_bound(text: pl.Series) -> pl.Series:

@@ -8,22 +8,24 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import clevercsv
 
 from giveortake._core import limits
 from giveortake._tables.options import ReadOptions
+from giveortake._tables.separator import SEPARATORS, find_separator
+from giveortake._tables.shape import HEAD_ROWS, Misquoted, Row, value_positions
 
-Row = tuple[int, list[str]]
-"""A row's number in its file, from 1, and its cells."""
-
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
+"""In order of preference: most bytes are valid cp1252, while valid UTF-8 is no accident."""
 _HEAD_BYTES = 2**22
+_HEAD_CHARACTERS = 2**18
+"""Enough for a long preamble, and little beside a file that is slow to read."""
 
 
 def text_rows(path: Path, packed: bool, options: ReadOptions, notes: list[str]) -> Iterator[Row]:
@@ -35,7 +37,7 @@ def text_rows(path: Path, packed: bool, options: ReadOptions, notes: list[str]) 
         stream.seek(0)
         with io.TextIOWrapper(stream, _codec(encoding), newline="") as file:
             try:
-                yield from _split(_lines(file), options.separator, notes, encoding)
+                yield from _split(_lines(file), options, notes, encoding)
             except UnicodeError:
                 raise ValueError(f"It is not all {encoding} text. Give --encoding.") from None
 
@@ -49,17 +51,14 @@ def _check_packing(stream: gzip.GzipFile, raw: io.BufferedReader) -> None:
 
 
 def _encoding(head: bytes) -> str:
-    if len(head) == _HEAD_BYTES:
-        head = head[: head.rfind(b"\n")]
+    if len(head) == _HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
+        head = head[: end + end % 2]  # whole characters, in UTF-8 and in either order of UTF-16
     # Tables are mostly digits and marks, which the default threshold rejects as noise.
-    matches = charset_normalizer.from_bytes(
-        head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0
-    )
-    readable = {name for match in matches for name in match.could_be_from_charset}
-    for name in ("utf_8", "utf_16", "cp1252"):
-        if name in readable:
-            return name.replace("_", "-")
-    raise ValueError("It is not UTF-8, UTF-16 or cp1252 text. If it is text, give --encoding.")
+    matches = charset_normalizer.from_bytes(head, cp_isolation=list(_ENCODINGS), threshold=10.0)
+    readable = [name for match in matches for name in match.could_be_from_charset]
+    if not readable:
+        raise ValueError("It is not UTF-8, UTF-16 or cp1252 text. If it is text, give --encoding.")
+    return min(readable, key=_ENCODINGS.index).replace("_", "-")
 
 
 def _codec(encoding: str) -> str:
@@ -80,38 +79,119 @@ def _lines(file: io.TextIOWrapper) -> Iterator[str]:
 
 
 def _split(
-    lines: Iterator[str], separator: str | None, notes: list[str], encoding: str
+    lines: Iterator[str], options: ReadOptions, notes: list[str], encoding: str
 ) -> Iterator[Row]:
-    head = list(islice(lines, 60))
-    if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', head[0], re.IGNORECASE)):
-        head[0], separator = "\n", separator or declared[1]
-    sample = "".join(line.rstrip("\r\n")[:2000] + "\n" for line in head if line.strip())
-    separator = SEPARATORS.get(separator or "", separator) or _separator(sample)
-    separator = "\t" if separator == "\\t" else separator
-    if len(separator) != 1:
-        raise ValueError(f"The separator must be one character or one of {', '.join(SEPARATORS)}.")
+    separator, first = options.separator, next(lines, "")
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', first, re.IGNORECASE):
+        first, separator = "\n", separator or declared[1]
+    start = options.header_row or 1
+    end = options.last_row if options.last_row is None else max(options.last_row, start)
+    lines = islice(chain([first], lines), start - 1, end)
+    head = _head(lines)
+    comment = options.comment_mark
+    separator = _named(separator) if separator else find_separator(head, comment)
     name = next((name for name, mark in SEPARATORS.items() if mark == separator), repr(separator))
     notes += [f"{name}-separated", encoding]
-    lines = chain(head, lines)
-    if separator == " ":
-        lines = (line.strip().removeprefix("#").replace("\t", " ") + "\n" for line in lines)
-    spaced = separator == " " or f'{separator} "' in sample
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
-    number = 1
-    try:
-        for cells in reader:
+    spaced = separator == " " or any(f'{separator} "' in line for line in head)
+    splitter = _Splitter(separator, spaced, comment, options.fill, notes)
+    return splitter.rows(chain(head, lines), start)
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, HEAD_ROWS):
+        head.append(line)
+        size += len(line)
+        if size > _HEAD_CHARACTERS and len(head) > 20:
+            break
+    return head
+
+
+def _named(separator: str) -> str:
+    separator = (SEPARATORS | {"\\t": "\t"}).get(separator, separator)
+    if len(separator) != 1:
+        raise ValueError(f"The separator must be one character or one of {', '.join(SEPARATORS)}.")
+    return separator
+
+
+@dataclass(frozen=True)
+class _Splitter:
+    """From lines to rows. A quote that is out of place spoils no line but its own."""
+
+    separator: str
+    spaced: bool
+    comment: str
+    fill: bool
+    notes: list[str]
+
+    def rows(self, lines: Iterator[str], number: int) -> Iterator[Row]:
+        if self.separator == " ":
+            lines = (re.sub(r"^#(?=[^\W\d])", "# ", line.strip()) + "\n" for line in lines)
+            lines = (line.replace("\t", " ") for line in lines)
+        returned: list[str] = []
+        cells: list[str] = []
+        while line := (returned.pop() if returned else next(lines, "")):
+            if '"' not in line:
+                cells = self._literal(line)
+                yield number, cells
+                number += 1
+                continue
+            taken = [line]
+            record = self._record(line, _following(returned, lines, taken))
+            if record is None or self._swallows_rows(taken):
+                returned += reversed(taken[1:])
+                record, taken = self._misquoted(line, cells), [line]
+            cells = record
             yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"Row {number} has a stray or unclosed quote ({error}).") from None
+            number += len(taken)
+
+    def _literal(self, line: str) -> list[str]:
+        cells = line.rstrip("\r\n").split(self.separator)
+        if self.separator == " ":
+            return [cell for cell in cells if cell]
+        return [cell.lstrip(" ") for cell in cells] if self.spaced else cells
+
+    def _record(self, line: str, following: Iterator[str]) -> list[str] | None:
+        """The cells of the record that starts on this line, or None if its quotes do not pair."""
+        label = self._literal(line)[0].lstrip()
+        is_comment = self.comment and label.startswith(self.comment) and not label[1:].isalnum()
+        lines = [line] if is_comment else chain([line], following)
+        reader = csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
+        )
+        usual = csv.field_size_limit(limits.LINE_CHARACTERS)
+        try:
+            return next(reader)
+        except csv.Error:
+            return None
+        finally:
+            csv.field_size_limit(usual)
+
+    def _swallows_rows(self, lines: list[str]) -> bool:
+        """Whether the lines of one record are each a whole row, of one shape."""
+        if len(lines) == 1:
+            return False
+        rows = [self._literal(line) for line in lines]
+        if len({len(cells) for cells in rows}) > 1 or len(rows[0]) == 1:
+            return False
+        return bool(set.intersection(*(set(value_positions(cells)) for cells in rows)))
+
+    def _misquoted(self, line: str, above: list[str]) -> list[str]:
+        """A line whose quotes do not pair. If each stands alone, they are ditto marks."""
+        cells = self._literal(line)
+        dittos = [at for at, cell in enumerate(cells) if cell.strip() == '"']
+        if len(dittos) < line.count('"') or len(cells) != len(above):
+            return Misquoted(cells)
+        for at in dittos:
+            cells[at] = above[at] if self.fill else ""
+        note = "ditto marks as the cell above" if self.fill else "ditto marks as gaps"
+        if note not in self.notes:
+            self.notes.append(note)
+        return cells
 
 
-def _separator(sample: str) -> str:
-    marks = [mark for mark in ",;\t|" if mark in sample]
-    dialect = clevercsv.Detector().detect(sample, delimiters=marks) if marks else None
-    if dialect is not None and dialect.delimiter:
-        return dialect.delimiter
-    lines = sample.splitlines()[-20:]
-    counts = {mark: sum(mark in line.strip() for line in lines) for mark in [*marks, " "]}
-    # No dialect stood out: take a mark that nearly every line has, else it is one column.
-    return next((mark for mark, count in counts.items() if count > 0.8 * len(lines)), ",")
+def _following(returned: list[str], lines: Iterator[str], taken: list[str]) -> Iterator[str]:
+    """The next lines, each noted in `taken` so that it can be given back."""
+    while line := (returned.pop() if returned else next(lines, "")):
+        taken.append(line)
+        yield line

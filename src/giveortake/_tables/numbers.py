@@ -9,9 +9,6 @@ _WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "<na>", "nat")
 GAPS = frozenset(("", "-", "--", "–", "—", "?", ".", *_WORDS, *_ERRORS))
 """What stands for a gap in a column of numbers or dates, in lower case."""
 
-DRESSED = r"^[<>≤≥~(]?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*([%$€£)\-*]|[\p{L}°µ][\p{L}/°²³]{0,7})?$"
-"""A number with a unit, a bound, a currency or an accountant's sign."""
-
 _SPACES = "' \u00a0\u202f\u2009’"
 
 

@@ -24,6 +24,9 @@ class ReadOptions:
     numbers: Sequence[str] = ()
     keep_case: bool = False
     detection_limit: float | str | Mapping[str, float] | Sequence[float | str] | None = None
+    last_row: int | None = None
+    comment: str | None = None
+    fill: bool = True
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (".", ",", None))
@@ -31,8 +34,14 @@ class ReadOptions:
         check_choice("total_row", self.total_row, ("drop", "keep", None))
         if self.header_row is not None and self.header_row < 0:
             raise ValueError("header_row counts from 1; 0 means that there is no header.")
+        if self.last_row is not None and self.last_row < max(self.header_row or 0, 1):
+            raise ValueError("last_row counts from 1, and cannot lie above the header.")
         for name in ("missing", "text", "numbers"):
             object.__setattr__(self, name, as_list(getattr(self, name)))
+
+    @property
+    def comment_mark(self) -> str:
+        return "#" if self.comment is None else self.comment
 
     def detection_limits(self) -> dict[str | None, float]:
         """By column, after the limit for all columns, which is under None."""

@@ -2,40 +2,32 @@
 
 from __future__ import annotations
 
-import gzip
 import os
-import zipfile
-import zlib
-from collections.abc import Generator, Iterator, Sequence
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
-from python_calamine import CalamineError
 
 from giveortake._core import limits
 from giveortake._core.messages import find_column, fold, log, progress, quoted
-from giveortake._core.types import Array, FilePath
-from giveortake._tables.cells import CellReader
+from giveortake._core.types import FilePath
+from giveortake._tables.cells import CellReader, Cells
+from giveortake._tables.chunk import Chunk, by_name, naming
 from giveortake._tables.delimited import text_rows
 from giveortake._tables.excel import sheet_rows
-from giveortake._tables.layout import table_chunks
+from giveortake._tables.layout import Layout
 from giveortake._tables.options import ReadOptions
+from giveortake._tables.parquet import ParquetFile, is_counter
 from giveortake._tables.paths import File, find_files
+from giveortake._tables.units import CLOCKS
 
 _FORMS = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
 _PARQUET_CELLS = 4_000_000
-_DAMAGE = (
-    pl.exceptions.PolarsError,
-    CalamineError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    zlib.error,
-    EOFError,
-)
 
 
 def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.DataFrame:
@@ -55,6 +47,12 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
     date_order : {"dmy", "mdy"}, optional
     header_row : int, optional
         Counted from 1; 0 if the table has no header.
+    last_row : int, optional
+        The table's last row in the file, counted from 1.
+    comment : str, optional
+        What starts a line that is not data; "" for nothing. By default "#", except in labels.
+    fill : bool, default True
+        Whether merged cells and ditto marks repeat the value above.
     units_row : bool, optional
         Whether the row under the header holds units.
     total_row : {"drop", "keep"}, optional
@@ -75,7 +73,8 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
         size += int(frames[-1].estimated_size())
         limits.check_limit("unpacked bytes", size, limits.UNPACKED_BYTES, "Use scan_table.")
     table.announce()
-    return concatenate(frames)
+    with naming(table.label):
+        return concatenate(frames)
 
 
 def scan_table(source: FilePath | Sequence[FilePath], **options: Any) -> TableSource:
@@ -90,49 +89,10 @@ def concatenate(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Frames in one, where a column of nothing but gaps takes the type that the others have."""
     types = {c.name: c.dtype for frame in frames for c in frame if c.null_count() < len(c)}
     typed = [
-        frame.cast({c.name: types.get(c.name, pl.Float64) for c in frame if c.count() == 0})
+        pl.DataFrame([c if c.count() else c.cast(types.get(c.name, pl.Float64)) for c in frame])
         for frame in frames
     ]
     return pl.concat(typed, how="vertical_relaxed")
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows of one file. It can be sent to another process, which then reads them."""
-
-    file: str
-    form: str
-    cells: pl.DataFrame | pl.LazyFrame
-    rows: Array | range
-    """Their numbers in the file, as its user would count them."""
-    start: int
-    """How many rows of the table come before."""
-    reader: CellReader
-
-    def loaded(self) -> Chunk:
-        with naming(self.file):
-            return replace(self, cells=self.cells.lazy().collect())
-
-    def raw(self) -> pl.DataFrame:
-        """Every column as it stands in the file."""
-        return self.loaded().cells  # type: ignore[return-value]
-
-    def read(self, names: list[str]) -> pl.DataFrame:
-        """Some columns, typed."""
-        with naming(self.file):
-            lazy = isinstance(self.cells, pl.LazyFrame)
-            raw = self.cells.lazy().select(by_name(names) if lazy else pl.all()).collect()
-            return pl.DataFrame([self.reader.read(raw, n, self.rows, self.form) for n in names])
-
-    def censoring(self, name: str) -> Array:
-        """For each row, −1 if the truth is below what `read` gives, +1 if above, and else 0."""
-        with naming(self.file):
-            return self.reader.sides(self.cells.lazy().select(by_name([name])).collect()[:, 0])
-
-
-def by_name(names: list[str]) -> list[pl.Expr]:
-    """Columns by their literal names: polars reads "*" and "^…$" as patterns."""
-    return [pl.selectors.matches(f"^{pl.escape_regex(name)}$") for name in names]
 
 
 class TableSource:
@@ -149,14 +109,11 @@ class TableSource:
         self.n_rows = 0
         """Known once the table has been read to its end."""
         self.columns: list[str] = []
+        self.index_columns: list[str] = []
+        """Those of `columns` that pandas or Dask stored as an index: no inputs, unless named."""
         self.has_text = False
-        for file in self._files:
-            with closing(self._file_chunks(file)) as chunks:
-                form, cells, _ = next(chunks)
-            names = cells.collect_schema().names()
-            self.has_text |= form != "parquet"
-            self.columns = self.columns or names
-            self._renaming(file, names)
+        self._stated_units: dict[str, str] = {}
+        self._mixed_zones = self._survey()
         for kind, names in (("text", options.text), ("number", options.numbers)):
             self._reader.kinds |= {find_column(name, self.columns): kind for name in names}
         for name, limit in options.detection_limits().items():
@@ -166,7 +123,7 @@ class TableSource:
         values = pl.DataFrame([file.partition for file in self._files])
         for name in values.columns:
             with suppress(ValueError):  # a bad value is reported when its own file is read
-                self._reader.read(values, name, range(1, len(values) + 1), "text")
+                self._reader.read(Cells(name, values, range(1, len(values) + 1), "text"))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return (chunk.read(self.columns) for chunk in self.chunks("Reading"))
@@ -174,13 +131,13 @@ class TableSource:
     def chunks(self, stage: str) -> Generator[Chunk, None, None]:
         start = 0
         for file in self._files:
-            for form, cells, rows in self._file_chunks(file):
-                progress(f"{stage}: {start:,} rows", start / self.n_rows if self.n_rows else None)
-                names = cells.collect_schema().names()
-                if names != self.columns:
-                    cells = cells.rename(self._renaming(file, names)).select(by_name(self.columns))
-                yield Chunk(file.label, form, cells, rows, start, self._reader)
-                start += len(rows)
+            with self._opened(file, self._notes) as stored:
+                for cells, rows in stored.chunks():
+                    done = start / self.n_rows if self.n_rows else None
+                    progress(f"{stage}: {start:,} rows", done)
+                    cells = self._aligned(cells, file)
+                    yield Chunk(file.label, stored.form, cells, rows, start, self._reader)
+                    start += len(rows)
         self.n_rows = start
 
     def expect(self, kinds: dict[str, str], keep_case: bool = False) -> None:
@@ -188,6 +145,13 @@ class TableSource:
         options = self._reader.options
         self._reader.options = replace(options, keep_case=keep_case or options.keep_case)
         self._reader.kinds |= kinds
+
+    @property
+    def units(self) -> dict[str, str]:
+        """By column: from a row of units, or from the cells that have been read so far."""
+        found = self._reader.units.items()
+        in_cells = {name: "s" if unit in CLOCKS else unit for name, unit in found if unit}
+        return self._stated_units | in_cells
 
     @property
     def label(self) -> str:
@@ -202,6 +166,33 @@ class TableSource:
     def announce(self) -> None:
         log.info("%s", self.description)
 
+    def _survey(self) -> list[str]:
+        """Learn the columns from the top of each file. Returns those whose time zones differ."""
+        zones: defaultdict[str, set[str | None]] = defaultdict(set)
+        for file in self._files:
+            with self._opened(file, []) as stored:
+                schema = dict.fromkeys(file.partition, pl.String) | stored.schema
+            names = self._shown(list(dict.fromkeys([*stored.schema, *file.partition])))
+            self.has_text |= stored.form != "parquet"
+            self.columns = self.columns or names
+            for name, renamed in self._renaming(file, names).items():
+                zones[renamed].add(getattr(schema[name], "time_zone", None))
+                unit = stored.units.get(name)
+                if unit and fold(self._stated_units.setdefault(renamed, unit)) != fold(unit):
+                    warnings.warn(
+                        f"{file.label} gives {renamed!r} in {unit}, and an earlier file in "
+                        f"{self._stated_units[renamed]}. The numbers are read as they stand.",
+                        stacklevel=4,
+                    )
+                if name in stored.stored_index and renamed not in self.index_columns:
+                    self.index_columns.append(renamed)
+        return [name for name, found in zones.items() if len(found) > 1]
+
+    def _shown(self, names: list[str]) -> list[str]:
+        """Without the row numbers that pandas and Dask store, unless an option asks for them."""
+        asked = [*self._reader.options.numbers, *self._reader.options.text]
+        return [name for name in names if not is_counter(name) or name in asked] or names
+
     def _renaming(self, file: File, names: list[str]) -> dict[str, str]:
         """From a file's names to the table's."""
         wanted = {fold(name): name for name in self.columns}
@@ -214,44 +205,52 @@ class TableSource:
             )
         return mapping
 
-    def _file_chunks(self, file: File) -> Any:
-        with closing(self._stored_chunks(file.path, file.label)) as chunks:
-            for form, cells, rows in chunks:
-                stored = cells.collect_schema()
-                added = {k: pl.lit(v) for k, v in file.partition.items() if k not in stored}
-                yield form, cells.with_columns(**added) if added else cells, rows
+    def _aligned(self, cells: Any, file: File) -> pl.DataFrame | pl.LazyFrame:
+        """A file's cells with the table's columns, in the table's order."""
+        stored = cells.collect_schema()
+        if added := [pl.lit(v).alias(k) for k, v in file.partition.items() if k not in stored]:
+            cells = cells.with_columns(added)
+        names = cells.collect_schema().names()
+        if names != self.columns:
+            shown = self._shown(names)
+            if len(shown) < len(names):
+                self._notes.append("the stored row index left out")
+            cells = cells.rename(self._renaming(file, shown)).select(by_name(self.columns))
+        for column in by_name(self._mixed_zones):
+            self._notes.append("times in UTC, since the files' zones differ")
+            zoned = column & pl.selectors.datetime(time_zone="*")
+            cells = cells.with_columns(zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None))
+        return cells
 
-    def _stored_chunks(self, path: Path, label: str) -> Any:
-        options, notes = self._reader.options, self._notes
-        with open(path, "rb") as file:
-            magic = file.read(4)
+    @contextmanager
+    def _opened(self, file: File, notes: list[str]) -> Iterator[_Stored]:
+        options = self._reader.options
+        with open(file.path, "rb") as stream:
+            magic = stream.read(4)
         form = _FORMS.get(magic, "text")
-        with naming(label):
+        with naming(file.label):
             if form == "parquet":
                 notes.append("Parquet")
-                frame = pl.scan_parquet(path.resolve(), glob=False)
-                width, n_rows = len(frame.collect_schema()), frame.select(pl.len()).collect().item()
-                limits.check_limit("columns", width, limits.COLUMNS)
-                size = _PARQUET_CELLS // max(width, 16)
-                for at in range(0, max(n_rows, 1), size):
-                    yield form, frame.slice(at, size), range(at + 1, min(at + size, n_rows) + 1)
+                parquet = ParquetFile(file.path)
+                chunks = partial(parquet.chunks, _PARQUET_CELLS)
+                yield _Stored(form, dict(parquet.schema), chunks, parquet.index, {})
                 return
             if form == "excel":
-                rows: Any = sheet_rows(path, options.sheet, notes)
+                rows: Any = sheet_rows(file.path, options, notes)
             else:
-                rows = text_rows(path, magic.startswith(b"\x1f\x8b"), options, notes)
+                rows = text_rows(file.path, magic.startswith(b"\x1f\x8b"), options, notes)
             with closing(rows):
-                for cells, numbers in table_chunks(rows, options, notes):
-                    yield form, cells, np.asarray(numbers)
+                text = [name for name, kind in self._reader.kinds.items() if kind == "text"]
+                layout = Layout(rows, options, notes, text)
+                schema = dict.fromkeys(layout.names, pl.String)
+                yield _Stored(form, schema, layout.chunks, [], layout.units)
 
 
-@contextmanager
-def naming(file: str) -> Iterator[None]:
-    """Put the file's name on whatever is wrong with it."""
-    try:
-        yield
-    except _DAMAGE as error:
-        cause = (str(error).strip() or "no cause given").splitlines()[0]
-        raise ValueError(f"{file}: It is damaged or not a table ({cause}).") from None
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+class _Stored(NamedTuple):
+    """An open file of any form."""
+
+    form: str
+    schema: dict[str, Any]
+    chunks: Callable[[], Iterator[tuple[Any, Any]]]
+    stored_index: list[str]
+    units: dict[str, str]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import gzip
 import io
 import math
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
@@ -19,8 +22,15 @@ from xlsxwriter.exceptions import FileCreateError
 from giveortake._core.atomic import atomic_write
 from giveortake._core.types import FilePath
 from giveortake._tables.numbers import is_number
+from giveortake._tables.parquet import plain
 
-_EXCEL_ROWS, _EXCEL_CHARACTERS = 1_048_576, 32_767
+_EXCEL_ROWS = 1_048_576
+_EXCEL_COLUMNS = 16_384
+_EXCEL_CHARACTERS = 32_767
+_EXCEL_DIGITS = 15
+_EXCEL_FIRST_MONTH = (1900, 3)
+"""Excel counts days from 1900, and takes that for a leap year."""
+_CLOCKS = {dt.time: "hh:mm:ss", dt.timedelta: "[h]:mm:ss"}
 
 
 def write_table(table: Any, path: FilePath) -> None:
@@ -30,12 +40,15 @@ def write_table(table: Any, path: FilePath) -> None:
     standard output. An earlier file stays whole unless the new one is complete. In CSV, text
     that a spreadsheet would run as a formula gets an apostrophe in front.
     """
-    if nw.dependencies.is_into_dataframe(table):
+    if nw.dependencies.is_pandas_dataframe(table):
+        table = [pl.DataFrame([_from_pandas(column) for _, column in table.items()])]
+    elif nw.dependencies.is_into_dataframe(table):
         table = [nw.from_native(table, eager_only=True).to_polars()]
     if path == "-":
-        _write_text(table, sys.stdout.buffer, ",")
+        _write_standard_output(_text_blocks(table, ","))
         return
     form = table_form(path)
+    separator = "\t" if form == ".tsv" else ","
     with atomic_write(path) as file:
         if form == ".parquet":
             _write_parquet(table, file, Path(path).resolve().parent)
@@ -43,9 +56,9 @@ def write_table(table: Any, path: FilePath) -> None:
             _write_excel(table, file)
         elif Path(path).suffix.lower() == ".gz":
             with gzip.GzipFile("", "wb", 6, file) as packed:
-                _write_text(table, packed, "\t" if form == ".tsv" else ",")
+                packed.writelines(map(str.encode, _text_blocks(table, separator)))
         else:
-            _write_text(table, file, "\t" if form == ".tsv" else ",")
+            file.writelines(map(str.encode, _text_blocks(table, separator)))
 
 
 def table_form(path: FilePath) -> str:
@@ -63,19 +76,49 @@ def _defused(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky & ~is_number(text.str.strip_chars()), text)
 
 
-def _write_text(frames: Iterable[pl.DataFrame], file: Any, separator: str) -> None:
+def _from_pandas(column: Any) -> pl.Series:
+    """polars' own conversion needs pyarrow for all but NumPy's types."""
+    name = str(column.name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(name, column.to_numpy(), nan_to_null=True)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
+        ticks = column.to_numpy()
+        return pl.Series(
+            name, ticks.astype(np.promote_types(ticks.dtype, f"{ticks.dtype.kind}8[ms]"))
+        )
+    cells = [
+        None if gap else cell for cell, gap in zip(column.tolist(), column.isna(), strict=True)
+    ]
+    series = pl.Series(name, cells, strict=False)
+    if series.dtype == pl.Object or series.null_count() > column.isna().sum():
+        return pl.Series(name, [cell if cell is None else str(cell) for cell in cells], pl.String)
+    is_categorical = column.dtype == "category" and series.dtype == pl.String
+    return series.cast(pl.Categorical) if is_categorical else series
+
+
+def _write_standard_output(blocks: Iterable[str]) -> None:
+    """As UTF-8 bytes, whatever the locale; as text where there are none, as in a notebook."""
+    sys.stdout.flush()
+    for block in blocks:
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(block.encode())
+        else:
+            sys.stdout.write(block)
+    sys.stdout.flush()
+
+
+def _text_blocks(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
     for index, frame in enumerate(frames):
         names = _defused(pl.Series(frame.columns, dtype=pl.String))
         columns = []
-        for column, name in zip(frame, names, strict=True):
-            if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
+        for stored, name in zip(frame, names, strict=True):
+            column = plain(stored.alias(""))
+            if column.dtype.is_nested() or column.dtype == pl.Duration:
                 column = pl.Series([v if v is None else str(v) for v in column.to_list()])
             if column.dtype in (pl.String, pl.Categorical, pl.Enum):
                 column = _defused(column.cast(pl.String)).replace("", None)
             columns.append(column.alias(name))
-        text = pl.DataFrame(columns).write_csv(separator=separator, include_header=index == 0)
-        file.write(text.encode())
-    file.flush()
+        yield pl.DataFrame(columns).write_csv(separator=separator, include_header=index == 0)
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], file: Any, folder: Path) -> None:
@@ -107,31 +150,49 @@ def _write_excel(frames: Iterable[pl.DataFrame], file: Any) -> None:
             tempfile.TemporaryDirectory() as scratch,
             xlsxwriter.Workbook(buffer := io.BytesIO(), options | {"tmpdir": scratch}) as book,
         ):
-            _write_sheet(frames, book.add_worksheet())
+            _write_sheet(frames, book)
     except FileCreateError as error:
         raise error.args[0] from None  # the OSError that it wraps
     file.write(buffer.getbuffer())
 
 
-def _write_sheet(frames: Iterable[pl.DataFrame], sheet: Any) -> None:
+def _write_sheet(frames: Iterable[pl.DataFrame], book: Any) -> None:
+    sheet = book.add_worksheet()
     sheet.freeze_panes(1, 0)
+    formats = {kind: book.add_format({"num_format": code}) for kind, code in _CLOCKS.items()}
     row = 0
     for frame in frames:
-        if row + len(frame) + (row == 0) > _EXCEL_ROWS:
-            raise ValueError("An Excel sheet holds 1,048,576 rows. Write CSV or Parquet.")
+        rows = pl.DataFrame([plain(c.alias("")).alias(c.name) for c in frame]).rows()
+        if row == 0:
+            rows.insert(0, tuple(frame.columns))
+        if row + len(rows) > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
+            raise ValueError(
+                "An Excel sheet holds 1,048,576 rows and 16,384 columns. Write CSV or Parquet."
+            )
         sheet.set_column(0, frame.width - 1, 18)
-        for cells in [frame.columns] * (row == 0) + frame.rows():
+        for cells in rows:
             for column, cell in enumerate(cells):
-                _write_cell(sheet, row, column, cell)
+                if _fits_excel(cell):
+                    sheet.write(row, column, cell, formats.get(type(cell)))
+                elif len(text := str(cell)) > _EXCEL_CHARACTERS:
+                    raise ValueError(
+                        f"Row {row + 1} has a text too long for Excel. Write CSV or Parquet."
+                    )
+                elif text:
+                    sheet.write_string(row, column, text)  # `write` would run "{=…}" as a formula
             row += 1
 
 
-def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
-    too_long = isinstance(cell, int) and abs(cell) >= 10**15  # Excel keeps 15 digits
-    not_finite = isinstance(cell, float) and not math.isfinite(cell)
-    if not (too_long or not_finite or isinstance(cell, str | bytes | list | dict)):
-        sheet.write(row, column, cell)
-    elif len(text := str(cell)) > _EXCEL_CHARACTERS:
-        raise ValueError(f"Row {row + 1} has a text too long for Excel. Write CSV or Parquet.")
-    elif text:
-        sheet.write_string(row, column, text)  # `write` would run "{=…}" as an array formula
+def _fits_excel(cell: Any) -> bool:
+    """Whether a sheet's own types hold a value with nothing lost. Any other is written as text."""
+    if isinstance(cell, int):
+        return abs(cell) < 10**_EXCEL_DIGITS
+    if isinstance(cell, Decimal):
+        return cell.is_finite() and Decimal(f"{cell:.{_EXCEL_DIGITS}g}") == cell
+    if isinstance(cell, float):
+        return math.isfinite(cell)
+    if isinstance(cell, dt.date):
+        return (cell.year, cell.month) >= _EXCEL_FIRST_MONTH
+    if isinstance(cell, dt.timedelta):
+        return cell >= dt.timedelta()
+    return cell is None or isinstance(cell, dt.time)

@@ -1,0 +1,235 @@
+"""What stands above a table's rows: a preamble, the names, and their units."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from giveortake._tables.options import ReadOptions
+from giveortake._tables.shape import (
+    Row,
+    Shape,
+    filled_positions,
+    is_aside,
+    is_value,
+    is_word,
+    stem,
+)
+
+_UNIT = re.compile(
+    r"[\[(].*[\])]|in .+|.*[°%µμ²³^$€£].*|\w{1,5}(/\w{1,5})+|[a-w]|"
+    r"[kmcdnpug]?(m|g|l|s|v|a|w|j|n|pa|hz|mol|wh|bar|b)[23]?|"
+    r"(sec|min|hr|hour|day|week|month|year|yr|gram|met(er|re)|inch|lb|deg(ree)?|count|unit|pc)e?s?|"
+    r"pp[mb]|psi|rpm|mph|mpg|ft|in|oz|hp|kcal|ohm|rad|usd|eur|gbp|chf|a\.u\.|text|date|none|n/a",
+    re.IGNORECASE,
+)
+_FORMAT = re.compile(
+    r"\d*[sdn]|\(?[AIFEG]\d+(\.\d+)?\)?|%[-\d.]*[sdifeg]|[-=+:]{3,}|"
+    r"(?i:(int|float)\d*|integer|double|real|numeric|str|string|char|text|date|datetime|bool)"
+)
+"""The codes of RDB, Fortran and printf, the names of types, and a ruled line."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first rows of a file, and the shape of the table among them."""
+
+    rows: list[Row]
+    shape: Shape
+    options: ReadOptions
+
+    def find_names(self, notes: list[str]) -> tuple[list[str], int]:
+        """The cells of the header, and the position of the first row under it."""
+        given = self.options.header_row
+        if given:
+            if self.rows[0][0] != given:
+                raise ValueError(f"Row {given} is blank, so it cannot be the header.")
+            at, is_header = 0, True
+        else:
+            at, is_header = self._top()
+        number = self.rows[at][0]
+        if not is_header:
+            notes.append(f"no header, data from row {number}")
+            width = self.shape.filled[-1] + 1
+            return [f"column {position + 1}" for position in range(width)], at
+        if at or (given or 0) > 1:
+            notes.append(f"header in row {number}")
+        return self.names(at), at + 1
+
+    def has_units(self, at: int) -> bool:
+        """Whether the row at this position holds units or formats."""
+        if self.options.units_row is not None:
+            return self.options.units_row and at < len(self.rows)
+        if at + 1 >= len(self.rows):
+            return False
+        cells = self.names(at)
+        if are_formats(cells) and not are_formats(self.rows[at + 1][1]):
+            return self.shape.n_words(cells) > 0
+        under = [cells[position].strip() for position in self.shape.values if position < len(cells)]
+        words = [cell for cell in under if is_word(cell)]
+        if not words or any(is_value(cell) and cell != "1" for cell in under):
+            return False
+        if any(re.match(r"[<>≤≥$€£+\-]?\s*\d+([.,\s]|\w|$)|[xyzXYZ]$", word) for word in words):
+            return False
+        return 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
+
+    def _top(self) -> tuple[int, bool]:
+        """The position of the table's first row, and whether that is a header."""
+        first = self._first_data()
+        wanted = self.options.header_row != 0
+        if wanted and (at := self._row_of_words(first)) is not None:
+            return at, True
+        at = self._start_of_block(first, wanted)
+        if not wanted:
+            return at, False
+        if not self._looks_like_data(at):
+            return at, True
+        above = self.rows[at - 1][1]
+        if at and self._is_joined(at - 1, at) and self._may_be_header(above):
+            return at - 1, True  # names that do not line up, which is reported with the first row
+        if _may_be_names([self.rows[at][1][position] for position in self.shape.values]):
+            number = self.rows[at][0]
+            raise ValueError(
+                f"Row {number} looks like data, not column names. Give --header-row "
+                f"{number} if it is the header, or --header-row 0 if there is none."
+            )
+        return at, False
+
+    def _first_data(self) -> int:
+        """Where three rows in a row first fit the shape; a preamble has one such row at most."""
+        fits = [self.shape.fits(cells) and not self._is_comment(cells) for _, cells in self.rows]
+        starts = (at for at in range(len(fits)) if all(fits[at : at + 3]))
+        return next(starts, fits.index(True) if any(fits) else 0)
+
+    def _row_of_words(self, first: int) -> int | None:
+        """The header, if it has words where the rows under it have values."""
+        worded = [at for at in range(first + 1) if self._is_worded(self.names(at))]
+        complete = [at for at in worded if self._is_complete(self.names(at))]
+        if not worded:
+            return None
+        at = (complete or worded)[-1]
+        if at - 1 in worded and self._is_only_units(at):
+            return at - 1
+        for earlier in reversed([position for position in complete if position < at]):
+            if not self._is_in_table_of(earlier, at):
+                break
+            at = earlier
+        return at
+
+    def _is_in_table_of(self, earlier: int, at: int) -> bool:
+        """Whether a row of words is a bad row under an earlier header, and not the header."""
+        if self._is_comment(self.rows[earlier][1]) or not self._is_joined(earlier, at):
+            return False
+        if between := [cells for _, cells in self.rows[earlier + 1 : at]]:
+            data = (cells for cells in between if not self._is_comment(cells))
+            return all(self.shape.lines_up(row) and not self.shape.n_words(row) for row in data)
+        # Several rows of words are a list of settings. Beside text, bad rows look more like them.
+        depth = 2 if self.shape.values == self.shape.filled else 4
+        above = [cells for _, cells in self.rows[max(at - depth, 0) : at]]
+        are_settings = all(self._is_row(cells) and not self._is_comment(cells) for cells in above)
+        return not (at >= depth and are_settings and self._is_joined(at - depth, at))
+
+    def _start_of_block(self, first: int, with_header: bool) -> int:
+        """Up from the data, for as long as rows line up, and to the first that has a word."""
+        start = first
+        for at in reversed(range(first)):
+            if self.shape.n_words(self.rows[start][1]):
+                break
+            cells = self.rows[at][1]
+            if self._is_comment(cells) and (self.shape.values or not self._is_row(cells)):
+                continue
+            if not self._is_row(cells):
+                has_gaps = self.shape.lines_up(cells) and not self.shape.n_words(cells)
+                if has_gaps and self._is_joined(at, at + 1):
+                    continue
+                break
+            if self.shape.n_words(cells) and not with_header:
+                break
+            start = at
+        return start
+
+    def _looks_like_data(self, at: int) -> bool:
+        """Whether a row has values, and no word but those that come again under it."""
+        cells = self.rows[at][1]
+        if not self.shape.values or not self.shape.lines_up(cells) or self.shape.n_words(cells):
+            return False
+        later = [row for _, row in self.rows[at + 1 :] if self.shape.lines_up(row)]
+        words = [position for position in self.shape.filled if is_word(cells[position])]
+        return all(stem(cells[j]) in {stem(row[j]) for row in later} for j in words)
+
+    def names(self, at: int) -> list[str]:
+        """A row's cells, without a label such as "#" or "Columns:" in front of the names."""
+        cells = self.rows[at][1]
+        extra = len(cells) - self.shape.length
+        if extra > 0 and cells[-1].strip() and re.fullmatch(r".*:|\W+", cells[extra - 1].strip()):
+            return cells[extra:]
+        return cells
+
+    def _is_worded(self, cells: list[str]) -> bool:
+        under = [cells[at] for at in self.shape.values if at < len(cells)]
+        n_names = sum(is_word(cell) or cell.strip().isalpha() for cell in under)
+        has_words = self.shape.n_words(cells) > 0 and 2 * n_names > len(self.shape.values)
+        return has_words and self.shape.lines_up(cells) and not is_aside(cells)
+
+    def _is_complete(self, cells: list[str]) -> bool:
+        """Whether each column has a name of its own. The first may lack one, as an index does."""
+        names = [cells[at].strip() for at in self.shape.filled]
+        return all(names[1:]) and len(set(names)) == len(names)
+
+    def _may_be_header(self, cells: list[str]) -> bool:
+        names = [cells[at] for at in filled_positions(cells)]
+        is_plain = not (is_aside(cells) or self._is_comment(cells))
+        return (
+            is_plain and len(names) > 1 and self.shape.is_wide(cells) and all(map(is_word, names))
+        )
+
+    def _is_row(self, cells: list[str]) -> bool:
+        return self.shape.lines_up(cells) and self.shape.is_wide(cells) and not is_aside(cells)
+
+    def _is_joined(self, upper: int, lower: int) -> bool:
+        """Whether no blank row lies between two rows."""
+        return self.rows[lower][0] - self.rows[upper][0] == lower - upper
+
+    def _is_comment(self, cells: list[str]) -> bool:
+        return is_comment(cells, self.shape, self.options)
+
+    def _is_only_units(self, at: int) -> bool:
+        """Whether a row of words gives the units of the row above, and cannot be the header."""
+        if self._is_comment(self.rows[at - 1][1]) and not self._is_comment(self.rows[at][1]):
+            return False
+        cells = self.names(at)
+        beside = [cells[j].strip() for j in self.shape.filled if j not in self.shape.values]
+        names_text = any(is_word(cell) and not _UNIT.fullmatch(cell) for cell in beside)
+        return self.has_units(at) and (bool(self.options.units_row) or not names_text)
+
+
+def is_comment(cells: list[str], shape: Shape | None, options: ReadOptions) -> bool:
+    """Whether a row starts with the comment mark, and not as labels such as #12 or #N/A do."""
+    first, mark = cells[0].strip(), options.comment_mark
+    if not (mark and first.startswith(mark)):
+        return False
+    if options.comment is not None:
+        return True
+    if not is_word(first):
+        return False
+    if not re.match(r"#\w", first):
+        return True
+    if shape is None:
+        return False
+    is_alone = " " in first and len(filled_positions(cells)) == 1 < len(shape.filled)
+    return 0 in shape.values or not shape.lines_up(cells) or is_alone
+
+
+def are_formats(cells: list[str]) -> bool:
+    return all(_FORMAT.fullmatch(cells[at].strip()) for at in filled_positions(cells))
+
+
+def _may_be_names(cells: list[str]) -> bool:
+    """Whether values could name columns, as years, counters and rising wavelengths do."""
+    if all(cell.strip().isdecimal() for cell in cells):
+        return True
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    return len(numbers) > 3 and numbers in (sorted(numbers), sorted(numbers, reverse=True))
