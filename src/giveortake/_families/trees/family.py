@@ -59,7 +59,7 @@ class Trees:
         # scikit-learn takes only NumPy's older kind of generator.
         streams = [np.random.RandomState(seed) for seed in rng.integers(2**32, size=MEMBERS)]
         fitted = fit_trend(sample, inputs.ordinary(sample.inputs), streams, trend_deadline)
-        values = latent.drawn(observed, fitted.held_out, fitted.std, rng)
+        values = latent.without_slips(latent.drawn(observed, fitted.held_out, fitted.std, rng))
         rounds = _ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL
         choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
         _, carry, squeeze, leaves = choice

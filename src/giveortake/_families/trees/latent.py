@@ -6,14 +6,18 @@ import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
+from giveortake._families.trees.growing import snapped
 from giveortake._targets.observed import Observed
 
-# A cell's value is drawn from this middle part of it, so that smoothing spills little over its edge.
+# A cell's value is drawn from this middle part of it, so that smoothing spills little out.
 _CELL_CORE = 0.6
 # Keeps a normal that explains every row from turning the truncated moments into 0/0.
 _LEAST_STD = 1e-3
 # Up to this share of the rows at each end can be wild without bending the trend.
 _WILD = 0.01
+# A value this many times as far out as the third farthest is taken for a slip. A real tail, even
+# one as heavy as a Pareto's of index 1.5, holds such a value in one sample of 16.
+_ISOLATED = 10.0
 
 
 def centre_and_scale(values: Array) -> tuple[float, float]:
@@ -30,6 +34,15 @@ def tamed(values: Array) -> Array:
     if low == high:
         return values
     return np.clip(values, low - (high - low), high + (high - low))
+
+
+def without_slips(values: Array) -> Array:
+    """With one or two isolated values drawn in. The values are centred, and keep a heavy tail."""
+    distances = np.unique(np.abs(snapped(values)))
+    if len(distances) <= 3:
+        return values
+    farthest = _ISOLATED * distances[-3]
+    return np.clip(values, -farthest, farthest)
 
 
 def expected(observed: Observed, weights: Array, mean: Array, std: float) -> tuple[Array, float]:

@@ -32,8 +32,9 @@ _RATE = 0.85
 # How much of a member's own chance error is left in the average of all: more than an eighth,
 # since members share rows.
 _OWN_SHARE = 0.2
-# EM gains little after this, with as much as half of the rows on half-lines.
-_EM_STEPS = 8
+# EM stops when the noise moves by less than this share. The more half-lines, the longer it takes.
+_EM_SETTLED = 0.003
+_MOST_EM_STEPS = 60
 
 
 @record("tree trend")
@@ -127,10 +128,13 @@ def _fit_lines(sample: Sample, ordinary: Array) -> tuple[Array, Array, Array, fl
     """The members' slopes and intercepts, the values that they fit, and the noise about them."""
     ridges = Ridges(ordinary, sample)
     values, std = latent.tamed(sample.observed.value), 1.0
-    for _ in range(_EM_STEPS if sample.observed.open.any() else 1):
+    for _ in range(_MOST_EM_STEPS):
         slopes, intercepts = ridges.fit(values)
         mean = sample.held_out(ordinary @ slopes + intercepts).mean(1)
+        before = std
         values, std = latent.expected(sample.observed, sample.weights, mean, std)
+        if not sample.observed.open.any() or abs(std / before - 1) < _EM_SETTLED:
+            break
     return slopes, intercepts, values, std
 
 
