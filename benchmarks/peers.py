@@ -89,9 +89,9 @@ def catboost(X: pd.DataFrame, y: np.ndarray) -> Predict:
 def forest(X: pd.DataFrame, y: np.ndarray) -> Callable[[pd.DataFrame, np.ndarray], np.ndarray]:
     """A quantile regression forest. It returns a function from rows and levels to quantiles."""
     text = list(X.select_dtypes("object"))
-    encoding = ColumnTransformer(
-        [("text", TargetEncoder(target_type="continuous"), text)], remainder="passthrough"
-    )
+    folds = KFold(5, shuffle=True, random_state=0)  # left alone, they differ from run to run
+    by_mean = TargetEncoder(target_type="continuous", cv=folds)
+    encoding = ColumnTransformer([("text", by_mean, text)], remainder="passthrough")
     trees = ExtraTreesRegressor(
         200, min_samples_leaf=5, max_features=0.7, n_jobs=-1, random_state=0
     )
