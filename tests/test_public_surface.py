@@ -1,5 +1,5 @@
-"""Released names, signatures and flags keep working. Lines may be added to public_surface.txt,
-and a signature may gain optional arguments; nothing in it may go or change."""
+"""Released names, signatures and flags keep working. No line of public_surface.txt may go or
+change. A new name, or a signature that has gained optional arguments, is one more line."""
 
 import inspect
 import re
@@ -49,9 +49,41 @@ def flags():
         yield from (f"giveortake {choices.__name__} {choice}" for choice in choices)
 
 
+def parameters(line):
+    """The name, and the parameters of its signature as written."""
+    name, _, inside = line.partition("(")
+    return name, re.split(r", (?![^(]*\))", inside.removesuffix(")")) if inside[1:] else []
+
+
+def keeps(now, before):
+    """Whether every call that `before` allows still means the same."""
+    (name, new), (old_name, old) = parameters(now), parameters(before)
+    added = [parameter for parameter in new if parameter not in old]
+
+    def positional(some):
+        return some[: some.index("*")] if "*" in some else some
+
+    same_order = positional(new)[: len(positional(old))] == positional(old)
+    optional = all("=" in parameter or parameter == "*" for parameter in added)
+    return name == old_name and set(old) <= set(new) and same_order and optional
+
+
+def test_what_breaks_a_call_is_told_from_what_does_not():
+    before = "f(a, b=(1, 2), *, c=3)"
+    assert keeps("f(a, b=(1, 2), d=None, *, e=0, c=3)", before)
+    for now in (
+        "f(a, d=0, b=(1, 2), *, c=3)",
+        "f(a, b=(1, 2), *, c=4)",
+        "f(a, b=(1, 2), *, c=3, d)",
+    ):
+        assert not keeps(now, before)
+
+
 def test_the_surface_is_as_pinned():
     pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
-    assert [*names(), *flags()] == pinned
+    current = [*names(), *flags()]
+    assert [line for line in current if line not in pinned] == []
+    assert [line for line in pinned if not any(keeps(now, line) for now in current)] == []
 
 
 def test_the_reference_names_it_all():

@@ -42,8 +42,8 @@ def rewritten(folder, change, sign=False):
 
 
 def test_each_kind_of_bad_file_has_its_own_message(tmp_path):
-    with pytest.raises(ValueError, match="newer format 2"):
-        gt.load(rewritten(tmp_path, lambda metadata, _: metadata.update(giveortake="2")))
+    with pytest.raises(ValueError, match="newer format 3"):
+        gt.load(rewritten(tmp_path, lambda metadata, _: metadata.update(giveortake="3")))
     with pytest.raises(ValueError, match="not a giveortake model"):
         gt.load(rewritten(tmp_path, lambda metadata, _: metadata.pop("giveortake")))
     with pytest.raises(ValueError, match="not a giveortake model"):

@@ -1,72 +1,74 @@
-"""A weighted and calibrated pool of models."""
+"""Models that are made of other models."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
+from giveortake._blending.blend import Blend
+from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._targets.target import Target
-from giveortake.distributions import Distribution, Mixture
-from giveortake.distributions._mixture import as_mixture, mixture, pool
-
-_LOG_TAIL_ROOM = 0.75
+from giveortake._families.family import Model, Shared
+from giveortake.distributions import Mixture
+from giveortake.distributions._mixture import as_mixture, pool
 
 
-@dataclass(frozen=True)
-class Blend:
-    """How the models' distributions become one."""
-
-    shares: Array
-    scales: Array
-    """For each model, a factor on its spread."""
-    pull: float
-    """How far each model moves towards the common mean. A plain pool is too flat on top."""
-    tail_share: float
-    tail_scale: float
-    """One more component, at the common mean and this much wider, gives the tails their weight."""
-    logged: bool
-
-    def apply(self, parts: list[Mixture]) -> Mixture:
-        means = np.array([part.mean() for part in parts])
-        variances = np.array([part._variances() for part in parts]).T * self.scales**2
-        centre, reach = self.shares @ means, 2 * np.sqrt(variances.sum(1)).T
-        # Far from the data one model can run wild, and must not drag the others along.
-        shifts = np.clip(self.pull * (centre - means), -reach, reach)
-        moved = [
-            part._replaced(
-                means=part.means + shift[:, None],
-                _noise=part._noise * scale**2,
-                _ignorance=part._ignorance * scale**2,
-            )
-            for part, shift, scale in zip(parts, shifts, self.scales, strict=True)
-        ]
-        typical, factor = variances @ self.shares, np.full(len(centre), self.tail_scale**2)
-        if self.logged:  # after exp, a much wider tail would own the mean and the variance
-            factor = np.minimum(factor, 1 + _LOG_TAIL_ROOM / typical.sum(1))
-        noise, ignorance = (typical * factor[:, None]).T[..., None]
-        tail = mixture(np.ones(1), centre[:, None], noise, ignorance, np.zeros(1, int))
-        return pool([*moved, tail], [*self.shares * (1 - self.tail_share), self.tail_share])
-
-    def stretched(self, factors: Any) -> Blend:
-        return replace(self, scales=self.scales * factors)
-
-
+@record("stack")
 @dataclass(frozen=True)
 class Stack:
-    models: list[Any]
+    """A weighted and calibrated pool of models."""
+
+    models: list[Model]
     blend: Blend
-    target: Target
 
     @classmethod
-    def of(cls, models: list[Any], blend: Blend, target: Target) -> Stack:
+    def of(cls, models: list[Model], blend: Blend) -> Stack:
         """Without the models that have no share."""
         kept = np.flatnonzero(blend.shares)
-        blend = replace(blend, shares=blend.shares[kept], scales=blend.scales[kept])
-        return cls([models[index] for index in kept], blend, target)
+        return cls([models[index] for index in kept], blend.only(kept))
 
-    def predict(self, features: Array) -> Distribution:
-        parts = [as_mixture(model.predict(features)) for model in self.models]
-        return self.target.finish(self.blend.apply(parts))
+    def predict(self, features: Array) -> Mixture:
+        return self.blend.apply([as_mixture(model.predict(features)) for model in self.models])
+
+    def shared(self, features: Array) -> Shared:
+        """Each model's errors by its share of the variance, and the models' disagreement."""
+        factors = np.sqrt(self.blend.shares) * self.blend.scales
+        parts = [model.shared(features) for model in self.models]
+        together = _side_by_side(parts, list(factors))
+        if len(self.models) == 1:
+            return together
+        means = np.column_stack([model.predict(features).mean() for model in self.models])
+        apart = means - (means @ self.blend.shares)[:, None]
+        disagreement = apart * np.sqrt(self.blend.shares) * (1 - self.blend.pull)
+        return together._replace(dense=np.hstack([together.dense, disagreement]))
+
+
+@record("by subject")
+@dataclass(frozen=True)
+class BySubject:
+    """One model for further rows of the subjects seen in training, and one for new subjects."""
+
+    code: int
+    """The feature that holds each row's subject."""
+    known: Model
+    new: Model
+
+    def predict(self, features: Array) -> Mixture:
+        parts = [as_mixture(model.predict(features)) for model in (self.known, self.new)]
+        return pool(parts, self._shares(features))
+
+    def shared(self, features: Array) -> Shared:
+        parts = [model.shared(features) for model in (self.known, self.new)]
+        return _side_by_side(parts, self._shares(features))
+
+    def _shares(self, features: Array) -> list:
+        known = features[:, [self.code]] >= 0
+        return [known.astype(float), (~known).astype(float)]
+
+
+def _side_by_side(parts: list[Shared], factors: list[Array]) -> Shared:
+    pairs = list(zip(parts, factors, strict=True))
+    dense = np.hstack([part.dense * factor for part, factor in pairs])
+    grouped = [(keys, own * factor) for part, factor in pairs for keys, own in part.grouped]
+    return Shared(dense, tuple(grouped))

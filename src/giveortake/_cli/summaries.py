@@ -27,7 +27,7 @@ def show_fit(model: Any) -> None:
     _, y, dist = model.held_out_
     scores = evaluate(dist, y)
     say(findings.error_finding(scores, model.target_name_).sentence)
-    say(findings.coverage_finding(Share(scores["coverage"], len(y), 0.9), "held out").sentence)
+    say(findings.coverage_finding(Share.of(scores, len(y), 0.9), "held out").sentence)
     say(findings.noise_finding(dist).sentence)
 
 
@@ -58,7 +58,7 @@ def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:
 
 
 def show_scores(scores: dict[str, Any], target: str, coverage: float, by: str | None) -> None:
-    share = Share(scores["coverage"], scores["rows"], coverage)
+    share = Share.of(scores, scores["rows"], coverage)
     say(findings.error_finding(scores, target).sentence)
     say(findings.coverage_finding(share, "given").sentence + "\n")
     keys = ["rmse", "mae", "r2", "nll", "crps", "coverage", "width"]

@@ -1,31 +1,27 @@
-"""What is known of each input column, and the features that it gives.
+"""An input column as it was found and decided at fit, and the features that it gives.
 
-The statistics merge across chunks. A column first becomes one float per row (its value, or the
-position of its level; NaN where unknown) and then its features.
+A column first becomes one float for each row, its cell: a value, or the position of a level.
+Nothing here infers anything: `survey` finds the statistics, and `decisions` the rest.
 """
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, replace
+import zlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from giveortake._core import limits
 from giveortake._core.messages import fold
+from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.table import Labels, as_labels
+from giveortake._data.cells import ISO_DATE, Labels, as_labels, iso_days
+from giveortake._data.dates import to_dates
 
-STAND_INS = (np.arange(8) + 0.5) / 8
-"""The quantiles of a column that are tried in place of a value that the model cannot read."""
-
-_CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|row|rowid|key)$|^unnamed: 0$|^$)|[a-z]I[dD]$")
-_MANY_LEVELS = 24
-_FREQUENT_SHARE = 0.02
-_PRIOR_ROWS = 5.0
+CODE = " (level)"
+"""The suffix of the feature that holds a level's position, for models that learn by level."""
 
 
 class Feature(NamedTuple):
@@ -40,6 +36,15 @@ class Feature(NamedTuple):
         return self.column + self.suffix
 
 
+@record("cycle")
+@dataclass(frozen=True)
+class Cycle:
+    name: str
+    days: float
+    used: bool
+
+
+@record("number column")
 @dataclass(frozen=True)
 class NumberColumn:
     """Numbers, booleans or dates. A gap takes the mean, and a flag says so."""
@@ -52,36 +57,14 @@ class NumberColumn:
     low: float
     high: float
     stand_ins: list[float]
+    """Typical cells, tried in place of one that the model cannot read."""
     identifier: bool = False
+    """Whether its name and its distinct whole numbers are those of an identifier."""
     hourly: bool = False
+    ignored: bool = False
+    cycles: list[Cycle] = field(default_factory=list)
 
-    def merged(self, other: NumberColumn) -> NumberColumn:
-        if not (self.count and other.count):
-            return replace(self if self.count else other, gaps=self.gaps + other.gaps)
-        count = self.count + other.count
-        return replace(
-            self if self.count >= other.count else other,
-            count=count,
-            gaps=self.gaps + other.gaps,
-            mean=self.mean + (other.mean - self.mean) * other.count / count,
-            low=min(self.low, other.low),
-            high=max(self.high, other.high),
-            identifier=self.identifier and other.identifier,
-            hourly=self.hourly or other.hourly,
-        )
-
-    def with_details(self, values: Array) -> NumberColumn:
-        """Add what only the whole column shows, and only some columns need."""
-        if self.kind == "date":
-            return replace(self, hourly=bool(np.any(values % 1 > 0)))
-        if self.kind == "number" and _ID_NAME.search(self.name):
-            counter = np.all(values % 1 == 0) and len(np.unique(values)) == len(values)
-            return replace(self, identifier=bool(counter))
-        return self
-
-    @property
-    def ignored(self) -> bool:
-        return self.identifier or not self.count
+    grouping = False
 
     @property
     def continuous(self) -> bool:
@@ -90,34 +73,16 @@ class NumberColumn:
     def features(self) -> list[Feature]:
         """The value, then the cycles of a date, then the flag for gaps."""
         features = [Feature(self.name, "", not self.ignored)]
-        if self.kind == "date":
-            span = self.high - self.low
-            shown = {
-                "year": span > 540,
-                "week": span > 21 and self.count > max(span / 4, 50),
-                "day": span > 2 and self.hourly,
-            }
-            features += [
-                Feature(self.name, f" ({cycle} {wave})", shown[cycle])
-                for cycle in _CYCLES
-                for wave in ("sine", "cosine")
-            ]
-        return features + [Feature(self.name, " is missing", not self.ignored)] * (self.gaps > 0)
+        for cycle in self.cycles:
+            features.append(Feature(self.name, f" ({cycle.name} sine)", cycle.used))
+            features.append(Feature(self.name, f" ({cycle.name} cosine)", cycle.used))
+        if self.gaps:
+            features.append(Feature(self.name, " is missing", not self.ignored))
+        return features
 
     def values(self, kind: str, data: Array | Labels) -> Array:
         if isinstance(data, Labels):
-            text = data.series().str.strip_chars()
-            if self.kind == "date":
-                parsed = pl.Series(np.full(len(text), None), dtype=pl.Float64)
-            else:
-                parsed = text.cast(pl.Float64, strict=False)
-            row = (parsed.is_null() & text.is_not_null()).arg_max()
-            if row is not None and parsed[row] is None and text[row] is not None:
-                raise ValueError(
-                    f"Column {self.name!r} held {self.kind}s at fit, but row {row} has "
-                    f"{text[row]!r}."
-                )
-            return parsed.to_numpy()
+            return self._from_text(data)
         if kind != "empty" and (kind == "date") != (self.kind == "date"):
             raise ValueError(f"Column {self.name!r} held {self.kind}s at fit, not {kind}s.")
         return data
@@ -125,16 +90,18 @@ class NumberColumn:
     def encode(self, values: Array) -> Array:
         missing = np.isnan(values)
         parts = [np.where(missing, self.mean, values)]
-        if self.kind == "date":
-            angles = [2 * np.pi * (values / period % 1) for period in _CYCLES.values()]
-            parts += [np.nan_to_num(wave(angle)) for angle in angles for wave in (np.sin, np.cos)]
-        return np.column_stack(parts + [missing] * (self.gaps > 0))
+        for cycle in self.cycles:
+            angle = 2 * np.pi * (values / cycle.days % 1)
+            parts += [np.where(missing, 0.0, wave(angle)) for wave in (np.sin, np.cos)]
+        if self.gaps:
+            parts.append(missing)
+        return np.array(parts).T
 
     def unknown(self, values: Array) -> Array:
         return np.isnan(values) & (self.gaps == 0)
 
     def outside(self, values: Array) -> Array:
-        slack = 1e-9 * (self.high - self.low)
+        slack = 1e-9 * (self.high - self.low)  # for the rounding of a file or a change of units
         return (values < self.low - slack) | (values > self.high + slack)
 
     def typical(self) -> Array:
@@ -153,13 +120,30 @@ class NumberColumn:
             return f"true or false{gaps}"
         return f"numbers from {self.low:.6g} to {self.high:.6g}{gaps}"
 
+    def _from_text(self, data: Labels) -> Array:
+        text = data.series().str.strip_chars()
+        if self.kind == "date":
+            refused = ~text.str.contains(ISO_DATE)
+            if self.gaps and refused.any():  # a word is a gap, as at fit; 3/4/25 is ambiguous
+                refused &= to_dates(text, None).is_not_null()
+        else:
+            refused = text.cast(pl.Float64, strict=False).is_null() & text.is_not_null()
+        if refused.any():
+            row = refused.arg_true()[0]
+            raise ValueError(
+                f"Column {self.name!r} held {self.kind}s at fit, but row {row} has {text[row]!r}."
+            )
+        if self.kind == "date":
+            return iso_days(text, self.name)
+        return text.cast(pl.Float64).to_numpy()
 
+
+@record("text column")
 @dataclass(frozen=True)
 class TextColumn:
-    """Categories: a flag for each level. A gap is a level of its own.
+    """Categories. A gap is a level of its own.
 
-    When `compact` and the levels are many, only frequent ones get a flag, and every level is
-    described by its shrunken mean target and its count.
+    The cell of a label that training never saw is negative, and the same for the same label.
     """
 
     name: str
@@ -167,128 +151,108 @@ class TextColumn:
     counts: Array
     target_sums: Array
     compact: bool
+    """Whether many levels may be summarised, in place of a flag for each."""
+    grouping: bool = False
+    """Whether it names each row's subject. New rows may then have new labels, or none."""
+    wanted: bool = False
+    ignored: bool = False
+    summarised: bool = False
+    """Whether each level is described by its shrunken mean target and its count."""
+    prior_rows: float = 0.0
+    """By how many rows at the overall mean that mean is shrunk."""
+    flagged: Array = field(default_factory=lambda: np.arange(0))
+    """The levels that have a flag."""
+    reference: int = -1
+    coded: bool = False
+    """Whether the cell itself is the last feature."""
+    stand_ins: list[float] = field(default_factory=list)
 
     kind = "text"
     continuous = False
 
-    @classmethod
-    def of(cls, name: str, labels: Labels, y: Array, weights: Array, compact: bool) -> TextColumn:
-        size = len(labels.levels)
-        counts, sums = (np.bincount(labels.codes, w, size) for w in (weights, weights * y))
-        return cls(name, labels.levels, counts, sums, compact)._tidy()
-
-    def merged(self, other: TextColumn) -> TextColumn:
-        counts = np.concatenate([self.counts, other.counts])
-        sums = np.concatenate([self.target_sums, other.target_sums])
-        return TextColumn(self.name, self.levels + other.levels, counts, sums, self.compact)._tidy()
-
-    def _tidy(self) -> TextColumn:
-        """Each level that occurs, once, in an order that does not depend on letter case."""
-        totals: dict[str | None, complex] = {}
-        for level, count, total in zip(self.levels, self.counts, self.target_sums, strict=True):
-            if count:
-                totals[level] = totals.get(level, 0) + complex(count, total)
-        if len(totals) > limits.LEVELS and len(totals) > 0.9 * self.counts.sum():
-            totals = {}  # an identifier: its levels are not worth their memory
-        advice = "Leave the column out."
-        limits.check_limit(f"levels in {self.name!r}", len(totals), limits.LEVELS, advice)
-        levels = sorted(totals, key=lambda level: (level is None, fold(level or ""), level))
-        packed = np.array([totals[level] for level in levels], dtype=complex)
-        return replace(self, levels=levels, counts=packed.real, target_sums=packed.imag)
-
-    @property
-    def ignored(self) -> bool:
-        """Whether nearly every row has a level of its own, so that none will come again."""
-        counts = self.counts[:-1] if self.levels[-1:] == [None] else self.counts
-        return not self.levels or (len(counts) > 2 and len(counts) > 0.9 * float(counts.sum()))
-
-    @property
-    def summarised(self) -> bool:
-        return self.compact and len(self.levels) > _MANY_LEVELS and not self.ignored
-
-    def _flagged(self) -> Array:
-        if self.ignored and len(self.levels) > 200:
-            return np.arange(0)
-        least = _FREQUENT_SHARE * self.counts.sum() if self.summarised else 0
-        return np.flatnonzero(self.counts >= least)
-
     def features(self) -> list[Feature]:
-        suffixes = [" (mean target)", " (count)"] * self.summarised
-        features, used = [Feature(self.name, suffix) for suffix in suffixes], not self.ignored
-        commonest = np.argmax(self.counts) if self.levels and not self.summarised else -1
-        for index in self._flagged():
-            suffix = " is missing" if self.levels[index] is None else f" = {self.levels[index]}"
-            features.append(Feature(self.name, suffix, used, bool(index == commonest)))
+        features = []
+        if self.summarised:
+            features += [Feature(self.name, " (mean target)"), Feature(self.name, " (count)")]
+        for index in self.flagged.tolist():
+            level = self.levels[index]
+            suffix = " is missing" if level is None else f" = {level}"
+            features.append(Feature(self.name, suffix, not self.ignored, index == self.reference))
+        if self.coded:
+            features.append(Feature(self.name, CODE, used=False))
         return features
 
     def values(self, kind: str, data: Array | Labels) -> Array:
-        data = as_labels(kind, data)
-        exact = {level: index for index, level in enumerate(self.levels)}
-        loose: dict[str, int] = {}
-        if any(level not in exact for level in data.levels if level is not None):
-            loose = {fold(level): index for level, index in exact.items() if level is not None}
-        positions = [
-            exact.get(level, np.nan if level is None else loose.get(fold(level), np.nan))
-            for level in data.levels
-        ]
-        return np.array(positions, dtype=float)[data.codes]
+        labels = as_labels(kind, data)
+        return np.array([self._cell(level) for level in labels.levels], float)[labels.codes]
 
     def encode(self, values: Array) -> Array:
         """An unseen level is the average of the seen ones."""
-        unseen, flagged = np.isnan(values), self._flagged()
-        flags = (values[:, None] == flagged).astype(float)
-        flags[unseen] = self.counts[flagged] / self.counts.sum()
-        if not self.summarised:
-            return flags
-        counts = np.where(unseen, 1.0, self.counts[np.nan_to_num(values).astype(int)])
-        return np.column_stack([self.effects(values), np.log(counts), flags])
+        seen = values >= 0
+        flags = (values[:, None] == self.flagged).astype(float)
+        if not seen.all():
+            flags[~seen] = self.counts[self.flagged] / self.counts.sum()
+        parts = [flags]
+        if self.summarised:
+            counts = np.where(seen, self.counts[np.where(seen, values, 0).astype(int)], 1.0)
+            parts = [self.effects(values), np.log(counts), flags]
+        if self.coded:
+            parts.append(values)
+        return np.column_stack(parts) if len(parts) > 1 else flags
 
     def effects(self, values: Array) -> Array:
         """Each row's level's mean target, shrunk towards the overall mean."""
-        overall = self.target_sums.sum() / max(self.counts.sum(), 1e-300)
-        means = (self.target_sums + _PRIOR_ROWS * overall) / (self.counts + _PRIOR_ROWS)
-        return np.where(np.isnan(values), overall, means[np.nan_to_num(values).astype(int)])
+        overall, means = self._means
+        seen = values >= 0
+        return np.where(seen, means[np.where(seen, values, 0).astype(int)], overall)
 
     def without(self, values: Array, y: Array, weights: Array) -> TextColumn:
         """The column as it would be had some of its rows not been seen."""
-        codes, size = values.astype(int), len(self.levels)
-        counts, sums = (np.bincount(codes, w, size) for w in (weights, weights * y))
+        codes = values.astype(int)
+        counts = np.bincount(codes, weights, len(self.levels))
+        sums = np.bincount(codes, weights * y, len(self.levels))
         return replace(self, counts=self.counts - counts, target_sums=self.target_sums - sums)
 
     def unknown(self, values: Array) -> Array:
-        return np.isnan(values)
+        if self.grouping:
+            return np.zeros(len(values), dtype=bool)
+        return ~(values >= 0)
 
     def outside(self, values: Array) -> Array:
         return np.zeros(len(values), dtype=bool)
 
     def typical(self) -> Array:
-        return np.searchsorted(self.counts.cumsum(), STAND_INS * self.counts.sum()).astype(float)
+        return np.array(self.stand_ins)
 
     def describe(self) -> str:
         if self.ignored:
             return "left out: an identifier"
         gaps = float(self.counts[-1]) if self.levels[-1] is None else 0
-        return f"text with {len(self.levels) - (gaps > 0):,} values" + (
-            f", {gaps:,.0f} missing" if gaps else ""
-        )
+        n_levels = len(self.levels) - 1 if gaps else len(self.levels)
+        found = f"{n_levels:,} groups" if self.grouping else f"text with {n_levels:,} values"
+        return f"{found}, {gaps:,.0f} missing" if gaps else found
+
+    @cached_property
+    def _means(self) -> tuple[float, Array]:
+        overall = self.target_sums.sum() / max(self.counts.sum(), 1e-300)
+        shrunk = (self.target_sums + self.prior_rows * overall) / (self.counts + self.prior_rows)
+        return overall, shrunk
+
+    @cached_property
+    def _exact(self) -> dict[str | None, int]:
+        return {level: index for index, level in enumerate(self.levels)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        return {fold(level): index for level, index in self._exact.items() if level is not None}
+
+    def _cell(self, level: str | None) -> float:
+        if level in self._exact:
+            return self._exact[level]
+        if level is None:
+            return np.nan
+        folded = fold(level)
+        return self._loose.get(folded, -1 - zlib.crc32(folded.encode(errors="replace")))
 
 
 Column = NumberColumn | TextColumn
-
-
-def merge_columns(first: Column, second: Column) -> Column:
-    if isinstance(first, TextColumn) and isinstance(second, TextColumn):
-        return first.merged(second)
-    if isinstance(first, NumberColumn) and isinstance(second, NumberColumn):
-        if (first.kind == "date") == (second.kind == "date") or not first.count * second.count:
-            return first.merged(second)
-    else:
-        text, gaps = (first, second) if isinstance(first, TextColumn) else (second, first)
-        assert isinstance(text, TextColumn) and isinstance(gaps, NumberColumn)
-        if not gaps.count:  # a chunk with nothing but gaps has no kind of its own
-            count = np.array([gaps.gaps])
-            level = text.target_sums.sum() / max(text.counts.sum(), 1)
-            return text.merged(TextColumn(text.name, [None], count, count * level, text.compact))
-    raise ValueError(
-        f"Column {first.name!r} is of kind {first.kind} in some rows and {second.kind} in others."
-    )

@@ -1,4 +1,4 @@
-"""Which rows are held out from which."""
+"""Which rows are held out from which. No other module deals rows into folds."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from giveortake._core.types import Array, Splits
-from giveortake._data.rows import Data, Rows
-from giveortake._data.table import Labels, read_column
+from giveortake._data.cells import Labels, read_column
+from giveortake._data.rows import HELD_OUT_ROWS, Data, in_memory
+
+FOLDS = 8
+"""A model that holds one of them out still learns from seven eighths of the rows."""
 
 
 def make_rng(random_state: Any) -> np.random.Generator:
@@ -20,43 +23,55 @@ def make_rng(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
-def group_codes(groups: Any, n_rows: int) -> Array:
-    """For each row, the rank of its group or its time."""
-    if len(groups) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but groups has {len(groups)}.")
-    data = read_column(groups)[1]
-    missing = data.codes == 0 if isinstance(data, Labels) else np.isnan(data)
-    if missing.any():
-        raise ValueError(f"The group or time is missing at row {np.argmax(missing)}.")
-    return np.unique(data.codes if isinstance(data, Labels) else data, return_inverse=True)[1]
-
-
 def row_groups(data: Data, groups: Any) -> Array | None:
-    """The group of each row of weight above zero."""
+    """The group or time of each row of weight above zero: a number, or a label's rank."""
     if groups is None:
         return None
     rows = in_memory(data)
-    return group_codes(groups, rows.n_given)[rows.positions]
+    if len(groups) != rows.n_given:
+        raise ValueError(f"X has {rows.n_given} rows, but groups has {len(groups)}.")
+    found = read_column(groups)[1]
+    values = np.where(found.codes, found.codes, np.nan) if isinstance(found, Labels) else found
+    if np.any(missing := np.isnan(values)):
+        raise ValueError(f"The group or time is missing at row {np.argmax(missing)}.")
+    return values[rows.positions]
 
 
-def in_memory(data: Data) -> Rows:
-    if not isinstance(data, Rows):
-        raise ValueError("Groups and cross-validation need the rows in memory.")
-    return data
+def ranks(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]
 
 
-def random_splits(groups: Array, n_folds: int, rng: np.random.Generator) -> Splits:
-    """Shuffled folds that keep each group together."""
-    codes = np.unique(groups, return_inverse=True)[1]
-    fold = rng.permutation(codes.max() + 1)[codes] % n_folds
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+def deal(units: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """Each row's fold. The units are shuffled, and then dealt out in turn."""
+    codes = ranks(units)
+    return rng.permutation(codes.max() + 1)[codes] % n_folds
+
+
+def thin_folds(folds: Array, units: Array, rng: np.random.Generator) -> Array:
+    """The folds, with −1 for the units that judging does not need, and that always train."""
+    if len(folds) <= HELD_OUT_ROWS:
+        return folds
+    codes = ranks(units)
+    n_units = codes.max() + 1
+    needed = max(round(n_units * HELD_OUT_ROWS / len(folds)), 25 * FOLDS)
+    return np.where(rng.permutation(n_units)[codes] < needed, folds, -1)
+
+
+def as_splits(folds: Array) -> Splits:
+    return [
+        (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
+        for fold in np.unique(folds[folds >= 0])
+    ]
+
+
+def random_splits(units: Array, n_folds: int, rng: np.random.Generator) -> Splits:
+    return as_splits(deal(units, n_folds, rng))
 
 
 def forward_splits(times: Array, n_splits: int = 4) -> Splits:
     """The later half of the rows in blocks, each predicted from all earlier times."""
-    starts = np.unique(
-        np.quantile(times, np.arange(n_splits) / (2 * n_splits) + 0.5, method="higher")
-    )
+    levels = 0.5 + np.arange(n_splits) / (2 * n_splits)
+    starts = np.unique(np.quantile(times, levels, method="higher"))
     ends = np.append(starts[1:], np.inf)
     return [
         (np.flatnonzero(times < start), np.flatnonzero((start <= times) & (times < end)))
@@ -64,26 +79,42 @@ def forward_splits(times: Array, n_splits: int = 4) -> Splits:
     ]
 
 
-def given_splits(cv: Any, rows: Rows, groups: Any, seed: Any) -> Splits:
-    """The splits that `cv` asks for, as positions among the rows of weight above zero."""
-    codes = None if groups is None else group_codes(groups, rows.n_given)
-    order = np.arange(rows.n_given) if codes is None else codes
+def given_splits(
+    cv: Any, units: Array, positions: Array, n_given: int, groups: Array | None, seed: Any
+) -> Splits:
+    """The splits that `cv` asks for, among the rows that had these `positions` in the call to fit.
+
+    `groups` holds their groups or, for cv="time", their times.
+    """
     if isinstance(cv, str) and cv == "time":
-        splits = forward_splits(order)
+        splits = forward_splits(positions if groups is None else groups)
     elif isinstance(cv, Integral) and int(cv) >= 2:
-        splits = random_splits(order, int(cv), make_rng(seed))
+        splits = random_splits(units if groups is None else groups, int(cv), make_rng(seed))
     elif isinstance(cv, str | Integral):
         raise ValueError(f"cv must be 2 or more, 'time', or a splitter; got {cv!r}.")
     else:
-        splits = list(check_cv(cv).split(np.empty((rows.n_given, 1)), groups=codes))
-    place = np.arange(rows.n_given)
-    if len(rows.y) < rows.n_given:
-        place[:] = -1
-        place[rows.positions] = np.arange(len(rows.y))
-    kept = [(a[a >= 0], b[b >= 0]) for a, b in ((place[a], place[b]) for a, b in splits)]
-    kept = [(train, test) for train, test in kept if len(train) > 1 and len(test)]
+        splits = _from_splitter(cv, positions, n_given, groups)
+        if groups is None:
+            splits = [(_without_twins(train, test, units), test) for train, test in splits]
+    kept = [(train, test) for train, test in splits if len(train) > 1 and len(test)]
     if not kept:
         raise ValueError(
-            f"Too few rows, groups or times to hold any out (n_samples = {len(rows.y)})."
+            f"Too few rows, groups or times to hold any out (n_samples = {len(positions)})."
         )
     return kept
+
+
+def _from_splitter(cv: Any, positions: Array, n_given: int, groups: Array | None) -> Splits:
+    """A splitter counts all the rows that were given, also those that have since been dropped."""
+    place = np.full(n_given, -1)
+    place[positions] = np.arange(len(positions))
+    codes = None if groups is None else ranks(groups)[place]
+    splits = check_cv(cv).split(np.empty((n_given, 1)), groups=codes)
+    placed = [(place[train], place[test]) for train, test in splits]
+    return [(train[train >= 0], test[test >= 0]) for train, test in placed]
+
+
+def _without_twins(train: Array, test: Array, units: Array) -> Array:
+    """Unless most rows would go: a splitter that tests every setting at once means to."""
+    kept = train[~np.isin(units[train], units[test])]
+    return kept if 2 * len(kept) >= len(train) else train

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
 
 _LANDMARKS = 512
 _SAMPLE_ROWS = 4000
 
 
+@record("landmarks")
 @dataclass(frozen=True)
 class Landmarks:
     points: Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,12 +11,16 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from giveortake._core.types import Array
+from giveortake._data.cells import Labels, read_column, unmasked
 from giveortake._data.encoding import Encoding
-from giveortake._data.table import Labels, Table, as_table, read_column
+from giveortake._data.notices import announce
+from giveortake._data.sampling import scatter
+from giveortake._data.table import Table, as_table
 from giveortake.distributions import Distribution
 
 Result = TypeVar("Result")
 HELD_OUT_ROWS = 5_000
+"""So many rows fix a 90% interval's coverage to within a point."""
 
 
 class HeldOut(NamedTuple):
@@ -35,6 +39,8 @@ class Sample(NamedTuple):
     y: Array
     weights: Array
     positions: Array
+    censored: Array
+    """−1 where the truth is below y, 0 where it is y, and +1 above."""
 
     def joined(self, other: Sample) -> Sample:
         return Sample(*map(np.concatenate, zip(self, other, strict=True)))
@@ -52,23 +58,35 @@ class Rows:
     weights: Array | None
     positions: Array
     n_given: int
+    censored: Array | None = None
 
     @classmethod
     def of(
-        cls, X: Any, y: Any, weights: Any = None, positions: Array | None = None, min_rows: int = 1
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any = None,
+        positions: Array | None = None,
+        min_rows: int = 1,
+        censored: Any = None,
     ) -> Rows:
         table = as_table(X, min_rows)
         y = numbers_for("y", y, table.n_rows)
         positions = np.arange(len(y)) if positions is None else positions
+        censored = censoring_for(censored, len(y))
         if weights is None:
-            return cls(table, y, None, positions, len(y))
+            return cls(table, y, None, positions, len(y), censored)
         weights = numbers_for("sample_weight", weights, len(y))
         if np.any(weights < 0):
             raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}.")
-        if weights.all():
-            return cls(table, y, weights, positions, len(y))
-        kept = np.flatnonzero(weights)
-        return cls(table[kept], y[kept], weights[kept], positions[kept], len(y))
+        rows = cls(table, y, weights, positions, len(y), censored)
+        return rows if weights.all() else rows.take(np.flatnonzero(weights))
+
+    def take(self, rows: Array) -> Rows:
+        weights = None if self.weights is None else self.weights[rows]
+        censored = None if self.censored is None else self.censored[rows]
+        positions = self.positions[rows]
+        return Rows(self.table[rows], self.y[rows], weights, positions, self.n_given, censored)
 
     def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
         return merge_all([function(self)] if len(self.y) else [], merge)
@@ -79,7 +97,8 @@ class Rows:
 
     def pick(self, read: Table, rows: Array) -> Sample:
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        return Sample(read.block(rows), self.y[rows], weights, self.positions[rows])
+        censored = np.zeros(len(rows), np.int8) if self.censored is None else self.censored[rows]
+        return Sample(read.block(rows), self.y[rows], weights, self.positions[rows], censored)
 
 
 @dataclass(frozen=True)
@@ -98,11 +117,12 @@ class Stream:
 Data = Rows | Stream
 
 
-def fit_encoding(data: Data, compact: bool) -> Encoding:
+def fit_encoding(data: Data, compact: bool, groupings: Collection[str] = ()) -> Encoding:
     encoding = data.reduce(
-        lambda rows: Encoding.fit(rows.table, rows.y, rows.weights, compact), Encoding.merged
+        lambda rows: Encoding.fit(rows.table, rows.y, rows.weights, compact, groupings),
+        Encoding.merged,
     )
-    encoding.announce()
+    announce(encoding)
     return encoding
 
 
@@ -110,16 +130,18 @@ def draw_sample(data: Data, encoding: Encoding, share: float) -> Sample:
     return data.reduce(lambda rows: rows.sample(encoding, share), Sample.joined)
 
 
-def scatter(positions: Array) -> Array:
-    """A fixed number in [0, 1) for each row position, spread evenly and without a short period."""
-    return positions * 0.6180339887498949 % 1
+def in_memory(data: Data) -> Rows:
+    if not isinstance(data, Rows):
+        raise ValueError("Groups and cross-validation need the rows in memory.")
+    return data
 
 
 def numbers_for(name: str, values: Any, n_rows: int, allow_gaps: bool = False) -> Array:
     """One finite number for each row."""
     if values is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    if np.ndim(values := np.asarray(values)) == 0 and name != "y":
+    values = unmasked(values)
+    if values.ndim == 0 and name != "y":
         values = np.full(n_rows, values)
     if values.ndim != 1:
         values = column_or_1d(values, warn=name == "y")
@@ -132,6 +154,22 @@ def numbers_for(name: str, values: Any, n_rows: int, allow_gaps: bool = False) -
     if bad.any():
         raise ValueError(f"{name} is missing (NaN) or infinite at row {np.argmax(bad)}.")
     return data
+
+
+def censoring_for(censored: Any, n_rows: int) -> Array | None:
+    """Checked flags, or None if no row is censored."""
+    if censored is None:
+        return None
+    if unmasked(censored).dtype.kind == "b" and np.any(censored):
+        raise ValueError(
+            "censored holds true and false, which do not say on which side the truth lies. "
+            "Give -1 for below y, 0 for exactly y, and 1 for above."
+        )
+    flags = numbers_for("censored", censored, n_rows)
+    if np.any(bad := ~np.isin(flags, (-1, 0, 1))):
+        row = np.argmax(bad)
+        raise ValueError(f"censored must be -1, 0 or 1, but is {flags[row]:g} at row {row}.")
+    return flags.astype(np.int8) if flags.any() else None
 
 
 def merge_all(results: Iterable[Result], merge: Callable[..., Result]) -> Result:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
 
 
+@record("scaler")
 @dataclass(frozen=True)
 class Scaler:
     """Keeps the features that vary: first those with many values, standardised after any long

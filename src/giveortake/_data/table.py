@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import datetime as dt
-import numbers
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -17,27 +15,7 @@ from sklearn.utils import check_array
 from giveortake._core import limits
 from giveortake._core.messages import quoted
 from giveortake._core.types import Array
-
-DAY_SECONDS = 86_400
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A text column: `levels[codes[i]]` is row i, and the level None is a gap."""
-
-    codes: Array
-    levels: list[str | None]
-
-    @classmethod
-    def of(cls, text: pl.Series) -> Labels:
-        codes = text.rank("dense").fill_null(0).to_numpy().astype(np.intp)
-        return cls(codes, [None, *text.drop_nulls().unique().sort()])
-
-    def __getitem__(self, rows: slice | Array) -> Labels:
-        return Labels(self.codes[rows], self.levels)
-
-    def series(self) -> pl.Series:
-        return pl.Series(self.levels, dtype=pl.String).gather(self.codes)
+from giveortake._data.cells import DAY_SECONDS, Labels, read_column, unmasked
 
 
 @dataclass(frozen=True)
@@ -51,10 +29,15 @@ class Table:
     named: bool
     matrix: Array | None = None
     """The same columns as one array, where the input was one: blocks of it need no copy."""
+    labels: list[str] | None = None
+    """A frame's column labels where they are not names, such as integers or tuples."""
+    wanted: frozenset[str] = frozenset()
+    """Columns that the user asked for, and that are therefore never taken for identifiers."""
 
     def __getitem__(self, rows: slice | Array) -> Table:
         if self.matrix is not None:
-            return _from_matrix(self.matrix[rows])
+            matrix = self.matrix[rows]
+            return replace(self, columns=list(matrix.T), n_rows=len(matrix), matrix=matrix)
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         return replace(self, columns=[column[rows] for column in self.columns], n_rows=n_rows)
 
@@ -74,135 +57,88 @@ class Table:
             return np.empty((self[rows].n_rows, 0))
         return np.array([column[rows] for column in chosen], dtype=float).T
 
+    def with_column(self, name: str, kind: str, data: Array | Labels) -> Table:
+        return replace(
+            self,
+            names=[*self.names, name],
+            kinds=[*self.kinds, kind],
+            columns=[*self.columns, data],
+            matrix=None,
+        )
 
-def as_table(X: Any, min_rows: int = 1) -> Table:
+
+def as_table(X: Any, min_rows: int = 1, infer: bool = True) -> Table:
+    """From an array, a frame, a dict of columns, one row as a dict, or a list of such rows.
+
+    Unless `infer`, text stays text, for a fitted encoding to read.
+    """
     if isinstance(X, Table):
         return X
     if nw.dependencies.is_pandas_like_dataframe(X):
-        names = list(X.columns)
-        table = _from_columns(names, [X.iloc[:, j] for j in range(len(names))], len(X))
+        table = _from_columns(list(X.columns), [column for _, column in X.items()], len(X), infer)
+    elif isinstance(X, Mapping):
+        table = _from_mapping(X, infer)
+    elif isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        names = dict.fromkeys(name for row in X for name in row)
+        table = _from_mapping({name: [row.get(name) for row in X] for name in names}, infer)
+    elif isinstance(X, pl.DataFrame):
+        table = _from_columns(X.columns, X.get_columns(), len(X), infer)
     elif nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True).to_polars()
-        table = _from_columns(frame.columns, frame.get_columns(), len(frame))
+        return as_table(nw.from_native(X, eager_only=True).to_polars(), min_rows, infer)
     else:
-        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
-            X = np.array(X, dtype=object)
-        elif np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(float), np.nan)
-        X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
-        if X.dtype.kind in "fiub":
-            table = _from_matrix(X)
-        else:
-            table = _from_columns(list(range(X.shape[1])), list(X.T), len(X))
+        table = _from_array(X, min_rows, infer)
     if table.n_rows < min_rows or not table.names:
         raise ValueError(f"X has {table.n_rows} rows and {len(table.names)} columns.")
     return table
 
 
-def read_column(values: Any) -> tuple[str, Array | Labels]:
-    """The kind and the content of one column."""
-    series = as_series(values)
-    dtype = series.dtype
-    if dtype == pl.String and (dates := _iso_dates(series)) is not None:
-        series, dtype = dates, dates.dtype
-    if dtype.is_float():
-        series = series.fill_nan(None) if series.is_nan().all() else series
-    if series.null_count() == len(series):
-        return "empty", np.full(len(series), np.nan)
-    if dtype in (pl.Date, pl.Datetime):
-        return "date", series.dt.epoch("us").to_numpy() / (DAY_SECONDS * 1e6)
-    if dtype in (pl.Duration, pl.Time):
-        return "number", series.cast(pl.Duration("us")).dt.total_microseconds().to_numpy() / 1e6
-    if dtype.is_numeric() or dtype == pl.Boolean:
-        return "number" if dtype.is_numeric() else "boolean", series.cast(pl.Float64).to_numpy()
-    if dtype.is_nested():
-        raise ValueError(f"Column {series.name!r} holds {dtype}; a cell must hold one value.")
-    return "text", Labels.of(series.cast(pl.String))
-
-
-def as_labels(kind: str, data: Array | Labels) -> Labels:
-    """A column of any kind as categories."""
-    if isinstance(data, Labels):
-        return data
-    found, codes = np.unique(data, return_inverse=True)
-    words = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
-    return Labels(codes, [words.get(value) or _number_label(value) for value in found.tolist()])
-
-
-def _number_label(value: float) -> str | None:
-    """A number used as a category, spelt so that 3 and 3.0 are one level."""
-    return None if value != value else str(int(value) if value % 1 == 0 else value)
-
-
-def _from_matrix(matrix: Array) -> Table:
-    n_rows, width = matrix.shape
+def _from_array(X: Any, min_rows: int, infer: bool) -> Table:
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+        X = np.array(X, dtype=object)
+    elif np.ma.isMaskedArray(X):
+        X = unmasked(X)
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
+    if not plain:  # checking takes longer than predicting a row
+        X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
+    n_rows, width = X.shape
+    if X.dtype.kind not in "fiub":
+        return replace(_from_columns(list(range(width)), list(X.T), n_rows, infer), labels=None)
     limits.check_limit("columns", width, limits.COLUMNS)
-    names = [f"x{j}" for j in range(width)]
-    return Table(names, ["number"] * width, list(matrix.T), n_rows, False, matrix)
+    return Table(_positions(width), ["number"] * width, list(X.T), n_rows, False, X)
 
 
-def _from_columns(labels: list[Any], columns: list[Any], n_rows: int) -> Table:
+def _from_mapping(X: Mapping[Any, Any], infer: bool) -> Table:
+    """A single value stands for every row."""
+    lengths = {name: len(values) for name, values in X.items() if _is_column(values)}
+    n_rows = max(lengths.values(), default=1)
+    for name, length in lengths.items():
+        if length != n_rows:
+            raise ValueError(f"Column {name!r} has {length} values, and another has {n_rows}.")
+    columns = [values if name in lengths else [values] * n_rows for name, values in X.items()]
+    arrays = [np.fromiter(c, object) if isinstance(c, list | tuple) else c for c in columns]
+    return _from_columns(list(X), arrays, n_rows, infer)
+
+
+def _is_column(values: Any) -> bool:
+    sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return sized and not isinstance(values, str | bytes)
+
+
+def _from_columns(labels: list[Any], columns: list[Any], n_rows: int, infer: bool) -> Table:
     limits.check_limit("columns", len(labels), limits.COLUMNS)
     named = any(isinstance(label, str) for label in labels)
-    names = [str(label) if named else f"x{j}" for j, label in enumerate(labels)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    spelt = [str(label) for label in labels]
+    unique = len(set(spelt)) == len(spelt)
+    if named and not unique:
+        repeated = [name for name, count in Counter(spelt).items() if count > 1]
         raise ValueError(f"More than one column is named {quoted(repeated)}.")
-    read = [read_column(column) for column in columns]
-    return Table(names, [kind for kind, _ in read], [data for _, data in read], n_rows, named)
+    read = [read_column(column, infer) for column in columns]
+    kinds, data = [kind for kind, _ in read], [content for _, content in read]
+    if named:
+        return Table(spelt, kinds, data, n_rows, True)
+    names = _positions(len(labels))
+    return Table(names, kinds, data, n_rows, False, labels=spelt if unique else None)
 
 
-def _iso_dates(text: pl.Series) -> pl.Series | None:
-    """Dates that were left as text, as a frame read from CSV has them."""
-    present = text.drop_nulls()
-    pattern = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
-    if len(present) and present.head(1).str.contains(pattern).all():
-        try:
-            return text.str.to_datetime()
-        except pl.exceptions.PolarsError:
-            return None
-    return None
-
-
-def as_series(values: Any) -> pl.Series:
-    if isinstance(values, pl.Series) and values.dtype != pl.Object:
-        return values
-    categorical = str(getattr(values, "dtype", "")) == "category"
-    if nw.dependencies.is_pandas_like_series(values) and not isinstance(values.dtype, np.dtype):
-        values = values.astype(object).where(values.notna(), None)
-    array = np.asarray(values)
-    if array.dtype.kind == "c":
-        raise ValueError("Complex data not supported.")
-    if array.dtype.kind in "fiub" and not categorical:
-        return pl.Series(array if array.dtype.kind == "b" else array.astype(float, copy=False))
-    if array.dtype.kind in "mM":
-        return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
-    if array.dtype.kind in "US":
-        text = pl.Series(array.astype(str))
-        as_numbers = text.cast(pl.Float64, strict=False)
-        return text if as_numbers.has_nulls() else as_numbers
-    return _from_objects([None if _is_gap(cell) else cell for cell in array.tolist()], categorical)
-
-
-def _is_gap(cell: Any) -> bool:
-    same = cell == cell  # false for NaN and NaT, while pandas' NA answers with NA
-    return not (isinstance(same, bool | np.bool_) and same)
-
-
-def _from_objects(cells: list[Any], categorical: bool) -> pl.Series:
-    types = set(map(type, cells)) - {type(None)}
-
-    def only(kind: Any) -> bool:
-        return not categorical and all(issubclass(found, kind) for found in types)
-
-    if only(bool | np.bool_):
-        return pl.Series([None if cell is None else bool(cell) for cell in cells], dtype=pl.Boolean)
-    if only(numbers.Real | Decimal):
-        return pl.Series(np.array(cells, dtype=float))
-    if only(dt.date | dt.time | dt.timedelta):
-        return pl.Series(cells, strict=False)
-    if types != {str}:
-        cells = [
-            _number_label(cell) if isinstance(cell, float) else cell if cell is None else str(cell)
-            for cell in cells
-        ]
-    return pl.Series(cells, dtype=pl.String)
+def _positions(width: int) -> list[str]:
+    return [f"x{j}" for j in range(width)]

@@ -1,4 +1,4 @@
-"""The features that the flexible models train on: in memory, or a sample with the rest on call."""
+"""The rows that the families train on, with their folds: in memory, or a sample and the rest."""
 
 from __future__ import annotations
 
@@ -10,38 +10,70 @@ import numpy as np
 from giveortake._core.messages import log
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array, Splits
-from giveortake._data.copies import find_copies
 from giveortake._data.encoding import Encoding
-from giveortake._data.folds import random_splits
-from giveortake._data.rows import Data, Rows, Sample, scatter
+from giveortake._data.folds import FOLDS, as_splits, deal, ranks, thin_folds
+from giveortake._data.rows import Data, Rows, Sample
+from giveortake._data.sampling import scatter
+from giveortake._data.units import find_copies, find_units
 
 MEMORY_ROWS = 200_000
+"""Up to here all rows are held in memory, which at 100 features takes 160 MB."""
+# More than any family but the networks can use; they stream the others.
 _SAMPLE_ROWS = 50_000
 _BLOCK_ROWS = 50_000
+_BY_ROW = ("cells", "features", "y", "censored", "weights", "positions", "units", "folds")
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    cells: Array
     features: Array
     y: Array
+    censored: Array
     weights: Array
     positions: Array
-    groups: Array
-    """Rows of one group are held out together."""
+    units: Array
+    """Rows of one unit, a group or a setting, are held out together."""
+    folds: Array
+    """Each row's fold, or −1 if it is never held out."""
     used: Array
     """Which features to learn from."""
     n_rows: int
     """How many rows there are, with the others."""
     others: Callable[[], Iterator[Sample]]
     """The rows that are not in memory, in blocks whose cells are features."""
-    y_low: float
-    """The least target of all rows."""
+    times: Array | None = None
+    """Where later rows are to be predicted from earlier ones, each row's time."""
+
+    @property
+    def held(self) -> Array:
+        """The rows that have a fold."""
+        return np.flatnonzero(self.folds >= 0)
+
+    @property
+    def n_units(self) -> int:
+        return len(np.unique(self.units))
+
+    @property
+    def splits(self) -> Splits:
+        return as_splits(self.folds)
+
+    def sample(self) -> Sample:
+        return Sample(self.cells, self.y, self.weights, self.positions, self.censored)
 
     def take(self, rows: Array) -> TrainingSet:
         """Some of the rows in memory, and no others."""
-        names = ("features", "y", "weights", "positions", "groups")
-        parts = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, **parts, n_rows=len(rows), others=lambda: iter(()))
+        parts = {name: getattr(self, name)[rows] for name in _BY_ROW}
+        times = None if self.times is None else self.times[rows]
+        return replace(self, **parts, times=times, n_rows=len(rows), others=_no_others)
+
+    def encoded_for(self, encoding: Encoding, splits: Splits) -> TrainingSet:
+        """With the features of these splits' held-out rows made from their training rows alone."""
+        if not any(getattr(column, "summarised", False) for column in encoding.columns):
+            return self
+        all_splits = self.splits + splits
+        features = encoding.encode_training(self.cells, self.y, self.weights, all_splits)
+        return replace(self, features=features)
 
 
 def training_set(
@@ -49,55 +81,89 @@ def training_set(
     encoding: Encoding,
     rng: np.random.Generator,
     groups: Array | None = None,
-    splits: Splits | None = None,
+    times: Array | None = None,
+    whole: bool = False,
 ) -> TrainingSet:
-    """With `groups` or `splits`, which refer to the rows, all rows stay in memory."""
-    whole = encoding.n_rows <= MEMORY_ROWS or groups is not None or splits is not None
+    """With `groups` or `times`, which refer to the rows, or `whole`, all rows stay in memory."""
+    whole = whole or encoding.n_rows <= MEMORY_ROWS or groups is not None or times is not None
     share = 1.0 if whole else _SAMPLE_ROWS / encoding.n_rows
-    sample, y_low = data.reduce(
-        lambda rows: (rows.sample(encoding, share), rows.y.min()),
-        lambda a, b: (a[0].joined(b[0]), min(a[1], b[1])),
-    )
-
-    def encode(rows: Sample, units: Array, last: Splits) -> Array:
-        folds = random_splits(units, 10, rng) + last
-        return encoding.encode_training(rows.cells, rows.y, rows.weights, folds)
+    sample = data.reduce(lambda rows: rows.sample(encoding, share), Sample.joined)
+    inputs, continuous = _inputs(sample.cells, encoding)
+    copies = None
+    if whole:
+        keys = [key for key in (groups, times, sample.censored) if key is not None]
+        copies = find_copies(np.column_stack([inputs, *keys]), sample.y, sample.weights)
+    units = find_units(inputs, continuous) if groups is None else ranks(groups)
+    if groups is None and copies is not None and units.max() + 1 == len(units):
+        units = copies
+    folds = deal(units, FOLDS, rng)
 
     def others() -> Iterator[Sample]:
-        for part in () if whole else [data] if isinstance(data, Rows) else data:
-            table = encoding.read(part.table)
-            for block in row_blocks(len(part.y), _BLOCK_ROWS):
-                rows = block.start + np.flatnonzero(scatter(part.positions[block]) >= share)
-                if len(rows):
-                    more = part.pick(table, rows)
-                    yield more._replace(cells=encode(more, rows, []))
+        for part in [data] if isinstance(data, Rows) else data:
+            yield from _unsampled(part, encoding, share, rng)
 
-    copies = find_copies(sample, encoding) if whole and groups is None and splits is None else None
-    if groups is None:
-        groups = np.arange(len(sample.y)) if copies is None else copies
     rows = TrainingSet(
-        encode(sample, groups, splits or []),
-        sample.y,
-        sample.weights,
-        sample.positions,
-        groups,
-        encoding.used,
-        encoding.n_rows,
-        others,
-        y_low,
+        cells=sample.cells,
+        features=encoding.encode_training(sample.cells, sample.y, sample.weights, as_splits(folds)),
+        y=sample.y,
+        censored=sample.censored,
+        weights=sample.weights,
+        positions=sample.positions,
+        units=units,
+        folds=thin_folds(folds, units, rng),
+        used=encoding.used,
+        n_rows=encoding.n_rows,
+        others=_no_others if whole else others,
+        times=times,
     )
-    return rows if copies is None else _without_copies(rows)
-
-
-def _without_copies(rows: TrainingSet) -> TrainingSet:
-    """One row for each group, with the weight of all its copies."""
-    weights = np.bincount(rows.groups, rows.weights)
-    first = np.unique(rows.groups, return_index=True)[1]
-    if np.median(weights) > 1:
-        weights = weights / weights.mean()
+    if copies is not None:
+        rows = _without_copies(rows, copies)
+    if groups is None and times is None and rows.n_units <= 0.9 * len(rows.y):
         log.info(
-            "Most rows count more than once, with the very same target. The error bars rest on "
+            "The rows repeat %s settings of the inputs. Each setting is held out whole, so "
+            "held-out figures describe a new setting. --group names other units.",
+            f"{rows.n_units:,}",
+        )
+    return rows
+
+
+def units_of(cells: Array, encoding: Encoding) -> Array:
+    """The units of rows that no column groups."""
+    return find_units(*_inputs(cells, encoding))
+
+
+def _inputs(cells: Array, encoding: Encoding) -> tuple[Array, Array]:
+    """The cells that the model reads, and which of their columns are continuous."""
+    read = np.array([not column.ignored for column in encoding.columns])
+    continuous = np.array([column.continuous for column in encoding.columns])
+    return cells[:, read], continuous[read]
+
+
+def _no_others() -> Iterator[Sample]:
+    return iter(())
+
+
+def _unsampled(
+    part: Rows, encoding: Encoding, share: float, rng: np.random.Generator
+) -> Iterator[Sample]:
+    table = encoding.read(part.table)
+    for block in row_blocks(len(part.y), _BLOCK_ROWS):
+        rows = block.start + np.flatnonzero(scatter(part.positions[block]) >= share)
+        if len(rows):
+            more = part.pick(table, rows)
+            splits = as_splits(deal(rows, FOLDS, rng))
+            features = encoding.encode_training(more.cells, more.y, more.weights, splits)
+            yield more._replace(cells=features)
+
+
+def _without_copies(rows: TrainingSet, copies: Array) -> TrainingSet:
+    """Each distinct row once. Copies add to its weight beside the others, but not to the sum."""
+    weights = np.bincount(copies, rows.weights)
+    first = np.unique(copies, return_index=True)[1]
+    if weights.mean() > 1.1:
+        log.info(
+            "Rows count more than once, with the very same target. The error bars rest on "
             "the %s distinct rows.",
             f"{len(first):,}",
         )
-    return replace(rows.take(first), weights=weights)
+    return replace(rows.take(first), weights=weights / max(weights.mean(), 1.0))

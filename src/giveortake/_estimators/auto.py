@@ -9,25 +9,32 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._blending.contest import Contest, Entry
-from giveortake._blending.exact import choose_target
-from giveortake._blending.stack import Stack
-from giveortake._blending.trial import Trial
+from giveortake._blending.default import fit_blend, fit_subjects
+from giveortake._blending.families import SCOUTS
+from giveortake._blending.horizon import fit_forecast
+from giveortake._blending.result import Result
+from giveortake._blending.scale import choose_scale, with_log
 from giveortake._core.messages import check_choice, progress
-from giveortake._core.types import Splits
-from giveortake._data.folds import given_splits, in_memory, make_rng, random_splits, row_groups
-from giveortake._data.rows import Data, HeldOut, fit_encoding
-from giveortake._data.training import TrainingSet, training_set
+from giveortake._core.records import record
+from giveortake._core.types import Array, Splits
+from giveortake._data.folds import given_splits, make_rng, row_groups
+from giveortake._data.notices import hint_at_subjects
+from giveortake._data.rows import Data, Rows, fit_encoding, in_memory
+from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor
-from giveortake._metrics import evaluate
+from giveortake._estimators.tasks import check_target, group_values, with_subjects
+from giveortake._families.family import Task
+from giveortake._predictor.predictor import Predictor
+from giveortake._targets.limits import choose_links
+from giveortake._targets.links import Log
 from giveortake._targets.target import Target
-from giveortake.distributions import Distribution
 
-_BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
+_GROUP_FOLDS = 5
 
 
+@record("auto regressor")
 class AutoRegressor(Regressor):
-    """Linear, kernel and neural models, weighted by held-out log score and then calibrated.
+    """Linear, kernel, tree and neural models, weighted by held-out log score and calibrated.
 
     Networks take part from 100 rows, where PyTorch is installed.
 
@@ -40,18 +47,26 @@ class AutoRegressor(Regressor):
         held-out rows better.
     cv : int, "time" or scikit-learn splitter, optional
         How rows are held out. With "time", later rows are predicted from earlier ones, in the
-        order of `groups` or else of the rows. By default rows are held out at random, or in five
-        folds of whole groups if `fit` gets `groups`.
+        order of `groups` or else of the rows. By default rows are held out at random, replicates
+        together, or in five folds of whole groups if `fit` gets `groups`.
     random_state : int, optional
+    bounds : (low, high), "auto" or None, default "auto"
+        The least and the greatest possible target; None for an open side.
+    step : float, "auto" or None, default "auto"
+        Every possible target is a multiple of it: 1 for counts.
 
     Attributes
     ----------
     leaderboard_ : polars.DataFrame
-        For each family and for the "ensemble": its weight, and its nll, crps, rmse and 90%
-        coverage on held-out rows, best first. No row is scored by weights that it helped choose.
+        For the "ensemble" and then each family: its weight, and its nll, crps, rmse and 90%
+        coverage on held-out rows. No row is scored by weights that it helped choose.
     target_transform_ : "log" or None
+    bounds_, step_ : as given or inferred, or None
+    outliers_ : ndarray
+        Positions of the training rows that were too wild to learn from.
     held_out_ : named tuple (rows, y, dist)
-        The predictions behind the ensemble's line of the leaderboard.
+        The predictions behind the ensemble's line of the leaderboard. With `groups`, they
+        describe new subjects, and `held_out_known_` describes further rows of known ones.
 
     Examples
     --------
@@ -61,7 +76,7 @@ class AutoRegressor(Regressor):
     (2, 2)
     """
 
-    _model: Stack
+    _saved = ("_predictor", "_board")
 
     def __init__(
         self,
@@ -70,79 +85,113 @@ class AutoRegressor(Regressor):
         target_transform: str | None = "auto",
         cv: Any = None,
         random_state: Any = None,
+        bounds: Any = "auto",
+        step: Any = "auto",
     ) -> None:
         self.time_limit = time_limit
         self.target_transform = target_transform
         self.cv = cv
         self.random_state = random_state
+        self.bounds = bounds
+        self.step = step
 
     def fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: Any = None,
+        censored: ArrayLike | None = None,
     ) -> Self:
         """Fit to rows in memory or to Dask collections. Weights are frequencies.
 
-        `groups` names each row's group, or with `cv="time"` its time.
+        `groups` gives each row's subject, or with `cv="time"` its time: as values, or as the name
+        of a column of X. `censored` is −1 where the truth is below y, and +1 where it is above.
         """
-        start = time.perf_counter()
-        check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
-        if self.time_limit is not None and not self.time_limit > 0:
-            raise ValueError(f"time_limit must be a number of seconds; got {self.time_limit!r}.")
-        seconds, rng = self.time_limit or np.inf, make_rng(self.random_state)
-        data = self._begin(X, y, sample_weight)
-        if self.target_transform == "log":
-            data.reduce(_check_positive, lambda *_: None)
-        splits = self._splits(data, groups, rng)
-        encoding = fit_encoding(data, compact=True)
-        rows = training_set(data, encoding, rng, row_groups(data, groups), splits)
-        progress("Choosing the scale of the target")
-        seed = int(rng.integers(2**31))
-        target = choose_target(rows, self.target_transform, encoding, seed, start + seconds / 8)
-        held, entries = Contest(rows, target, encoding, rng, start + seconds).run(splits)
-        progress("Weighing the models")
-        model, held_out = self._stack(entries, rows.take(held), target, rng)
-        self.target_transform_ = None if target.shift is None else "log"
-        return self._finish(encoding, model, held_out)
+        deadline = time.perf_counter() + self._seconds()
+        data = self._begin(X, y, sample_weight, censored)
+        groups, subject = group_values(data, groups), None
+        if groups is not None and not self._timed:
+            data, subject = with_subjects(data, groups)
+        elif isinstance(data, Rows) and not self._timed:
+            hint_at_subjects(data.table)
+        keys = row_groups(data, groups)
+        task = self._task(data, keys, subject, deadline)
+        result = self._blend(task, self._splits(data, task, keys), subject)
+        self._board = result.board
+        self.target_transform_ = "log" if result.target.logged else None
+        predictor = Predictor(task.encoding, result.model, result.target)
+        # A forecast's inputs drift by nature, and its spread is calibrated for that.
+        far_variance = 0.0 if self._timed else result.target.scale**2
+        return self._finish(predictor, result.held_out, task.data.sample(), far_variance)
 
     @property
     def leaderboard_(self) -> pl.DataFrame:
         return pl.DataFrame(self._board)
 
-    def _splits(self, data: Data, groups: Any, rng: np.random.Generator) -> Splits | None:
-        if self.cv is None and groups is None:
+    @property
+    def _timed(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "time"
+
+    def _seconds(self) -> float:
+        if self.time_limit is not None and not self.time_limit > 0:
+            raise ValueError(f"time_limit must be a number of seconds; got {self.time_limit!r}.")
+        return self.time_limit or np.inf
+
+    def _task(self, data: Data, keys: Array | None, subject: str | None, deadline: float) -> Task:
+        """The rows with their folds, and the target on its best scale."""
+        check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
+        rng = make_rng(self.random_state)
+        encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
+        if self._timed:
+            times = in_memory(data).positions.astype(float) if keys is None else keys
+            rows = training_set(data, encoding, rng, times=times)
+        else:
+            rows = training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
+        y, censored = _outcomes(data, rows)
+        links = choose_links(self.bounds, self.step, y, censored, trending=self._timed)
+        check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
+        target = Target.fit(links, rows.y, rows.weights, rows.censored)
+        task = Task(rows, target, encoding, rng, deadline)
+        if self.target_transform == "auto":
+            progress("Choosing the scale of the target")
+            return choose_scale(task, y.min(), SCOUTS)
+        return with_log(task, 0.0) if self.target_transform == "log" else task
+
+    def _splits(self, data: Data, task: Task, keys: Array | None) -> Splits | None:
+        if self.cv is None and keys is None:
             return None
-        return given_splits(5 if self.cv is None else self.cv, in_memory(data), groups, rng)
+        rows, given = task.data, in_memory(data)
+        if keys is not None:
+            keys = keys[np.searchsorted(given.positions, rows.positions)]
+        cv = _GROUP_FOLDS if self.cv is None else self.cv
+        return given_splits(cv, rows.units, rows.positions, given.n_given, keys, task.rng)
 
-    def _stack(
-        self, entries: list[Entry], held: TrainingSet, target: Target, rng: np.random.Generator
-    ) -> tuple[Stack, HeldOut]:
-        latent = target.latent(held.y)
-        target = min(
-            (target.relaxed(latent, e.dist.mean()) for e in entries), key=lambda t: t.least_std
-        )
-        trust = np.array([entry.trust for entry in entries])
-        trial = Trial(
-            [entry.dist for entry in entries], trust, latent, held.weights, held.groups, target
-        )
-        folds = random_splits(held.groups, 5, rng)
-        blend, dist = trial.blend(), trial.cross_fitted(folds)
-
-        def line(name: str, weight: float, predicted: Distribution) -> dict[str, Any]:
-            scores = evaluate(predicted, held.y, sample_weight=held.weights)
-            return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
-
-        board = [line("ensemble", 1.0, dist)]
-        for index, entry in enumerate(entries):
-            alone = trial.only([index]).cross_fitted(folds, shaped=False)
-            board.append(line(entry.name, float(blend.shares[index]), alone))
-        self._board = sorted(board, key=lambda scores: scores["nll"])
-        blend = blend.stretched([entry.to_all_members for entry in entries])
-        model = Stack.of([entry.model for entry in entries], blend, target)
-        return model, HeldOut(held.positions, held.y, dist)
+    def _blend(self, task: Task, splits: Splits | None, subject: str | None) -> Result:
+        if splits is not None and self._timed:
+            return fit_forecast(task, splits)
+        if splits is None or subject is None:
+            return fit_blend(task, splits)
+        result, known = fit_subjects(task, splits, subject)
+        self.held_out_known_ = None if known is None else known.held_out
+        return result
 
 
-def _check_positive(rows: Any) -> None:
-    if rows.y.min() <= 0:
-        at = np.argmax(rows.y <= 0)
-        raise ValueError(
-            f"A log target must be above 0, but y is {rows.y[at]:g} at row {rows.positions[at]}."
-        )
+def _outcomes(data: Data, rows: Any) -> tuple[Array, Array]:
+    """Every y with its flag or, of more rows than fit in memory, the sample and each part's most
+    telling values: an inferred bound or step must hold for all of them."""
+    if rows.n_rows == len(rows.y):
+        return rows.y, rows.censored
+
+    def telling(part: Rows) -> Array:
+        ordinary = part.y if part.censored is None else part.y[part.censored == 0]
+        return np.unique(ordinary)
+
+    def merged(first: Array, second: Array) -> Array:
+        values = np.union1d(first, second)
+        if len(values) <= 100:
+            return values
+        return np.unique(values[[0, np.argmax(values % 1), -1]])
+
+    extra = np.setdiff1d(merged(data.reduce(telling, merged), np.zeros(0)), rows.y)
+    return np.append(rows.y, extra), np.append(rows.censored, np.zeros(len(extra), np.int8))

@@ -1,37 +1,32 @@
-"""The base class of the estimators: everything that follows from an encoding and a model."""
+"""The base classes of the estimators: each fits a predictor, and then forwards to it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.threads import map_rows
 from giveortake._core.types import Array, FilePath
-from giveortake._data.encoding import Encoding
-from giveortake._data.partitions import from_collections, is_dask, map_partitions
-from giveortake._data.rows import Data, HeldOut, Rows, Stream
-from giveortake._data.table import as_table
+from giveortake._data.partitions import from_collections, is_dask
+from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
+from giveortake._data.support import Support
 from giveortake._model_file import archive
+from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
 
-Result = TypeVar("Result")
-
-
-class Model(Protocol):
-    """The fitted mathematics of a family: a frozen record of arrays."""
-
-    def predict(self, features: Array) -> Distribution: ...
-
 
 class Saveable(BaseEstimator):
+    """A file holds the options, the public results of `fit`, and the attributes in `_saved`."""
+
+    _saved: ClassVar[tuple[str, ...]] = ()
+
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one file, which `giveortake.load` opens.
 
@@ -40,43 +35,37 @@ class Saveable(BaseEstimator):
         check_is_fitted(self)
         archive.write(self, path)
 
-    def _saved_state(self) -> dict[str, Any]:
-        """Training rows stay out of the file, as do options that are objects of other libraries
-        and matter only during fit."""
-        state = dict(vars(self))
-        for name in ("held_out_", "cv", "random_state"):
-            if not isinstance(state.get(name), int | np.integer | str | None):
-                state[name] = None
-        return state
-
     def _forget(self) -> None:
         """Drop all that an earlier fit left."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
+        for name in [name for name in vars(self) if name.endswith("_") or name in self._saved]:
             delattr(self, name)
 
 
 class Regressor(RegressorMixin, Saveable):
     """An estimator whose prediction is a distribution.
 
-    Every `X` may be an array, a pandas or polars frame, or a Dask collection. Columns are
-    matched by name where both sides have names, and further columns are ignored.
+    Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
+    collection. Columns are matched by name where both sides have names, and further columns are
+    ignored.
     """
 
-    _encoding: Encoding
-    _model: Model
+    _saved: ClassVar[tuple[str, ...]] = ("_predictor",)
     _block_rows = 1024
+    _predictor: Predictor
     held_out_: HeldOut | None
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (n,); with `return_std`, also the total std."""
+        predictor = predictor_of(self)
         if not return_std:
-            return self._gather(X, lambda cells: self._dist(cells).mean())
-        both = self._gather(X, lambda cells: _mean_and_std(self._dist(cells)), width=2)
+            return predictor.gather(X, lambda cells: predictor.dist(cells).mean())
+        both = predictor.gather(X, lambda cells: _mean_and_std(predictor.dist(cells)), width=2)
         return both[:, 0], both[:, 1]
 
     def predict_dist(self, X: Any) -> Distribution:
         """One predictive distribution for each row, noise included."""
-        return concatenate(self._by_block(X.compute() if is_dask(X) else X, self._dist))
+        predictor = predictor_of(self)
+        return concatenate(predictor.map_blocks(X.compute() if is_dask(X) else X, predictor.dist))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """The central interval that holds `coverage`, of shape (n, 2)."""
@@ -85,14 +74,14 @@ class Regressor(RegressorMixin, Saveable):
 
     def predict_quantiles(self, X: Any, q: ArrayLike) -> Array:
         """The quantiles at the levels `q`, of shape (n, len(q))."""
-        levels = np.asarray(q, dtype=float).reshape(-1, 1)
-        return self._gather(X, lambda cells: self._dist(cells).ppf(levels).T, width=len(levels))
+        predictor, levels = predictor_of(self), np.asarray(q, dtype=float).reshape(-1, 1)
+        return predictor.gather(X, lambda cells: predictor.dist(cells).ppf(levels).T, len(levels))
 
     def is_extrapolating(self, X: Any) -> Array:
-        """Whether a row has a number outside the training range, or a level or a gap that
-        training never saw. Shape (n,)."""
-        check_is_fitted(self)
-        return self._gather(X, self._encoding.is_extrapolating, dtype=bool)
+        """Whether a row has a number outside the training range, a combination of numbers far
+        from any in training, or a level or a gap that training never saw. Shape (n,)."""
+        predictor = predictor_of(self)
+        return predictor.gather(X, predictor.is_extrapolating, dtype=bool)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -100,51 +89,68 @@ class Regressor(RegressorMixin, Saveable):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_features_in_")
+        return hasattr(self, "_predictor")
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any) -> Data:
+    def _begin(self, X: Any, y: Any, sample_weight: Any, censored: Any = None) -> Data:
         self._forget()
+        if isinstance(name := getattr(y, "name", None), str) and name and not is_dask(y):
+            self.target_name_ = name
         if isinstance(X, Rows | Stream):
             return X
         if is_dask(X):
             return from_collections(X, y, sample_weight)
-        return Rows.of(X, y, sample_weight)
+        return Rows.of(X, y, sample_weight, censored=censored)
 
-    def _finish(self, encoding: Encoding, model: Model, held_out: HeldOut | None) -> Self:
-        self._encoding, self._model, self.held_out_ = encoding, model, held_out
+    def _finish(
+        self,
+        predictor: Predictor,
+        held_out: HeldOut | None,
+        sample: Sample | None = None,
+        far_variance: float = 0.0,
+    ) -> Self:
+        """Keep a predictor. A `sample` of the training rows shows it where they lie, and
+        `far_variance` is how much latent variance to add for a new combination of inputs."""
+        encoding = predictor.encoding
+        if sample is not None:
+            support = Support.fit(sample.cells, encoding, far_variance)
+            predictor = replace(predictor, support=support)
+        self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
+        self.held_out_ = held_out
+        self._held_cells = _cells_of(held_out, sample)
         self.n_features_in_ = len(encoding.columns)
         if encoding.named:
-            self.feature_names_in_ = np.array([c.name for c in encoding.columns], dtype=object)
+            self.feature_names_in_ = np.array(encoding.names, dtype=object)
+        if predictor.target.links or hasattr(self, "bounds"):
+            self.bounds_, self.step_ = predictor.target.bounds, predictor.target.step
         return self
 
-    def _dist(self, cells: Array) -> Distribution:
-        """A cell that training never saw adds the spread of the predictions that typical values
-        in its place would give."""
-        encoding, model = self._encoding, self._model
-        dist = model.predict(encoding.encode(cells))
-        extra = np.zeros(len(cells))
-        for rows, copies in encoding.alternatives(cells):
-            extra[rows] += (
-                model.predict(encoding.encode(copies)).mean().reshape(-1, len(rows)).var(0)
-            )
-        return dist._widened(extra) if extra.any() else dist
 
-    def _by_block(self, X: Any, function: Callable[[Array], Result]) -> list[Result]:
-        check_is_fitted(self)
-        table = self._encoding.read(self._encoding.align(as_table(X, 0), type(self).__name__))
-        return map_rows(lambda rows: function(table.block(rows)), table.n_rows, self._block_rows)
+def predictor_of(model: Any) -> Predictor:
+    """All that a fitted estimator knows. The report, the plots and the jobs need nothing else."""
+    if not isinstance(model, Regressor):
+        raise ValueError(
+            f"This needs a model that predicts distributions, not a {type(model).__name__}."
+        )
+    if not model.__sklearn_is_fitted__():
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+    return model._predictor
 
-    def _gather(
-        self,
-        X: Any,
-        function: Callable[[Array], Array],
-        width: int | None = None,
-        dtype: type = float,
-    ) -> Array:
-        if is_dask(X):
-            check_is_fitted(self)
-            return map_partitions(partial(self._gather, function=function), X, width, dtype)
-        return np.concatenate(self._by_block(X, function))
+
+def held_out_for(model: Regressor, cells: Array, y: Array) -> HeldOut | None:
+    """The model's held-out predictions, if these are the rows that it was fitted to."""
+    held, known = model.held_out_, getattr(model, "_held_cells", None)
+    if held is None or known is None or held.rows.max() >= len(y):
+        return None
+    same = np.array_equal(y[held.rows], held.y)
+    return held if same and np.allclose(cells[held.rows], known, 1e-9, 0, True) else None
+
+
+def _cells_of(held_out: HeldOut | None, sample: Sample | None) -> Array | None:
+    if held_out is None or sample is None:
+        return None
+    order = np.argsort(sample.positions, stable=True)
+    places = np.searchsorted(sample.positions[order], held_out.rows)
+    return sample.cells[order[np.minimum(places, len(order) - 1)]]
 
 
 def _mean_and_std(dist: Distribution) -> Array:

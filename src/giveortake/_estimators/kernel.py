@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from giveortake._core.messages import progress
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, fit_encoding, scatter
+from giveortake._core.records import record
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, fit_encoding
+from giveortake._data.sampling import even_sample
 from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor
 from giveortake._families.kernel.model import KernelBasis, KernelModel
+from giveortake._predictor.predictor import Predictor
 
 
+@record("kernel regressor")
 class KernelRegressor(Regressor):
     """A Gaussian process with a length scale for each input, learnt from the evidence.
 
@@ -35,7 +39,6 @@ class KernelRegressor(Regressor):
     array([1.])
     """
 
-    _model: KernelModel
     _block_rows = 512
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -50,10 +53,11 @@ class KernelRegressor(Regressor):
         for more in rows.others():
             summary = summary.merged(basis.summarise(more.cells, more.y, more.weights))
         model = KernelModel.fit(basis, summary)
-        some = np.flatnonzero(scatter(np.arange(len(rows.y))) < HELD_OUT_ROWS / len(rows.y))
+        some = even_sample(len(rows.y), HELD_OUT_ROWS)
         dist = model.leave_out(rows.features[some], rows.y[some], rows.weights[some])
         names = [encoding.features[column].name for column in basis.scaler.columns]
         self.length_scales_ = dict(zip(names, (5**0.5 / basis.kernel.rates).tolist(), strict=True))
         self.noise_std_ = float(np.sqrt(model.noise_variance - model.mean_unspanned))
         self.log_evidence_ = model.log_evidence
-        return self._finish(encoding, model, HeldOut(rows.positions[some], rows.y[some], dist))
+        held_out = HeldOut(rows.positions[some], rows.y[some], dist)
+        return self._finish(Predictor(encoding, model), held_out, rows.sample(), rows.y.var())

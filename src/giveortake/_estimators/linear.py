@@ -12,13 +12,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import check_choice, log
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import NumberColumn
 from giveortake._data.encoding import Encoding
 from giveortake._data.partitions import is_dask
 from giveortake._data.rows import (
     HELD_OUT_ROWS,
-    Data,
     HeldOut,
     Rows,
     Sample,
@@ -38,9 +38,11 @@ from giveortake._families.linear.model import (
 from giveortake._posterior.posterior import Posterior
 from giveortake._posterior.spectrum import NotEnoughRows
 from giveortake._posterior.summary import Summary
+from giveortake._predictor.predictor import Predictor
 from giveortake.distributions._simple import from_parts
 
 
+@record("linear regressor")
 class BayesianLinearRegressor(Regressor):
     """Exact Bayesian linear regression.
 
@@ -85,7 +87,7 @@ class BayesianLinearRegressor(Regressor):
     (array([2.]), array([0.354]))
     """
 
-    _model: LinearModel
+    _saved = ("_predictor", "_summary")
     _summary: Summary | None
     _block_rows = 8192
 
@@ -158,7 +160,7 @@ class BayesianLinearRegressor(Regressor):
             return self._solve(encoding, design, summary, None)
         except NotEnoughRows as error:
             self._forget()
-            self._encoding, self._summary, self._waiting = encoding, summary, (design, str(error))
+            self._summary, self._waiting = summary, (design, str(error), encoding)
             return self
 
     def summary(self, coverage: float = 0.95) -> pl.DataFrame:
@@ -186,21 +188,27 @@ class BayesianLinearRegressor(Regressor):
         drawn = replace(posterior, mean=posterior.mean[:, None] + steps)
 
         def curves(cells: Array) -> Array:
-            return drawn.location(self._model.design.matrix(self._encoding.encode(cells)))
+            return drawn.location(self._model.design.matrix(self._predictor.encoding.encode(cells)))
 
-        return self._gather(X, curves, width=n).T
+        return self._predictor.gather(X, curves, width=n).T
 
     @property
     def covariance_(self) -> Array:
         root = self._coefficients()[1]
         return root @ root.T
 
+    @property
+    def _model(self) -> LinearModel:
+        model = self._predictor.model
+        assert isinstance(model, LinearModel)
+        return model
+
     def _prior(self) -> Prior:
         check_choice("predictive", self.predictive, ("posterior", "map"))
         return Prior(self.prior_precision, self.noise_precision, self.intercept, self.standardize)
 
     def _extended(self, rows: Rows, summary: Summary) -> tuple[Encoding, Design, Summary]:
-        before = self._encoding
+        before = self._waiting[2] if hasattr(self, "_waiting") else self._predictor.encoding
         old = self._waiting[0] if hasattr(self, "_waiting") else self._model.design
         rows = replace(rows, table=before.align(rows.table, type(self).__name__))
         after = before.merged(Encoding.fit(rows.table, rows.y, rows.weights, compact=False))
@@ -238,7 +246,7 @@ class BayesianLinearRegressor(Regressor):
         if sample is not None:
             dist = model.leave_out(encoding.encode(sample.cells), sample.y, sample.weights, noise)
             held_out = HeldOut(sample.positions, sample.y, dist)
-        self._finish(encoding, model, held_out)
+        self._finish(Predictor(encoding, model), held_out, sample)
         mean, root = self._coefficients()
         errors = np.linalg.norm(root, axis=1)
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
@@ -260,10 +268,9 @@ class BayesianLinearRegressor(Regressor):
             both = uncentred.shift(design.centre, len(posterior.offset)) @ both
         return both[:, 0], both[:, 1:]
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any) -> Data:
-        for name in ("_summary", "_waiting"):
-            self.__dict__.pop(name, None)
-        return super()._begin(X, y, sample_weight)
+    def _forget(self) -> None:
+        self.__dict__.pop("_waiting", None)
+        super()._forget()
 
     def __sklearn_is_fitted__(self) -> bool:
         if hasattr(self, "_waiting"):

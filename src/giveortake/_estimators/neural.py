@@ -7,18 +7,23 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from giveortake._blending.contest import Contest
+from giveortake._blending.result import settle
 from giveortake._blending.stack import Stack
-from giveortake._blending.trial import Trial
+from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.folds import make_rng, random_splits, row_groups
-from giveortake._data.rows import HeldOut, fit_encoding
+from giveortake._data.folds import make_rng, row_groups
+from giveortake._data.rows import fit_encoding
 from giveortake._data.training import training_set
-from giveortake._estimators.base import Regressor
-from giveortake._families.neural.fitting import TRUST, fit_ensemble
+from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.tasks import given_task, group_values
+from giveortake._families.neural.family import Networks
+from giveortake._families.neural.model import Ensemble
 from giveortake._families.neural.recipe import Recipe
-from giveortake._targets.target import Target
+from giveortake._predictor.predictor import Predictor
 
 
+@record("neural regressor")
 class NeuralRegressor(Regressor):
     """An ensemble of small networks that stops by itself and calibrates its spread.
 
@@ -44,6 +49,10 @@ class NeuralRegressor(Regressor):
     device : str, default "auto"
         A PyTorch device. "auto" is CUDA where present.
     random_state : int, optional
+    bounds : (low, high), optional
+        The least and the greatest possible target; None for an open side.
+    step : float, optional
+        Every possible target is a multiple of it: 1 for counts.
 
     Attributes
     ----------
@@ -61,8 +70,6 @@ class NeuralRegressor(Regressor):
     (100, 2)
     """
 
-    _model: Stack
-
     def __init__(
         self,
         *,
@@ -75,6 +82,8 @@ class NeuralRegressor(Regressor):
         max_steps: int | None = None,
         device: str = "auto",
         random_state: Any = None,
+        bounds: Any = None,
+        step: float | None = None,
     ) -> None:
         self.head = head
         self.n_members = n_members
@@ -85,24 +94,33 @@ class NeuralRegressor(Regressor):
         self.max_steps = max_steps
         self.device = device
         self.random_state = random_state
+        self.bounds = bounds
+        self.step = step
 
     def fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: Any = None,
+        censored: ArrayLike | None = None,
     ) -> Self:
-        """Fit to rows in memory or to Dask collections. Rows of one group are held out together."""
-        data, options = self._begin(X, y, sample_weight), self.get_params()
-        rng, recipe = make_rng(options.pop("random_state")), Recipe(**options)
+        """Fit to rows in memory or to Dask collections. Rows of one group are held out together.
+
+        `censored` is −1 where the truth is below y, and +1 where it is above.
+        """
+        data = self._begin(X, y, sample_weight, censored)
+        options = {k: v for k, v in self.get_params().items() if k in Recipe.__dataclass_fields__}
+        networks, rng = Networks(Recipe(**options)), make_rng(self.random_state)
         encoding = fit_encoding(data, compact=True)
-        rows = training_set(data, encoding, rng, row_groups(data, groups))
-        target = Target.fit(rows.y, rows.weights)
-        fitted = fit_ensemble(recipe, rows, target, rng)
-        held = rows.take(fitted.rows)
-        target = target.relaxed(held.y, fitted.dist.mean())
-        trial = Trial([fitted.dist], np.array([TRUST]), held.y, held.weights, held.groups, target)
-        model = Stack([fitted.model], trial.blend().stretched(fitted.to_all_members), target)
-        dist = trial.cross_fitted(random_splits(held.groups, 5, rng))
+        rows = training_set(data, encoding, rng, row_groups(data, group_values(data, groups)))
+        task = given_task(self, data, rows, encoding, rng)
+        fitted = networks.train(task)
+        contest = Contest(task, fitted.rows, {networks.name: networks.entry(fitted)})
+        result = settle(contest, with_board=False)
         self.history_ = fitted.history
-        return self._finish(encoding, model, HeldOut(held.positions, held.y, dist))
+        predictor = Predictor(encoding, result.model, result.target)
+        return self._finish(predictor, result.held_out, rows.sample(), result.target.scale**2)
 
     def predict_params(self, X: Any) -> dict[str, Array]:
         """Each member's own head outputs in the target's units, before calibration.
@@ -111,7 +129,13 @@ class NeuralRegressor(Regressor):
         "gamma", "nu", "alpha" and "beta" (evidential); or "mean", "variance" and "weight" with a
         further axis for the component (mixture).
         """
-        blocks = self._by_block(
-            X, lambda c: self._model.models[0].outputs(self._encoding.encode(c))
-        )
+        predictor = predictor_of(self)
+        ensemble = _ensemble_in(predictor.model)
+        blocks = predictor.map_blocks(X, lambda c: ensemble.outputs(predictor.encoding.encode(c)))
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _ensemble_in(model: Any) -> Ensemble:
+    while not isinstance(model, Ensemble):
+        model = model.models[0] if isinstance(model, Stack) else model.model
+    return model

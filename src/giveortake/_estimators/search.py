@@ -16,21 +16,24 @@ from sklearn.base import clone
 
 from giveortake._core import limits
 from giveortake._core.messages import check_choice, quoted
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
-from giveortake._data.folds import given_splits
-from giveortake._data.rows import Data, Rows, Sample, fit_encoding
-from giveortake._estimators.base import Regressor
+from giveortake._data.folds import given_splits, row_groups
+from giveortake._data.rows import Data, Rows, fit_encoding
+from giveortake._data.training import units_of
+from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.linear import BayesianLinearRegressor
 from giveortake._families.linear.basis import Polynomial
 from giveortake._families.linear.design import Design
-from giveortake._families.linear.grid import Grid
+from giveortake._families.linear.grid import Grid, factorise
 from giveortake._families.linear.model import Prior, check_precision, fit_design, summarise_data
-from giveortake._posterior.summary import Summary, summarise
+from giveortake._posterior.summary import Summary
 
 _KEYS = ("basis", "prior_precision", "noise_precision")
 
 
+@record("linear search")
 class LinearSearch(Regressor):
     """Choose the basis and the precisions of a linear model, pricing the whole grid at once.
 
@@ -68,6 +71,7 @@ class LinearSearch(Regressor):
     2
     """
 
+    _saved = ("_predictor", "_scores", "_grid")
     _block_rows = BayesianLinearRegressor._block_rows
 
     def __init__(
@@ -108,7 +112,9 @@ class LinearSearch(Regressor):
         self.best_params_ = {key: chosen[key] for key in self.param_grid}
         self.search_time_ = time.perf_counter() - start
         _warn_at_edges(axes, chosen)
-        return self._finish(encoding, best._model, best.held_out_)
+        self._finish(predictor_of(best), best.held_out_)
+        self._held_cells = best._held_cells
+        return self
 
     @property
     def results_(self) -> pl.DataFrame:
@@ -150,21 +156,17 @@ class LinearSearch(Regressor):
         if not isinstance(data, Rows):
             raise ValueError("Only the criterion 'evidence' works on rows that are not in memory.")
         rows = data.sample(encoding)
+        units = units_of(rows.cells, encoding)
         rows = rows._replace(cells=encoding.encode(rows.cells))
         if self.criterion == "loo":
             return grid.score(factorise_all, rows, leave_one_out=True)
         scores = [
             grid.score(partial(factorise, rows.take(train), len(encoding.numbers)), rows.take(test))
-            for train, test in given_splits(self.cv, data, groups, seed=0)
+            for train, test in given_splits(
+                self.cv, units, data.positions, data.n_given, row_groups(data, groups), seed=0
+            )
         ]
         return np.mean(scores, axis=0)
-
-
-def factorise(rows: Sample, n_numbers: int, basis: Any, prior: Prior) -> tuple[Design, Summary]:
-    """The design and the summary of rows whose cells are features."""
-    means = rows.weights @ rows.cells[:, :n_numbers] / rows.weights.sum()
-    design = Design.fit(basis, means, lambda: (rows.cells, rows.y), prior.centred)
-    return design, summarise(lambda block: design.matrix(rows.cells[block]), rows.y, rows.weights)
 
 
 def _degree(basis: Any) -> int | None:

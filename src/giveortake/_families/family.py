@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from giveortake._core.types import Array
+from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
 from giveortake._data.training import TrainingSet
 from giveortake._targets.observed import Observed
@@ -62,6 +63,12 @@ class Task:
     def observed(self) -> Observed:
         """What each row says of its latent value."""
         return self.target.observe(self.data.y, self.data.censored)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """What each feature is, and whether this task learns from it."""
+        pairs = zip(self.encoding.features, self.data.used.tolist(), strict=True)
+        return [feature._replace(used=used) for feature, used in pairs]
 
     @property
     def seconds_left(self) -> float:

@@ -10,8 +10,8 @@ import polars as pl
 
 from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
-from giveortake._data.rows import scatter
-from giveortake._estimators.base import Regressor
+from giveortake._data.sampling import even_sample
+from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._jobs.tables import check_outputs, labelled, map_chunks, model_inputs, open_table
 from giveortake._metrics import Tally, row_scores
 from giveortake._report.findings import REPORT_ROWS
@@ -80,7 +80,7 @@ def evaluate_table(
     result: dict[str, Any] = _scores(overall) | {"skipped": source.n_rows - int(overall.count)}
     if result["skipped"]:
         log.warning("Skipped %s row(s) without a target.", f"{result['skipped']:,}")
-    if seen := model._encoding.has_seen(overall.count, overall.y_mean):
+    if seen := predictor_of(model).encoding.has_seen(overall.count, overall.y_mean):
         log.warning("These look like the rows that the model was fitted to, which flatter it.")
     if segmenter is not None:
         order = segmenter.ordered([str(name) for name in totals])
@@ -137,7 +137,7 @@ def _sampled(
 
 
 def _thinned(positions: Array) -> Array:
-    return np.sort(np.argsort(scatter(positions))[:REPORT_ROWS])
+    return even_sample(positions, REPORT_ROWS)
 
 
 def _tallies(

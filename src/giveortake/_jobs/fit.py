@@ -15,9 +15,10 @@ from sklearn.utils.validation import has_fit_parameter
 from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import Partitions
-from giveortake._data.rows import Rows, Stream, scatter
+from giveortake._data.rows import Rows, Stream
+from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS
-from giveortake._estimators.base import Regressor
+from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._jobs.evaluate import write_report
 from giveortake._jobs.tables import check_outputs, labelled, open_table, windows
 from giveortake._tables.options import as_list
@@ -112,7 +113,7 @@ def fit_table(
         del frame
         data = _stream(source, roles, client)
         model.fit(data, None)
-        n_read, n_rows = source.n_rows, model._encoding.n_rows
+        n_read, n_rows = source.n_rows, predictor_of(model).encoding.n_rows
     else:
         n_rows = len(frame)
         if not whole:
@@ -186,7 +187,7 @@ def _sample(source: TableSource, roles: Roles, size: int) -> tuple[pl.DataFrame,
     positions, n_rows = np.arange(0), 0
     for frame, more in map(roles.read, source.chunks("Sampling")):
         positions, n_rows = np.append(positions, more), n_rows + len(more)
-        kept = np.sort(np.argsort(scatter(positions))[:size])
+        kept = even_sample(positions, size)
         frames, positions = [concatenate([*frames, frame])[kept]], positions[kept]
     log.warning("Holding out groups or times needs rows in memory: using a sample of %d.", size)
     return frames[0], positions, n_rows

@@ -11,8 +11,9 @@ import polars as pl
 
 from giveortake._core.messages import fold, log, quoted
 from giveortake._core.types import Array, FilePath
-from giveortake._estimators.base import Regressor
+from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._predictor.predictor import Predictor
 from giveortake._tables.source import Chunk, naming
 from giveortake._tables.write import table_form, write_table
 from giveortake.distributions._base import check_coverage
@@ -81,7 +82,8 @@ def _predicted(
     X = chunk.read(names)
     with naming(chunk.file):
         if isinstance(model, Regressor):
-            columns: list[Array] = list(model._gather(X, partial(_block, model, coverage)).T)
+            predictor = predictor_of(model)
+            columns: list[Array] = list(predictor.gather(X, partial(_block, predictor, coverage)).T)
             columns[-1] = columns[-1].astype(bool)
         else:
             columns = [model.predict(X), *model.predict_interval(X, coverage).T]
@@ -95,9 +97,9 @@ def _predicted(
     return pl.DataFrame(kept + added)
 
 
-def _block(model: Regressor, coverage: float, cells: Array) -> Array:
-    figures = model._dist(cells)._figures(coverage).values()
-    return np.column_stack([*figures, model._encoding.is_extrapolating(cells)])
+def _block(predictor: Predictor, coverage: float, cells: Array) -> Array:
+    figures = predictor.dist(cells)._figures(coverage).values()
+    return np.column_stack([*figures, predictor.is_extrapolating(cells)])
 
 
 def _plain_numbers(chunk: Chunk) -> set[str]:

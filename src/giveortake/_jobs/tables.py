@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, fold
+from giveortake._core.messages import find_column, fold, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
+from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.spread import ours
 from giveortake._tables.source import Chunk, TableSource, naming, scan_table
 
@@ -41,9 +42,7 @@ def check_outputs(outputs: Iterable[FilePath | None], inputs: Iterable[FilePath]
 
 def encoding_of(model: Any) -> Encoding:
     inner = ours(model.estimators_[0] if hasattr(model, "estimators_") else model)[0]
-    if not hasattr(inner, "_encoding"):
-        raise ValueError("This needs a fitted giveortake model.")
-    return inner._encoding
+    return predictor_of(inner or model).encoding
 
 
 def model_inputs(model: Any, source: TableSource) -> list[str]:
@@ -51,7 +50,12 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
     encoding = encoding_of(model)
     if not encoding.named:
         raise ValueError("The model was fitted without column names, so it cannot read a table.")
+    given = set(map(fold, source.columns))
     needed = [column for column in encoding.columns if not column.ignored]
+    for column in encoding.groupings:
+        if fold(column.name) not in given:
+            log.info("There is no column %r, so each row is taken as a new one's.", column.name)
+            needed = [other for other in needed if other is not column]
     with naming(source.label):
         kinds = {find_column(column.name, source.columns): column.kind for column in needed}
     levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._posterior.spectrum import Spectrum
 
 
+@record("posterior")
 @dataclass(frozen=True)
 class Posterior:
     """Weights of the design [1, Φ − offset]: Student-t with `df` degrees of freedom (normal if
@@ -26,10 +28,15 @@ class Posterior:
     def location(self, design: Array) -> Array:
         return self.mean[0] + (design - self.offset) @ self.mean[1:]
 
-    def ignorance(self, design: Array) -> Array:
-        """The squared scale of the curve itself, without the noise."""
+    def loadings(self, design: Array) -> Array:
+        """Each row's error of the curve, as weights of independent standard draws."""
         along = (design - self.offset) @ self.root[1:]
         along += self.root[0]
+        return along
+
+    def ignorance(self, design: Array) -> Array:
+        """The squared scale of the curve itself, without the noise."""
+        along = self.loadings(design)
         return np.einsum("nk,nk->n", along, along)
 
 

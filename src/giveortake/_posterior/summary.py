@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
+from giveortake._core.records import record
 from giveortake._core.threads import map_parallel, row_blocks
 from giveortake._core.types import Array
 
@@ -17,6 +18,7 @@ _BLOCKS_PER_TASK = 16
 _GRAM_CONDITION = 1e6
 
 
+@record("summary")
 @dataclass(frozen=True)
 class Summary:
     """The weighted mean of the rows [Φ y], and a triangular R whose RᵀR is their scatter about it.

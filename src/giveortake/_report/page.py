@@ -19,8 +19,11 @@ from giveortake import plot
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array, FilePath
-from giveortake._data.rows import numbers_for, scatter
-from giveortake._data.table import as_series, as_table
+from giveortake._data.cells import as_series
+from giveortake._data.rows import numbers_for
+from giveortake._data.sampling import even_sample
+from giveortake._data.table import as_table
+from giveortake._estimators.base import held_out_for, predictor_of
 from giveortake._metrics import Tally, row_scores
 from giveortake._report import findings
 from giveortake._report.findings import REPORT_ROWS, Share
@@ -64,16 +67,18 @@ def report(
         A column of X, or a value for each row: coverage is then shown for each segment.
     coverage : float, default 0.9
     """
-    table = as_table(X)
+    table = as_table(X, infer=False)
     target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
     y = numbers_for("y", y, table.n_rows)
-    seen = model._encoding.has_seen(len(y), y.mean())
-    held = model.held_out_
-    if seen and held is not None and held.rows.max() < len(y) and (y[held.rows] == held.y).all():
+    predictor = predictor_of(model)
+    cells = predictor.read(X)
+    if (held := held_out_for(model, cells, y)) is not None:
         rows, dist, origin = held.rows, held.dist, "held out"
     else:
-        rows = np.flatnonzero(scatter(np.arange(len(y))) < REPORT_ROWS / len(y))
-        dist, origin = model.predict_dist(table[rows]), "seen" if seen else "new"
+        rows = even_sample(len(y), REPORT_ROWS)
+        dist = model.predict_dist(table[rows])
+        seen = predictor.encoding.has_seen(len(y), y.mean())
+        origin = "seen" if seen and not predictor.encoding.is_extrapolating(cells).any() else "new"
     segments = None
     if isinstance(by, str):
         segments = table.series(table.names.index(find_column(by, table.names)))[rows]
@@ -92,7 +97,7 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
     model, dist = evidence.model, evidence.dist
     rows = row_scores(dist, evidence.y, evidence.coverage)
     scores = Tally.of(rows).scores()
-    share = Share(scores["coverage"], len(evidence.y), evidence.coverage)
+    share = Share.of(scores, len(evidence.y), evidence.coverage)
     linear = getattr(model, "best_estimator_", model)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("giveortake._report", "."),
@@ -115,7 +120,9 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
         effects=_effects(evidence, linear),
         segments=_segments(evidence, rows),
         surprises=_surprises(evidence, rows),
-        columns=[(column.name, column.describe()) for column in model._encoding.columns],
+        columns=[
+            (column.name, column.describe()) for column in predictor_of(model).encoding.columns
+        ],
     )
     with atomic_write(path) as file:
         file.write(page.encode())
@@ -168,7 +175,7 @@ def _segments(evidence: Evidence, rows: dict[str, Array]) -> dict[str, Any] | No
     for name in segmenter.ordered(found[np.argsort(-counts, stable=True)[:_SEGMENTS]].tolist()):
         scores = Tally.of(rows, names == name).scores()
         lines.append(
-            (name, Share(scores["coverage"], int((names == name).sum()), evidence.coverage), scores)
+            (name, Share.of(scores, int((names == name).sum()), evidence.coverage), scores)
         )
     return {"by": evidence.segments.name, "lines": lines, "more": len(found) - len(lines)}
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._core.types import Array
-from giveortake._data.table import as_labels, read_column
+from giveortake._data.cells import as_labels, read_column
 
 MISSING = "(missing)"
 _MOST_VALUES = 12

@@ -1,51 +1,103 @@
-"""The scale on which a target is modelled, and how finely it was recorded."""
+"""The way from observations to the latent value that models learn, and back."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.rows import Rows
 from giveortake._data.scaler import moments
-from giveortake.distributions import LogTransformed, Mixture
+from giveortake._targets.links import Bounds, Link, Log, Step
+from giveortake._targets.observed import Observed
+from giveortake.distributions import Distribution
+from giveortake.distributions._mixture import as_mixture
+
+Kind = TypeVar("Kind")
+
+# On a log scale a floor in the units of y grows without end towards zero; this is 65%.
+_WIDEST_LOG_FLOOR = 0.5
 
 
+@record("target")
 @dataclass(frozen=True)
 class Target:
-    """Models see the latent value: y itself, or ln(y + shift) when there is a shift."""
-
-    shift: float | None
-    least_std: float
+    links: list[Link] = field(default_factory=list)
+    """In order, from y to the latent value. With none, the two are one."""
+    least_std: float = 0.0
     """No component is narrower, in the units of y, so that ties cannot draw density spikes."""
-    centre: float
-    scale: float
+    centre: float = 0.0
+    scale: float = 1.0
     """The latent value's mean and standard deviation."""
 
     @classmethod
-    def fit(cls, y: Array, weights: Array, shift: float | None = None) -> Target:
-        values, counts = np.unique(y, return_counts=True)
-        least = np.quantile(np.diff(values), 0.05, method="lower") / 2 if len(values) > 1 else 0.0
-        if len(values) > 0.95 * len(y):
-            least = 0.0
-        elif counts.max() >= max(len(y) / 10, 5) and len(values) > 1:
-            # A pile on one value, such as zero, among others that are recorded finely.
-            distances = np.abs(values - values[counts.argmax()])
-            least = max(least, 0.02 * np.median(distances))
-        centre, scale = moments(y if shift is None else np.log(y + shift), weights)
-        return cls(shift, float(least), centre, max(scale, 1e-12 * abs(centre)) or 1e-12)
+    def fit(
+        cls, links: Sequence[Link], y: Array, weights: Array, censored: Array | None = None
+    ) -> Target:
+        observed = cls(list(links)).observe(y, censored)
+        centre, scale = moments(observed.value, weights)
+        scale = max(scale, 1e-12 * abs(centre)) or 1e-12
+        least_std = _least_std(y[observed.low == observed.high])
+        return cls(list(links), least_std, float(centre), float(scale))
+
+    def link(self, kind: type[Kind]) -> Kind | None:
+        return next((link for link in self.links if isinstance(link, kind)), None)
+
+    @property
+    def logged(self) -> bool:
+        return self.link(Log) is not None
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None] | None:
+        bounds = self.link(Bounds)
+        return None if bounds is None else bounds.pair
+
+    @property
+    def step(self) -> float | None:
+        step = self.link(Step)
+        return None if step is None else step.size
+
+    def observe(self, y: Array, censored: Array | None = None) -> Observed:
+        """What each observation says of its latent value."""
+        observed = Observed.of(y, censored)
+        for link in self.links:
+            observed = link.inward(observed)
+        return observed
 
     def latent(self, y: Array) -> Array:
-        return y if self.shift is None else np.log(y + self.shift)
+        """A latent value that would give each y."""
+        return self.observe(y).value
+
+    def finish(self, dist: Any) -> Distribution:
+        """From a distribution of the latent value to one of y."""
+        if self.logged or self.least_std:
+            dist = as_mixture(dist)
+            means, noise, ignorance = self.tamed(dist.means, dist._noise, dist._ignorance)
+            dist = dist._replaced(means=means, _noise=noise, _ignorance=ignorance)
+        for link in reversed(self.links):
+            dist = link.outward(dist)
+        return dist
+
+    def tamed(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array, Array]:
+        """Latent components, each neither a spike nor, after exp, a runaway."""
+        if self.logged:
+            # exp would let one stray component of no weight run away with the mean.
+            reach = 10 * self.scale + 5
+            means = np.clip(means, self.centre - reach, self.centre + reach)
+            widest = np.clip(1.5 * self.scale, 1.0, 3.0) ** 2
+            noise, ignorance = np.minimum(noise, widest), np.minimum(ignorance, widest)
+        if self.least_std:
+            noise = np.maximum(noise, self.least_latent_std(means) ** 2 - ignorance)
+        return means, noise, ignorance
 
     def least_latent_std(self, latent: Array) -> Array:
-        if self.shift is None:
+        if not self.logged:
             return np.full(np.shape(latent), self.least_std)
-        return np.minimum(self.least_std * np.exp(-np.maximum(latent, -300)), 0.5)
-
-    def log_slope(self, y: Array) -> Array:
-        """What to add to a latent log density to get one in the units of y."""
-        return np.zeros(len(y)) if self.shift is None else -self.latent(y)
+        return np.minimum(self.least_std * np.exp(-np.maximum(latent, -300)), _WIDEST_LOG_FLOOR)
 
     def relaxed(self, latent: Array, predicted: Array) -> Target:
         """The target with its floor lowered as far as the held-out errors allow."""
@@ -53,26 +105,6 @@ class Target:
             return self
         ratio = np.mean(((latent - predicted) / self.least_latent_std(latent)) ** 2)
         return replace(self, least_std=self.least_std * float(relaxation(ratio)))
-
-    def finish(self, dist: Mixture) -> Mixture | LogTransformed:
-        """From a mixture over the latent value to a distribution of y."""
-        return (
-            self.bounded(dist)
-            if self.shift is None
-            else LogTransformed(self.bounded(dist), self.shift)
-        )
-
-    def bounded(self, dist: Mixture) -> Mixture:
-        means, noise, ignorance = dist.means, dist._noise, dist._ignorance
-        if self.shift is not None:
-            # exp would let one stray component of no weight run away with the mean.
-            reach = 10 * self.scale + 5
-            means = np.clip(means, self.centre - reach, self.centre + reach)
-            widest = max(min(1.5 * self.scale, 3.0), 1.0) ** 2
-            noise, ignorance = np.minimum(noise, widest), np.minimum(ignorance, widest)
-        if self.least_std:
-            noise = np.maximum(noise, self.least_latent_std(means) ** 2 - ignorance)
-        return dist._replaced(means=means, _noise=noise, _ignorance=ignorance)
 
 
 def relaxation(error_ratio: float) -> float:
@@ -82,3 +114,39 @@ def relaxation(error_ratio: float) -> float:
     values, and a sharp forecast is then no spike.
     """
     return min(1.0, 3 * error_ratio) ** 2
+
+
+def check_rows(links: Sequence[Link], rows: Rows) -> None:
+    """Refuse the first row that contradicts a link, or whose flag does."""
+    censored = np.zeros(len(rows.y)) if rows.censored is None else rows.censored
+    for link in links:
+        bad = link.impossible(rows.y)
+        if isinstance(link, Step):  # a detection limit need not lie on a step
+            bad &= censored == 0
+        if bad.any():
+            at = np.argmax(bad)
+            raise ValueError(
+                f"The target must be {link.rule()}, but y is {rows.y[at]:g} at row "
+                f"{rows.positions[at]}."
+            )
+        if isinstance(link, Bounds):
+            beyond = np.where(censored < 0, rows.y <= link.low, rows.y >= link.high)
+            if np.any(bad := beyond & (censored != 0)):
+                at = np.argmax(bad)
+                raise ValueError(
+                    f"The target must be {link.rule()}, but row {rows.positions[at]} is censored "
+                    f"{'below' if censored[at] < 0 else 'above'} {rows.y[at]:g}."
+                )
+
+
+def _least_std(y: Array) -> float:
+    """Half the step in which ordinary values were recorded, if they have ties."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2 or len(values) > 0.95 * len(y):
+        return 0.0
+    least = np.quantile(np.diff(values), 0.05, method="lower") / 2
+    if counts.max() >= max(len(y) / 10, 5):
+        # A pile on one value among others that are recorded finely gets a width of its own.
+        distances = np.abs(values - values[counts.argmax()])
+        least = max(least, 0.02 * np.median(distances))
+    return float(least)

@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
+from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column, TextColumn
-from giveortake._data.table import DAY_SECONDS, as_table
+from giveortake._estimators.base import predictor_of
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
 
 _LEVELS = 10
@@ -38,7 +38,7 @@ def fit(
     ax = effect(model, X, column, coverage=coverage, span=span, label=label, ax=ax)
     if y is not None:
         index = _index(model, column)
-        own, values = model._encoding.columns[index], _cells(model, X)[:, index]
+        own, values = predictor_of(model).encoding.columns[index], _cells(model, X)[:, index]
         if isinstance(own, TextColumn):
             places = {level: place for place, level in enumerate(_steps(own))}
             values = np.array([places.get(value, np.nan) for value in values]) + 0.2
@@ -62,9 +62,9 @@ def effect(
     epistemic part: where the curve itself may lie. `label` names the target.
     """
     index = _index(model, column)
-    own = model._encoding.columns[index]
+    own = predictor_of(model).encoding.columns[index]
     steps = _steps(own, span)
-    dist = model._dist(_varied(_typical_row(model, X), index, steps))
+    dist = predictor_of(model).dist(_varied(_typical_row(model, X), index, steps))
     mean, bounds = dist.mean(), np.array(dist.interval(coverage))
     with np.errstate(invalid="ignore"):
         inner = mean + (bounds - mean) * dist.epistemic_std() / dist.std()
@@ -99,28 +99,28 @@ def effect(
 def ranked_inputs(model: Any, X: Any) -> list[str]:
     """The inputs that vary, those that move a typical row's prediction most first."""
     row, sizes = _typical_row(model, X), {}
-    for index, column in enumerate(model._encoding.columns):
+    for index, column in enumerate(predictor_of(model).encoding.columns):
         if not column.ignored and np.ptp(_steps(column)):
-            sizes[column.name] = model._dist(_varied(row, index, column.typical())).mean().std()
+            sizes[column.name] = (
+                predictor_of(model).dist(_varied(row, index, column.typical())).mean().std()
+            )
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
 def _index(model: Any, column: str | int) -> int:
-    check_is_fitted(model)
-    names = [own.name for own in model._encoding.columns]
+    names = [own.name for own in predictor_of(model).encoding.columns]
     return names.index(find_column(column, names)) if isinstance(column, str) else column
 
 
 def _cells(model: Any, X: Any) -> Array:
-    encoding = model._encoding
-    return encoding.read(encoding.align(as_table(X), type(model).__name__)).block(slice(None))
+    return predictor_of(model).read(X)
 
 
 def _typical_row(model: Any, X: Any) -> Array:
     """The real row nearest to the middle of X. Medians of each column may describe no row."""
     cells = _cells(model, X)
     cells = cells[:: len(cells) // 5000 + 1]
-    features = model._encoding.encode(cells)[:, model._encoding.used]
+    features = predictor_of(model).encoding.encode(cells)[:, predictor_of(model).encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
     return cells[np.argmin(distances.sum(1))]
 

@@ -15,17 +15,19 @@ from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from giveortake._core.messages import check_choice
+from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.cells import Labels, as_labels, read_column
 from giveortake._data.folds import make_rng
 from giveortake._data.partitions import is_dask, map_partitions
 from giveortake._data.rows import numbers_for
-from giveortake._data.table import Labels, as_labels, read_column
 from giveortake._estimators.base import Saveable
 from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank
 from giveortake._estimators.conformal.spread import Band, ours, point_predictions
 from giveortake.distributions._base import check_coverage
 
 
+@record("conformal regressor")
 class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     """Intervals that hold with at least the asked probability, for rows exchangeable with the
     calibration rows, however wrong the model is.
@@ -57,6 +59,8 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     >>> model.predict_interval([[0]], coverage=0.9)
     array([[-18.,  18.]])
     """
+
+    _saved = ("_bands", "_scores", "_grouped")
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._estimators.base import Regressor
 from giveortake._estimators.kernel import KernelRegressor
@@ -16,6 +17,7 @@ from giveortake._estimators.kernel import KernelRegressor
 _REFERENCE = (0.05, 0.5, 0.95)
 
 
+@record("conformal band")
 @dataclass(frozen=True)
 class Band:
     """A fitted model, and for each row a centre and a spread below and above it."""

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import optimize
 from scipy.linalg import lapack
 
+from giveortake._core.records import record
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
-from giveortake._data.copies import PROVING_COPIES
 from giveortake._data.scaler import moments, snapped
 
 _START_ROWS = 250
@@ -19,6 +19,7 @@ _SCALE_SPREAD = 1.0
 """The prior std of the log length scales about their mean."""
 
 
+@record("kernel")
 @dataclass(frozen=True)
 class Kernel:
     """Matérn 5/2 with a length scale for each input, plus a share of the same at shorter range,
@@ -83,8 +84,7 @@ class Sites:
         counts = np.bincount(site := site.ravel(), weights)
         means = np.bincount(site, weights * y) / counts
         scatter = np.bincount(site, weights * (y - means[site]) ** 2)
-        unproven = np.sum(counts > 1) < PROVING_COPIES or counts.mean() < 1 + 1e-9
-        if unproven and scatter.sum() < 1e-20:  # weights or stray copies, not fresh measurements
+        if scatter.sum() < 1e-20 and len(y) == len(distinct):  # weights are no fresh measurements
             counts = np.ones_like(counts)
         order = np.random.default_rng(0).permutation(len(distinct))
         return cls(distinct[order], means[order], counts[order], scatter[order])

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
+from giveortake._core.records import record
 from giveortake._core.threads import map_rows, on_one_core
 from giveortake._core.types import Array
 from giveortake._data.scaler import Scaler
+from giveortake._families.family import Shared
 from giveortake._families.kernel.kernel import Kernel, Sites, learn_kernel
 from giveortake._posterior.posterior import leave_out
 from giveortake._posterior.spectrum import decompose
@@ -23,6 +25,7 @@ TUNING_SITES = 1000
 _LEAST_RATIO = 1e-10
 
 
+@record("kernel basis")
 @dataclass(frozen=True)
 class KernelBasis:
     """Columns whose inner products give the kernel, as far as the inducing points span it."""
@@ -74,6 +77,7 @@ class KernelBasis:
         return summarise(lambda rows: self(features[rows]), y, weights)
 
 
+@record("kernel model")
 @dataclass(frozen=True)
 class KernelModel:
     """The basis is turned so that the posterior of its weights is diagonal."""
@@ -126,6 +130,11 @@ class KernelModel:
 
     def predict(self, features: Array) -> Normal | StudentT:
         return self._dist(*self._parts(features))
+
+    def shared(self, features: Array) -> Shared:
+        spanned = (self.basis(features) - self.offset) * np.sqrt(self.variances)
+        level = np.full((len(features), 1), np.sqrt(self.level_variance))
+        return Shared(np.hstack([level, spanned]) * np.sqrt(self.inflation))
 
     def leave_out(self, features: Array, y: Array, weights: Array) -> Normal | StudentT:
         """Each row as the other rows predict it; a row that was not fitted has weight zero.

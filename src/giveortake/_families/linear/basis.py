@@ -15,6 +15,7 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
 from giveortake._core import limits
+from giveortake._core.records import record
 from giveortake._core.types import Array
 
 
@@ -27,6 +28,7 @@ def _check_width(width: int) -> None:
     limits.check_limit("basis columns", width, limits.BASIS_COLUMNS, "Choose a smaller basis.")
 
 
+@record("polynomial")
 class Polynomial(TransformerMixin, BaseEstimator):
     """Powers of each input, without a constant column. Columns run by power, then by input.
 
@@ -109,6 +111,7 @@ def term_name(term: tuple[int, ...], names: list[str]) -> str:
     return " × ".join(name + f"^{power}" * (power > 1) for name, power in powers.items())
 
 
+@record("spline")
 class Spline(TransformerMixin, BaseEstimator):
     """B-splines of each input, with evenly spaced knots, straight beyond the data.
 

@@ -12,12 +12,14 @@ from scipy import sparse
 from sklearn.base import clone
 
 from giveortake._core import limits
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature, NumberColumn
 from giveortake._data.encoding import Encoding
 from giveortake._families.linear.basis import Polynomial, expand, shift_matrix, term_name
 
 
+@record("design")
 @dataclass(frozen=True)
 class Design:
     basis: Any

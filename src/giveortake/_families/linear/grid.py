@@ -109,6 +109,13 @@ class Grid:
         return total / rows.weights.sum()
 
 
+def factorise(rows: Sample, n_numbers: int, basis: Any, prior: Prior) -> tuple[Design, Summary]:
+    """The design and the summary of rows whose cells are features."""
+    means = rows.weights @ rows.cells[:, :n_numbers] / rows.weights.sum()
+    design = Design.fit(basis, means, lambda: (rows.cells, rows.y), prior.centred)
+    return design, summarise(lambda block: design.matrix(rows.cells[block]), rows.y, rows.weights)
+
+
 def _evidence(count: float, spectrum: Spectrum, settled: Precisions) -> Array:
     return spectrum.log_evidence(settled.ratio, settled.noise_variance) / count
 

@@ -9,10 +9,12 @@ import numpy as np
 from scipy import optimize
 
 from giveortake._core.messages import check_choice, quoted
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import Data, Rows, Sample, draw_sample
+from giveortake._families.family import Shared
 from giveortake._families.linear.design import Design, used_columns
 from giveortake._posterior.posterior import Posterior, leave_out, solve
 from giveortake._posterior.spectrum import NotEnoughRows, Spectrum, decompose
@@ -23,6 +25,7 @@ from giveortake.distributions._simple import from_parts
 _BASIS_ROWS = 100_000
 
 
+@record("linear model")
 @dataclass(frozen=True)
 class LinearModel:
     design: Design
@@ -36,6 +39,11 @@ class LinearModel:
         if self.plug_in:
             return from_parts(np.inf, mean, posterior.noise_variance, np.zeros(len(mean)))
         return from_parts(posterior.df, mean, posterior.noise_variance, posterior.ignorance(matrix))
+
+    def shared(self, features: Array) -> Shared:
+        if self.plug_in:
+            return Shared(np.empty((len(features), 0)))
+        return Shared(self.posterior.loadings(self.design.matrix(features)))
 
     def leave_out(
         self, features: Array, y: Array, weights: Array, noise: Array | None = None

@@ -9,8 +9,8 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
-from giveortake._blending.trial import Trial
 from giveortake._core.messages import log, progress
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
@@ -24,10 +24,8 @@ from giveortake._families.neural.recipe import Recipe
 from giveortake._targets.target import Target
 from giveortake.distributions import Mixture
 from giveortake.distributions._base import concatenate
-from giveortake.distributions._mixture import pool
+from giveortake.distributions._mixture import moved, pool
 
-TRUST = 1.0
-"""A network's own spread can be far off, so calibration may move it freely."""
 _LAST_LAYER_ROWS = 20_000
 
 
@@ -47,7 +45,7 @@ def fit_ensemble(
 ) -> Fitted:
     scaler = Scaler.fit(data.features, data.weights, data.used)
     streamed = data.n_rows > len(data.y)
-    held = batches.hold_out(data.groups, recipe.members(data.n_rows), rng, shared=streamed)
+    held = batches.hold_out(data.units, recipe.members(data.n_rows), rng, shared=streamed)
     members, history = _train(recipe, data, scaler, target, held, rng)
 
     progress("Fitting the last layers")
@@ -77,12 +75,26 @@ def fit_ensemble(
     dist, factor = pool(singles, [1 / len(singles)] * len(singles)), 1.0
     if 1 < len(singles) < len(members):
         # The right stretch is close to linear in 1/members, so one and two members point to it.
-        judged = latent[rows], data.weights[rows], data.groups[rows]
-        trial = Trial([dist], np.array([TRUST]), *judged, target)
-        alone = replace(trial.take(np.tile(np.arange(len(rows)), 2)), parts=[concatenate(singles)])
-        two, one = (each.blend(shaped=False).scales[0] for each in (trial, alone))
+        two = _stretch(dist, latent[rows], data.weights[rows])
+        one = _stretch(
+            concatenate(singles), np.tile(latent[rows], 2), np.tile(data.weights[rows], 2)
+        )
         factor = (two / one) ** (1 - 2 / len(members))
     return Fitted(model, history, rows, dist, float(factor))
+
+
+def _stretch(dist: Mixture, latent: Array, weights: Array) -> float:
+    """The factor on the spread that gives the best log score."""
+
+    def loss(log_stretch: float) -> float:
+        stretched = moved(dist, (1 - np.exp(log_stretch)) * mean, np.exp(log_stretch))
+        # A floor keeps one wild row from setting the spread of all.
+        return -weights @ np.logaddexp(stretched.logpdf(latent), floor)
+
+    mean = dist.mean()
+    floor = np.log(1e-4 / dist.std())
+    found = optimize.minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-3})
+    return float(np.exp(found.x))
 
 
 def _train(

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.landmarks import Landmarks
 from giveortake._data.scaler import Scaler
+from giveortake._families.family import Shared
 from giveortake._families.neural.network import (
     HEAD_OUTPUTS,
     NUMPY,
@@ -29,6 +31,7 @@ def network_inputs(scaled: Array) -> Array:
     return soft_clip(scaled) if scaled.shape[1] else np.zeros((len(scaled), 1))
 
 
+@record("network")
 @dataclass(frozen=True)
 class Member:
     """One network, on the standardised target."""
@@ -73,6 +76,7 @@ class Member:
         return mixture(weights, means, noise + self.extra_noise, ignorance, members)
 
 
+@record("network ensemble")
 @dataclass(frozen=True)
 class Ensemble:
     scaler: Scaler
@@ -87,6 +91,15 @@ class Ensemble:
         parts = [member.predict(inputs) for member in self.members]
         dist = pool(parts, [1 / len(parts)] * len(parts))
         return self.in_units(dist._widened(self.landmarks.variance(scaled)))
+
+    def shared(self, features: Array) -> Shared:
+        """The members' disagreement, and the last layer of the first."""
+        inputs = network_inputs(self.scaler.transform(features))
+        means = np.column_stack([member.predict(inputs).mean() for member in self.members])
+        parts = [(means - means.mean(1, keepdims=True)) / np.sqrt(len(self.members))]
+        if (last_layer := self.members[0].last_layer) is not None:
+            parts.append(last_layer.loadings(self.members[0].outputs(inputs)[0]))
+        return Shared(self.scale * np.hstack(parts))
 
     def in_units(self, dist: Mixture) -> Mixture:
         return dist._replaced(

@@ -1,0 +1,47 @@
+"""The default model's way from a task to a blend, for independent rows and for subjects."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from giveortake._blending.contest import Contest
+from giveortake._blending.families import FAMILIES
+from giveortake._blending.result import Result, settle
+from giveortake._blending.stack import BySubject
+from giveortake._core.types import Splits
+from giveortake._data.folds import FOLDS, deal, thin_folds
+from giveortake._data.training import units_of
+from giveortake._families.family import Task
+
+# Of a time limit, what the new subjects' blend takes: it is fitted again for each split.
+_NEW_SHARE = 0.7
+
+
+def fit_blend(task: Task, splits: Splits | None = None) -> Result:
+    return settle(Contest.run(task, FAMILIES, splits))
+
+
+def fit_subjects(task: Task, splits: Splits, name: str) -> tuple[Result, Result | None]:
+    """A blend that serves new and known subjects alike.
+
+    The first result has that model, with its figures for new subjects. The second has the
+    figures for further rows of known ones, if most subjects have several.
+    """
+    data, encoding = task.data, task.encoding
+    anonymous = data.used.copy()
+    anonymous[encoding.places[encoding.names.index(name)]] = False
+    strangers = replace(task, data=replace(data, used=anonymous))
+    if np.median(np.bincount(data.units)[data.units]) < 2:
+        return fit_blend(strangers, splits), None
+    new = fit_blend(strangers.within(_NEW_SHARE), splits)
+
+    units = units_of(data.cells, encoding)
+    folds = deal(units, FOLDS, task.rng)
+    by_row = replace(data, units=units, folds=folds).encoded_for(encoding, [])
+    by_row = replace(by_row, folds=thin_folds(folds, units, task.rng))
+    known = fit_blend(replace(task, data=by_row))
+    target = min(new.target, known.target, key=lambda target: target.least_std)
+    model = BySubject(encoding.code_of(name), known.model, new.model)
+    return replace(new, model=model, target=target), known

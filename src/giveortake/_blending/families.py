@@ -1,0 +1,17 @@
+"""The families that the default model tries, in order: each may look at those before it."""
+
+from __future__ import annotations
+
+from giveortake._families.family import Family
+from giveortake._families.kernel.family import GaussianProcess
+from giveortake._families.linear.family import Linear
+from giveortake._families.neural.family import Networks
+
+FAMILIES: list[Family] = [
+    Linear(),
+    GaussianProcess(),
+    Networks(),
+]
+
+SCOUTS: list[Family] = [Linear(), GaussianProcess()]
+"""The quick ones, which settle the target's scale and its outliers before the others start."""

@@ -1,0 +1,56 @@
+"""From a contest to one calibrated model, and the held-out figures that describe it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from giveortake._blending.contest import Contest
+from giveortake._blending.stack import Stack
+from giveortake._core.messages import progress
+from giveortake._data.folds import random_splits
+from giveortake._data.rows import HeldOut
+from giveortake._families.family import Model
+from giveortake._metrics import evaluate
+from giveortake._targets.target import Target
+from giveortake.distributions import Distribution
+
+_BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
+# A blend has a dozen numbers. Few rows need many folds to choose them as the whole would.
+_FEW_ROWS, _FOLDS_FOR_FEW, _FOLDS_FOR_MANY = 600, 5, 2
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    target: Target
+    held_out: HeldOut
+    board: list[dict[str, Any]]
+    """The ensemble's line, then each family's, best first."""
+
+
+def settle(contest: Contest, with_board: bool = True) -> Result:
+    """No held-out row is scored by weights that it helped to choose."""
+    progress("Weighing the models")
+    trial, held = contest.trial(), contest.task.data.take(contest.rows)
+    n_folds = _FOLDS_FOR_FEW if len(held.y) < _FEW_ROWS else _FOLDS_FOR_MANY
+    splits = random_splits(held.units, n_folds, contest.task.rng)
+    blend = trial.blend()
+    kept = np.flatnonzero(blend.shares)
+    dist = trial.target.finish(trial.only(kept).cross_fitted(splits, start=blend.only(kept)))
+
+    def line(name: str, weight: float, predicted: Distribution) -> dict[str, Any]:
+        scores = evaluate(predicted, held.y, sample_weight=held.weights, censored=held.censored)
+        return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
+
+    board = []
+    if with_board:
+        for index, name in enumerate(contest.entries):
+            alone = trial.target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
+            board.append(line(name, float(blend.shares[index]), alone))
+        board = [line("ensemble", 1.0, dist), *sorted(board, key=lambda scores: scores["nll"])]
+    entries = contest.entries.values()
+    model = Stack.of([e.model for e in entries], blend.stretched([e.stretch for e in entries]))
+    return Result(model, trial.target, HeldOut(held.positions, held.y, dist), board)

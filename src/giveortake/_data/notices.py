@@ -1,0 +1,55 @@
+"""What a user should hear about their columns."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from giveortake._core.messages import log
+from giveortake._data.cells import as_labels
+from giveortake._data.columns import TextColumn
+from giveortake._data.encoding import Encoding
+from giveortake._data.table import Table
+
+_DECIMAL = re.compile(r"-?\d*\.\d+")
+_SUBJECT_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|subj|subject|patient|participant|person|individual|donor|animal|mouse|rat|"
+    r"chick|plant|specimen|plate|batch)([\W_]*(no|nr|number|code|name))?$)|[a-z]I[dD]$"
+)
+_SERIAL_LABEL = re.compile(r"\D{1,12}\d+")
+# With fewer levels a column is more likely a treatment, and a flag for each serves it well.
+_LEAST_SUBJECTS = 5
+
+
+def announce(encoding: Encoding) -> None:
+    """Say which columns are left out, and which text looks like misread numbers."""
+    for column in encoding.columns:
+        if column.ignored and "identifier" in column.describe():
+            log.info("Column %r is %s. --features keeps it.", column.name, column.describe())
+        elif column.ignored:
+            log.info("Column %r is %s.", column.name, column.describe())
+        if isinstance(column, TextColumn) and len(column.levels) > 10:
+            decimals = [bool(_DECIMAL.fullmatch(level or "")) for level in column.levels[:1000]]
+            if np.mean(decimals) > 0.5:
+                log.warning("Column %r is text, though it looks like numbers.", column.name)
+
+
+def hint_at_subjects(table: Table) -> None:
+    """Name the first column whose labels recur and whose name or labels suggest subjects."""
+    for name, kind, data in zip(table.names, table.kinds, table.columns, strict=True):
+        telling = bool(_SUBJECT_NAME.search(name))
+        if kind != "text" and not (telling and kind == "number" and np.all(data % 1 == 0)):
+            continue
+        levels = [level for level in as_labels(kind, data).levels if level is not None]
+        if not _LEAST_SUBJECTS <= len(levels) <= table.n_rows / 2:
+            continue
+        serial = len(levels) >= 2 * _LEAST_SUBJECTS and all(map(_SERIAL_LABEL.fullmatch, levels))
+        if telling or serial:
+            log.info(
+                "Column %r looks like %d subjects, each measured several times. Their rows are "
+                "not independent: name it with --group, or with --random for the linear model.",
+                name,
+                len(levels),
+            )
+            return

@@ -1,0 +1,72 @@
+"""From the arguments of `fit` to the task that the families are given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from giveortake._core.messages import find_column
+from giveortake._data.cells import as_labels, read_column
+from giveortake._data.encoding import Encoding
+from giveortake._data.folds import ranks, row_groups
+from giveortake._data.rows import Data, Rows, in_memory
+from giveortake._data.training import TrainingSet
+from giveortake._families.family import Task
+from giveortake._targets.limits import given_links
+from giveortake._targets.links import Link
+from giveortake._targets.target import Target, check_rows
+
+
+def check_target(data: Data, links: Sequence[Link]) -> None:
+    if links:
+        data.reduce(lambda rows: check_rows(links, rows), lambda *_: None)
+
+
+def given_task(
+    model: Any, data: Data, rows: TrainingSet, encoding: Encoding, rng: np.random.Generator
+) -> Task:
+    """With the bounds and the step that the estimator's options name."""
+    links = given_links(model.bounds, model.step, rows.y[rows.censored == 0])
+    check_target(data, links)
+    return Task(rows, Target.fit(links, rows.y, rows.weights, rows.censored), encoding, rng)
+
+
+def group_values(data: Data, groups: Any) -> Any:
+    """`groups` itself or, if it is the name of a column of X, a value for each row given."""
+    if not isinstance(groups, str):
+        return groups
+    rows = in_memory(data)
+    column = rows.table.series(rows.table.names.index(find_column(groups, rows.table.names)))
+    # Rows of weight zero are gone: any value serves in their places.
+    places = np.minimum(np.searchsorted(rows.positions, np.arange(rows.n_given)), len(column) - 1)
+    return column.gather(places)
+
+
+def with_subjects(data: Data, groups: Any) -> tuple[Rows, str | None]:
+    """The rows with a column that names each one's group, and that column's name.
+
+    It is a column of X that groups the rows as `groups` does, or else `groups` itself, if it has
+    a name by which new rows can give it. Without either, every new row is of a new group.
+    """
+    rows, values = in_memory(data), row_groups(data, groups)
+    assert values is not None
+    table, codes = rows.table, ranks(values)
+    name = getattr(groups, "name", None)
+    for other in sorted(table.names, key=lambda other: other != name):
+        index = table.names.index(other)
+        own = as_labels(table.kinds[index], table.columns[index])
+        same_labels = table.kinds[index] == "text" or np.array_equal(table.columns[index], values)
+        if same_labels and _same_groups(own.codes, codes):
+            return rows, other
+    if not (table.named and isinstance(name, str) and name) or name in table.names:
+        return rows, None
+    kind, labels = read_column(groups)
+    return replace(rows, table=table.with_column(name, kind, labels[rows.positions])), name
+
+
+def _same_groups(first: Any, second: Any) -> bool:
+    n_pairs = len(np.unique(first * (second.max() + 1) + second))
+    return n_pairs == len(np.unique(first)) == second.max() + 1

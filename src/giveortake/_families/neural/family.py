@@ -1,0 +1,70 @@
+"""The networks as a family."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+
+import numpy as np
+
+from giveortake._core.messages import log
+from giveortake._families.family import Entry, Task
+from giveortake._families.neural.fitting import Fitted, fit_ensemble
+from giveortake._families.neural.recipe import Recipe
+
+DOUBT = 1.0
+"""A network's own spread can be far off, so calibration may move it freely."""
+# With fewer rows or settings, networks add time and nothing else.
+_LEAST_ROWS, _LEAST_UNITS = 100, 30
+# An error this far below the target's spread is beyond what networks reach.
+_SOLVED = 0.002
+# Members that predict a split's held-out rows.
+_JUDGES = 4
+# Seconds to import PyTorch.
+_IMPORT_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Networks:
+    recipe: Recipe = field(default_factory=Recipe)
+    name = "neural"
+
+    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+        if not task.final:  # the choice was made on all the rows
+            return task.data.n_units > 1
+        if len(task.data.y) < _LEAST_ROWS or task.data.n_units < _LEAST_UNITS:
+            return False
+        if find_spec("torch") is None:
+            log.warning("PyTorch is not installed, so no networks compete.")
+            return False
+        needed = 2.5 * _reserve(task)
+        if "torch" not in sys.modules:
+            needed += _IMPORT_SECONDS
+        if task.seconds_left < needed:
+            log.info("The time limit leaves no room for networks.")
+            return False
+        return not any(_has_solved(task, rival) for rival in rivals)
+
+    def fit(self, task: Task) -> Entry:
+        return self.entry(self.train(task))
+
+    def train(self, task: Task) -> Fitted:
+        recipe = replace(self.recipe, deadline=task.deadline - _reserve(task))
+        if not task.final:
+            recipe = replace(recipe, n_members=_JUDGES)
+        return fit_ensemble(recipe, task.data, task.target, task.rng)
+
+    def entry(self, fitted: Fitted) -> Entry:
+        return Entry(fitted.model, fitted.rows, fitted.dist, DOUBT, fitted.to_all_members)
+
+
+def _reserve(task: Task) -> float:
+    """Seconds that the last layers and the blend take after training."""
+    return 0.4 + min(len(task.data.y), 20_000) / 12_000
+
+
+def _has_solved(task: Task, rival: Entry) -> bool:
+    errors = rival.dist.mean() - task.observed.value[rival.rows]
+    return bool(np.sqrt(np.mean(errors**2)) < _SOLVED * task.target.scale)

@@ -1,0 +1,87 @@
+"""A fitted model as one frozen record: the whole way from a table to distributions of y."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.threads import map_rows
+from giveortake._core.types import Array
+from giveortake._data.encoding import Encoding
+from giveortake._data.partitions import is_dask, map_partitions
+from giveortake._data.support import Support
+from giveortake._data.table import Table, as_table
+from giveortake._families.family import Model, Shared
+from giveortake._targets.target import Target
+from giveortake.distributions import Distribution
+
+Result = TypeVar("Result")
+
+
+@record("predictor")
+@dataclass(frozen=True)
+class Predictor:
+    """A table becomes cells, then features, then a latent distribution, then one of y."""
+
+    encoding: Encoding
+    model: Model
+    target: Target = field(default_factory=Target)
+    support: Support | None = None
+    owner: str = "the model"
+    """What to call it in messages."""
+    block_rows: int = 1024
+    """So many rows at a time keep the model's arrays in the cache."""
+
+    def read(self, X: Any) -> Array:
+        """The cells of rows in memory: one float for each column of the encoding."""
+        return self._table(X).block(slice(None))
+
+    def latent(self, cells: Array) -> Distribution:
+        dist = self.model.predict(self.encoding.encode(cells))
+        if self.support is None or not self.support.variance:
+            return dist
+        extra = self.support.ignorance(cells)
+        return dist._widened(extra) if extra.any() else dist
+
+    def dist(self, cells: Array) -> Distribution:
+        """A cell that training never saw adds the spread of the predictions that typical values
+        in its place would give."""
+        dist = self.target.finish(self.latent(cells))
+        extra = np.zeros(len(cells))
+        for rows, copies in self.encoding.alternatives(cells):
+            latent = self.model.predict(self.encoding.encode(copies))
+            extra[rows] += self.target.finish(latent).mean().reshape(-1, len(rows)).var(0)
+        return dist._widened(extra) if extra.any() else dist
+
+    def shared(self, cells: Array) -> Shared:
+        return self.model.shared(self.encoding.encode(cells))
+
+    def is_extrapolating(self, cells: Array) -> Array:
+        unlike = self.encoding.is_extrapolating(cells)
+        return unlike if self.support is None else unlike | (self.support.distance(cells) > 1)
+
+    def map_blocks(self, X: Any, function: Callable[[Array], Result]) -> list[Result]:
+        """`function` of the cells of each block of rows in memory, on all cores."""
+        table = self._table(X)
+        return map_rows(lambda rows: function(table.block(rows)), table.n_rows, self.block_rows)
+
+    def gather(
+        self,
+        X: Any,
+        function: Callable[[Array], Array],
+        width: int | None = None,
+        dtype: type = float,
+    ) -> Array:
+        """The same as one array of shape (n,) or (n, width): a lazy one for a Dask collection."""
+        if is_dask(X):
+            return map_partitions(partial(self.gather, function=function), X, width, dtype)
+        return np.concatenate(self.map_blocks(X, function))
+
+    def _table(self, X: Any) -> Table:
+        table = as_table(X, min_rows=0, infer=False)
+        return self.encoding.read(self.encoding.align(table, self.owner))
