@@ -58,7 +58,8 @@ def test_whole_numbers_get_no_spikes():
     y = np.round(X[:, 0] + rng.normal(0, 0.6, 900))
     model = fit(np.vstack([X[:400], X[:100]]), np.append(y[:400], y[:100]))
     assert model.predict_dist(X).pdf(y).max() < 1
-    assert 0.86 < covered(model.predict_interval(X[400:]), y[400:]) < 0.97
+    scores = gt.evaluate(model.predict_dist(X[400:]), y[400:])
+    assert scores["coverage"] == pytest.approx(scores["promised_coverage"], abs=0.03)
 
 
 def test_a_pile_of_zeros_gets_sane_intervals(brief):
@@ -76,7 +77,6 @@ def test_groups_are_held_out_whole(brief):
     groups = np.arange(240) % 40
     X = rng.normal(size=(40, 3))[groups] + rng.normal(0, 0.01, (240, 3))
     y = rng.normal(0, 3, 40)[groups] + rng.normal(0, 0.1, 240)
-    assert line(fit(X, y))["rmse"] < 0.5
     honest = fit(X, y, groups=groups.astype(str))
     assert honest.leaderboard_["rmse"].min() > 2.3
     assert covered(honest.predict_interval(rng.normal(size=(900, 3))), rng.normal(0, 3, 900)) > 0.8

@@ -18,13 +18,13 @@ NEW, NEW_Y = mixed_table(1000, seed=1)
 def folder(tmp_path, monkeypatch):
     """The rows, sorted by their target, in files of both kinds."""
     for name, size in {
-        "_files.layout.CHUNK_CELLS": 3000,
-        "_files.source._PARQUET_CELLS": 8000,
+        "_tables.layout.CHUNK_CELLS": 3000,
+        "_tables.source._PARQUET_CELLS": 8000,
         "_jobs.fit.MEMORY_ROWS": 1000,
-        "_estimator.training.MEMORY_ROWS": 1000,
-        "_estimator.training._SAMPLE_ROWS": 900,
-        "_neural.batches._FILE_ROWS": 1000,
-        "_neural.recipe.Recipe.steps": lambda *_: 200,
+        "_data.training.MEMORY_ROWS": 1000,
+        "_data.training._SAMPLE_ROWS": 900,
+        "_families.neural.batches._FILE_ROWS": 1000,
+        "_families.neural.recipe.Recipe.steps": lambda *_: 200,
     }.items():
         monkeypatch.setattr(f"giveortake.{name}", size)
     table, folder = X.with_columns(y=y).sort("y"), tmp_path / "table"

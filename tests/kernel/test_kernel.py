@@ -27,7 +27,7 @@ def test_gradient_of_the_evidence():
 def test_the_posterior_is_the_dense_gaussian_process():
     (X, y), new = wavy(80), wavy(10, seed=1)[0]
     model = gt.KernelRegressor().fit(X, y)
-    inner = model._model
+    inner = model._predictor.model
     scales = np.array(list(model.length_scales_.values())) * X.std(0)
     fine = inner.basis.kernel
     shape = kernels.Matern(scales, nu=2.5) + fine.fine_share * kernels.Matern(

@@ -109,32 +109,39 @@ class Objective:
         means, noise, ignorance = self.trial.target.tamed(*free)
         stds = np.sqrt(noise + ignorance)
         loss, slopes = self._score(weights, means, stds)
-        by_mean, by_log_std = weights * slopes.by_mean, weights * slopes.by_log_std
+        by_mean = weights * slopes.by_mean
+        by_variance = weights * slopes.by_log_std / (2 * stds**2)
+        by_free = [by_mean, by_variance, by_variance]
         if means is not free[0] or noise is not free[1]:
-            self._through_taming(free, (means, noise, ignorance), by_mean, by_log_std)
-        by_log_variance = by_log_std / 2
-        by_tail = by_log_variance[:, -1] / moves.tail_variances.sum(0)
-        by_stretches = by_log_variance.sum(0) @ self.belongs / moves.stretches
-        by_shares = np.einsum("nk,nk->k", slopes.value, self.pool.weights) @ self.belongs
-        by_shifts = self.belongs.T @ by_mean.T
-        return loss, Moves(by_shares, by_stretches, by_shifts, np.array([by_tail, by_tail]))
+            by_free = self._through_taming(free, (means, noise, ignorance), by_mean, by_variance)
+        by_mean, by_noise, by_ignorance = by_free
+        by_stretch = _sum_rows(by_noise, self.pool.noise) + _sum_rows(
+            by_ignorance, self.pool.ignorance
+        )
+        return loss, Moves(
+            shares=_sum_rows(slopes.value, self.pool.weights) @ self.belongs,
+            stretches=by_stretch @ self.belongs,
+            shifts=self.belongs.T @ by_mean.T,
+            tail_variances=np.array([by_noise[:, -1], by_ignorance[:, -1]]),
+        )
 
     def _through_taming(
-        self, free: list[Array], tamed: tuple[Array, ...], by_mean: Array, by_log_std: Array
-    ) -> None:
-        """Correct in place the derivatives of the few components that the target has changed."""
+        self, free: list[Array], tamed: tuple[Array, ...], by_mean: Array, by_variance: Array
+    ) -> list[Array]:
+        """The derivatives by mean, noise and ignorance as they were before the target changed a
+        few of the components."""
         changed = (free[0] != tamed[0]) | (free[1] != tamed[1]) | (free[2] != tamed[2])
-        means, noise, ignorance = (part[changed] for part in free)
-        outer_mean, outer_std = by_mean[changed], by_log_std[changed]
-
-        def change(*nudged: Array) -> Array:
-            moved = self.trial.target.tamed(*nudged)
-            ratio = (moved[1] + moved[2]) / (tamed[1][changed] + tamed[2][changed])
-            return outer_mean * (moved[0] - tamed[0][changed]) + outer_std * np.log(ratio) / 2
-
-        step, growth = _NUDGE * self.trial.target.scale, np.exp(2 * _NUDGE)
-        by_mean[changed] = change(means + step, noise, ignorance) / step
-        by_log_std[changed] = change(means, noise * growth, ignorance * growth) / _NUDGE
+        before = [part[changed] for part in free]
+        mean, variance = tamed[0][changed], tamed[1][changed] + tamed[2][changed]
+        result = [by_mean.copy(), by_variance.copy(), by_variance.copy()]
+        for index, size in enumerate((np.sqrt(variance), variance, variance)):
+            nudged = before.copy()
+            nudged[index] = before[index] + _NUDGE * size
+            means, noise, ignorance = self.trial.target.tamed(*nudged)
+            change = by_mean[changed] * (means - mean)
+            change += by_variance[changed] * (noise + ignorance - variance)
+            result[index][changed] = change / (_NUDGE * size)
+        return result
 
     def _score(self, weights: Array, means: Array, stds: Array) -> tuple[float, Terms]:
         """The loss; its derivative by each weight; and those by mean and log std, over weight."""
@@ -176,6 +183,10 @@ class Objective:
         by_model = ((pool.weights * coarse) @ self.belongs).mean(0)[:-1]
         widths = (observed.high - observed.low) / pool.model_stds.mean(0)
         return max(by_model.max(), np.mean(widths > 0.5))
+
+
+def _sum_rows(first: Array, second: Array) -> Array:
+    return np.einsum("nk,nk->k", first, second)
 
 
 def _point(blend: Blend) -> Array:

@@ -137,7 +137,7 @@ def unmasked(values: Any) -> Array:
     if not np.ma.is_masked(values) or not np.ma.isMaskedArray(values):
         return np.asarray(values)
     if values.dtype.kind in "fiub":
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.where(values.mask, np.array(None), values.data.astype(object))
 
 

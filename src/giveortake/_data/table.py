@@ -10,6 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import polars as pl
+from scipy import sparse
 from sklearn.utils import check_array
 
 from giveortake._core import limits
@@ -76,7 +77,7 @@ def as_table(X: Any, min_rows: int = 1, infer: bool = True) -> Table:
         return X
     if nw.dependencies.is_pandas_like_dataframe(X):
         table = _from_columns(list(X.columns), [column for _, column in X.items()], len(X), infer)
-    elif isinstance(X, Mapping):
+    elif isinstance(X, Mapping) and not sparse.issparse(X):
         table = _from_mapping(X, infer)
     elif isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         names = dict.fromkeys(name for row in X for name in row)

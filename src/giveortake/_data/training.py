@@ -157,13 +157,15 @@ def _unsampled(
 
 
 def _without_copies(rows: TrainingSet, copies: Array) -> TrainingSet:
-    """Each distinct row once. Copies add to its weight beside the others, but not to the sum."""
+    """Each distinct row once, with the weight of all its copies."""
     weights = np.bincount(copies, rows.weights)
     first = np.unique(copies, return_index=True)[1]
-    if weights.mean() > 1.1:
+    if np.median(weights) > 1:
+        weights = weights / weights.mean()
+    if len(first) < len(copies) or np.median(rows.weights) > 1:
         log.info(
-            "Rows count more than once, with the very same target. The error bars rest on "
-            "the %s distinct rows.",
+            "Some rows count more than once, with the very same inputs and target. The error "
+            "bars rest on the %s distinct rows.",
             f"{len(first):,}",
         )
-    return replace(rows.take(first), weights=weights / max(weights.mean(), 1.0))
+    return replace(rows.take(first), weights=weights)

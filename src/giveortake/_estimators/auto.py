@@ -191,7 +191,7 @@ def _outcomes(data: Data, rows: Any) -> tuple[Array, Array]:
         values = np.union1d(first, second)
         if len(values) <= 100:
             return values
-        return np.unique(values[[0, np.argmax(values % 1), -1]])
+        return np.unique(values.take([0, int(np.argmax(values % 1)), -1]))
 
     extra = np.setdiff1d(merged(data.reduce(telling, merged), np.zeros(0)), rows.y)
     return np.append(rows.y, extra), np.append(rows.censored, np.zeros(len(extra), np.int8))

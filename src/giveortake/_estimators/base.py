@@ -129,7 +129,7 @@ def predictor_of(model: Any) -> Predictor:
     """All that a fitted estimator knows. The report, the plots and the jobs need nothing else."""
     if not isinstance(model, Regressor):
         raise ValueError(
-            f"This needs a model that predicts distributions, not a {type(model).__name__}."
+            f"This needs a model that predicts distributions, not {type(model).__name__}."
         )
     if not model.__sklearn_is_fitted__():
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")

@@ -19,7 +19,7 @@ from giveortake._data.encoding import Encoding
 from giveortake._data.training import TrainingSet
 from giveortake._targets.observed import Observed
 from giveortake._targets.target import Target
-from giveortake.distributions import Distribution, Mixture
+from giveortake.distributions import Mixture, Normal, StudentT
 
 
 class Shared(NamedTuple):
@@ -39,7 +39,7 @@ class Shared(NamedTuple):
 class Model(Protocol):
     """The fitted mathematics of a family: a frozen record of arrays."""
 
-    def predict(self, features: Array) -> Distribution:
+    def predict(self, features: Array) -> Normal | StudentT | Mixture:
         """The distribution of each row's latent value."""
 
     def shared(self, features: Array) -> Shared:

@@ -6,7 +6,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from giveortake._core.records import BY_CLASS, BY_TAG, Fields
@@ -86,9 +85,9 @@ def unpack(node: Any, arrays: dict[str, Array]) -> Any:
 
 def build(tag: str, fields: Fields, version: int = 1) -> Any:
     """Today's record, from its fields at some version."""
-    kind = BY_TAG[tag].kind
+    kind: Any = BY_TAG[tag].kind
     fields = BY_TAG[tag].upgraded(fields, version)
-    if not issubclass(kind, BaseEstimator):
+    if dataclasses.is_dataclass(BY_TAG[tag].kind):
         return kind(**fields)
     # Options that a later release adds keep their defaults.
     estimator = kind(**{name: fields[name] for name in kind._get_param_names() if name in fields})

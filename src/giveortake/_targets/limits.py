@@ -45,7 +45,7 @@ def choose_links(bounds: Any, step: Any, y: Array, censored: Array, trending: bo
     """The same, where either option may be "auto". A `trending` target may outgrow its range."""
     ordinary = y[censored == 0]
     enough = len(ordinary) >= _LEAST_ROWS and np.ptp(ordinary) > 0
-    inferred = []
+    inferred: list[type] = []
     if _is_auto(step):
         step = _infer_step(ordinary) if enough else None
         if step and not (bounds is None or _is_auto(bounds)):
@@ -141,8 +141,8 @@ def _ends_abruptly(y: Array, step: float) -> bool:
     if not len(y) or np.ptp(y) > _MOST_CELLS * step:
         return False
     steps_down = np.round((y.max() - y) / step)
-    last = np.count_nonzero(steps_down == 0)
-    before = np.count_nonzero(steps_down == 1)
+    last = int(np.sum(steps_down == 0))
+    before = int(np.sum(steps_down == 1))
     # Squared, as most tails fall ever faster.
     return last * min(last / max(before, 1), 1.0) ** 2 >= _MISSED_ROWS
 

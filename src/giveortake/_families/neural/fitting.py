@@ -89,7 +89,7 @@ def _stretch(dist: Mixture, latent: Array, weights: Array) -> float:
     def loss(log_stretch: float) -> float:
         stretched = moved(dist, (1 - np.exp(log_stretch)) * mean, np.exp(log_stretch))
         # A floor keeps one wild row from setting the spread of all.
-        return -weights @ np.logaddexp(stretched.logpdf(latent), floor)
+        return float(-weights @ np.logaddexp(stretched.logpdf(latent), floor))
 
     mean = dist.mean()
     floor = np.log(1e-4 / dist.std())
