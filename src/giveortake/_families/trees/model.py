@@ -16,7 +16,7 @@ from giveortake._families.family import Shared
 from giveortake._families.trees.forest import Forest
 from giveortake._families.trees.neighbours import QUANTILES, judging, with_trend
 from giveortake._families.trees.sample import MEMBERS, Inputs
-from giveortake._families.trees.smoothing import Components, smooth, weights
+from giveortake._families.trees.smoothing import Components, smooth
 from giveortake._families.trees.trend import Trend
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import mixture
@@ -73,7 +73,7 @@ class TreeModel:
     def shared(self, features: Array) -> Shared:
         """Each member's departure from the rest, scaled so that they add up to the ignorance."""
         forecast = _by_block(lambda rows: self._forecast(features[rows]), len(features))
-        ignorance = forecast.components.ignorance @ self._weights
+        ignorance = np.vecdot(forecast.components.weights, forecast.components.ignorance)
         sizes = np.maximum((forecast.departures**2).sum(1), np.finfo(float).tiny)
         loadings = forecast.departures * np.sqrt(ignorance / sizes)[:, None]
         return Shared(self.scale * np.hstack([loadings, forecast.beyond]))
@@ -85,10 +85,6 @@ class TreeModel:
             return self._forecast(features[rows], judges[rows], quantiles)
 
         return self._mixture(_by_block(forecast, len(features)))
-
-    @property
-    def _weights(self) -> Array:
-        return weights(self.forest.n_trees * QUANTILES)
 
     @cached_property
     def _table(self) -> Array:
@@ -123,13 +119,13 @@ class TreeModel:
         return _Forecast(components, departures, beyond[:, None])
 
     def _mixture(self, forecast: _Forecast) -> Mixture:
-        means, noise, ignorance = forecast.components
+        weights, means, noise, ignorance = forecast.components
         return mixture(
-            self._weights,
+            weights,
             self.centre + self.scale * means,
             self.scale**2 * noise,
             self.scale**2 * (ignorance + forecast.beyond**2),
-            np.zeros(len(self._weights), dtype=int),
+            np.zeros(weights.shape[1], dtype=int),
         )
 
 
