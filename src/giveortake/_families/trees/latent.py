@@ -10,7 +10,7 @@ from giveortake._families.trees.growing import snapped
 from giveortake._targets.observed import Observed
 
 # A cell's value is drawn from this middle part of it, so that smoothing spills little out.
-_CELL_CORE = 0.6
+_CELL_CORE = 0.4
 # Keeps a normal that explains every row from turning the truncated moments into 0/0.
 _LEAST_STD = 1e-3
 # Up to this share of the rows at each end can be wild without bending the trend.

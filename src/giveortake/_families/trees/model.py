@@ -106,12 +106,12 @@ class TreeModel:
             leaves = judging(leaves, judges)
         table = self._table if quantiles is None else quantiles
         rounds, count = self.forest.n_trees // MEMBERS, table.shape[1]
-        atoms = table.take(leaves, axis=0).reshape(n_rows, rounds, n_members, count)
+        by_tree = table.take(leaves, axis=0).reshape(n_rows, rounds, n_members, count)
 
-        means = self.carry * trends + np.einsum("rtmq->rm", atoms) / (rounds * count)
+        means = self.carry * trends + np.einsum("rtmq->rm", by_tree) / (rounds * count)
         departures = means - means.sum(1, keepdims=True) / n_members
         ignorance = (departures * departures).sum(1) / (n_members - 1)
-        atoms = atoms.reshape(n_rows, rounds * n_members * count)
+        atoms = by_tree.reshape(n_rows, rounds * n_members * count)
         components = smooth(atoms, self.squeeze, ignorance, self.error)
         components = components._replace(means=components.means + self.carry * trend[:, None])
         # Trees cannot continue a trend, so what the line would have added is not known.
