@@ -124,6 +124,14 @@ def test_a_decimal_comma_is_for_typed_cells_and_not_for_a_sheets_numbers():
     assert gt.read_table(workbook([1.234, "3,5", "4,5"]))["v"].to_list() == [1.234, 3.5, 4.5]
 
 
+def test_typed_points_follow_the_custom_of_other_typed_cells():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([["typed", "dose", "own"], ["1.833", "0,5", 1.833]]):
+            sheet.write_row(row, 0, cells)
+    assert gt.read_table("t.xlsx").row(0) == (1833, 0.5, 1.833)
+
+
 def test_times_and_durations_name_their_unit(caplog):
     path = workbook([dt.time(0, 10), dt.time(13, 0, 1)], num_format="h:mm:ss")
     assert gt.read_table(path)["v"].to_list() == [600, 46_801]

@@ -140,6 +140,7 @@ class CellReader:
         name = cells.name
         if present.cast(pl.Float64, strict=False).count() == present.count():
             return self._measured(present, cells)
+        present = numbers.narrowed(present)
         side = censoring.sides(present)
         values = self._measured(censoring.bare(present), cells)
         if len(unlimited := censoring.is_non_detect(present).arg_true()):
@@ -186,12 +187,15 @@ class CellReader:
         if not (points or commas or len(either)):
             return "."
         if cells.form == "excel":  # the sheet's own numbers come with points
-            points += int(either.str.contains(".", literal=True).sum())
+            own = cells.stored.filter(cells.stored.is_in(either.implode()))
+            points += own.cast(pl.Float64, strict=False).count()
         if numbers.is_outvoted(present, either):
             points = commas = 0
         elif not (points or commas):
-            # Only cells like 1,234. In a text file, the other columns may show the custom.
-            points, commas = _custom(cells.chunk) if cells.form == "text" else (0, 0)
+            # Only cells like 1,234. The other columns may show the custom.
+            points, commas = (0, 0) if cells.form == "parquet" else _custom(cells.chunk)
+            if cells.form == "excel":
+                points = 0
             if not (commas or either.str.contains(",").any() or numbers.looks_grouped(present)):
                 points = 1
             if points and commas:
@@ -252,7 +256,7 @@ def _as_text(column: pl.Series) -> pl.Series:
 
 def _custom(chunk: pl.DataFrame) -> tuple[int, int]:
     """How many cells of all columns need a decimal point, and how many a comma."""
-    votes = [numbers.mark_votes(column.alias("").str.strip_chars()) for column in chunk]
+    votes = [numbers.mark_votes(numbers.narrowed(c.alias("").str.strip_chars())) for c in chunk]
     return sum(vote[0] for vote in votes), sum(vote[1] for vote in votes)
 
 

@@ -153,8 +153,8 @@ class _Splitter:
 
     def _record(self, line: str, following: Iterator[str]) -> list[str] | None:
         """The cells of the record that starts on this line, or None if its quotes do not pair."""
-        label = self._literal(line)[0].lstrip()
-        is_comment = self.comment and label.startswith(self.comment) and not label[1:].isalnum()
+        is_marked = self.comment and line.lstrip().startswith(self.comment)
+        is_comment = is_marked and not self._literal(line)[0].strip()[1:].isalnum()
         lines = [line] if is_comment else chain([line], following)
         reader = csv.reader(
             lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True

@@ -65,6 +65,8 @@ class Head:
         cells = self.names(at)
         if are_formats(cells) and not are_formats(self.rows[at + 1][1]):
             return self.shape.n_words(cells) > 0
+        if {cell.strip() for cell in cells} - {""} == {"-"}:  # no unit, unless gaps are so spelt
+            return not any("-" in row for _, row in self.rows[at + 1 :])
         under = [cells[position].strip() for position in self.shape.values if position < len(cells)]
         words = [cell for cell in under if is_word(cell)]
         if not words or any(is_value(cell) and cell != "1" for cell in under):

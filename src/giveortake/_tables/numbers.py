@@ -19,11 +19,15 @@ def _pattern(mark: str) -> str:
     )
 
 
+def narrowed(text: pl.Series) -> pl.Series:
+    """With the typographic minus, and the full-width digits of East Asian keyboards, as ASCII."""
+    return text.str.replace_many(list("−０１２３４５６７８９．－＋％"), list("-0123456789.-+%"))
+
+
 def to_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Floats, with null for each cell that is no finite number under this decimal mark."""
     values = text.cast(pl.Float64, strict=False)
     if mark == "," or values.null_count() > text.null_count():
-        text = text.str.replace("−", "-")
         plain = text.str.replace_all(f"[{',' if mark == '.' else '.'}{_SPACES}]", "")
         values = plain.str.replace(",", ".").cast(pl.Float64, strict=False)
         values = values.set(~text.str.contains(_pattern(mark)).fill_null(True), None)
@@ -32,7 +36,7 @@ def to_numbers(text: pl.Series, mark: str) -> pl.Series:
 
 def mark_votes(text: pl.Series) -> tuple[int, int, pl.Series]:
     """How many cells need a decimal point, how many a comma, and the cells that take either."""
-    marked = text.filter(text.str.contains("[.,]")).str.replace("−", "-")
+    marked = text.filter(text.str.contains("[.,]"))
     point, comma = (marked.str.contains(_pattern(mark)) for mark in ".,")
     return int((point & ~comma).sum()), int((comma & ~point).sum()), marked.filter(point & comma)
 
@@ -54,7 +58,7 @@ def looks_grouped(text: pl.Series) -> bool:
 
 
 def is_number(text: pl.Series) -> pl.Series:
-    text = text.str.replace("−", "-")
+    text = narrowed(text)
     return text.str.contains(_pattern(".")) | text.str.contains(_pattern(","))
 
 
