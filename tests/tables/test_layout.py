@@ -219,3 +219,23 @@ def test_a_column_expected_as_text_keeps_every_row(tmp_path, cells):
 def test_years_as_names_above_rows_that_are_mostly_gaps(read):
     text = "land,2001,2002,2003\nA,1.5,2,3\nB,,,\nC,,,2\n" + "D,1.5,2,3\n" * 4
     assert read(text).shape == (7, 4)
+
+
+def test_settings_under_a_table_of_labels_and_values(read):
+    text = "site,y\n" + "north,1.5\nsouth,2\n" * 3
+    assert len(read(text + "\nWavelength,450\nGain,3\n")) == 6
+    assert len(read(text + "\neast,450\neast,3\n")) == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("[S]\n1\n2\n", ["[S]"]),
+        ("# by hand, twice\nsite,kind\nOslo,wet\nBern,dry\n", ["site", "kind"]),
+        ("# Load (kg)  Length [mm]\n1 2.5\n2 3.5\n", ["Load (kg)", "Length [mm]"]),
+        ("x,y\n1,2.5\n2,3.5\n\n2024-03-01 12:00\n", ["x", "y"]),
+    ],
+)
+def test_odd_names_and_endings(read, text, names):
+    frame = read(text)
+    assert (frame.columns, len(frame)) == (names, 2)

@@ -23,21 +23,43 @@ def rows_before_notes(rows: list[Row], shape: Shape) -> int:
     end = len(rows)
     while end and (not shape.fits(rows[end - 1][1]) or is_aside(rows[end - 1][1])):
         end -= 1
+    end = _before_settings(rows[:end], shape)
     if end in (0, len(rows)):
         return len(rows)
     labels = {stem(label(cells)) for _, cells in rows[:end]}
     for at in range(end, len(rows)):
-        number, cells = rows[at]
-        is_apart = number > rows[at - 1][0] + 1 + "".join(rows[at - 1][1]).count("\n")
-        is_known = stem(label(cells)) in labels
-        if not is_known and _is_note(cells, shape, is_apart, is_last=at == len(rows) - 1):
+        cells = rows[at][1]
+        if stem(label(cells)) in labels:
+            continue
+        if _is_note(cells, shape, _follows_blank(rows, at), is_last=at == len(rows) - 1):
             return at
     return len(rows)
+
+
+def _follows_blank(rows: list[Row], at: int) -> bool:
+    number, cells = rows[at - 1]
+    return rows[at][0] > number + 1 + "".join(cells).count("\n")
+
+
+def _before_settings(rows: list[Row], shape: Shape) -> int:
+    """A table of labels and values has the very shape of settings. These stand under its only
+    blank row, and each has a label of its own, where the table's labels repeat."""
+    if len(shape.filled) != 2 or shape.values != shape.filled[1:]:
+        return len(rows)
+    breaks = [at for at in range(1, len(rows)) if _follows_blank(rows, at)]
+    if len(breaks) != 1:
+        return len(rows)
+    labels = [stem(label(cells)) for _, cells in rows]
+    above, below = labels[: breaks[0]], labels[breaks[0] :]
+    are_new = len(set(below) - set(above)) == len(below) > 1
+    return breaks[0] if are_new and 2 * len(set(above)) <= len(above) else len(rows)
 
 
 def _is_note(cells: list[str], shape: Shape, is_apart: bool, is_last: bool) -> bool:
     """Whether a row that does not fit is a note, and not a row with gaps or with a fault."""
     first, filled = label(cells), filled_positions(cells)
+    if is_apart and not shape.lines_up(cells):
+        return True
     if not is_word(first) or (_CLOSING.fullmatch(first) and shape.lines_up(cells)):
         return False
     if re.match(r"\W?\d(?!\))", first) and (len(filled) > 1 or len(shape.filled) == 1):

@@ -138,7 +138,7 @@ class Head:
             if self.shape.n_words(self.rows[start][1]):
                 break
             cells = self.rows[at][1]
-            if self._is_comment(cells) and (self.shape.values or not self._is_row(cells)):
+            if self._is_comment(cells) and (self.shape.values or cells[0].strip() != "#"):
                 continue
             if not self._is_row(cells):
                 has_gaps = self.shape.lines_up(cells) and not self.shape.n_words(cells)
@@ -160,8 +160,12 @@ class Head:
         return all(stem(cells[j]) in {stem(row[j]) for row in later} for j in words)
 
     def names(self, at: int) -> list[str]:
-        """A row's cells, without a label such as "#" or "Columns:" in front of the names."""
+        """A row's cells, without a label such as "#" or "Columns:" in front of the names.
+        Where spaces separate, a unit in brackets goes with the name before it."""
         cells = self.rows[at][1]
+        joined = re.split(r" (?![\[(])", " ".join(cells))
+        if len(cells) > len(joined) >= self.shape.length and all(cells):
+            cells = joined
         extra = len(cells) - self.shape.length
         if extra > 0 and cells[-1].strip() and re.fullmatch(r".*:|\W+", cells[extra - 1].strip()):
             return cells[extra:]

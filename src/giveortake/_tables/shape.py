@@ -20,7 +20,7 @@ HEAD_ROWS = 3000
 
 _VALUE = re.compile(r"(?!\d\)$)[<>=(≤≥$€£+\-−]*\s*[.,]?\d[\d\s.,'/:+\-eETZ%)]*")
 _NO_VALUE = re.compile(NON_DETECT + r"|^[+\-]?inf(inity)?$")
-_ORNAMENT = re.compile(r"[-=_*<>~+|:]{3}|\[[^\]]*\]$")
+_ORNAMENT = re.compile(r"[-=_*<>~+|:]{3}")
 
 
 class Misquoted(list[str]):
@@ -59,8 +59,7 @@ def is_aside(cells: list[str]) -> bool:
     """Whether a row is written as a setting ("Gain:", 5) or as a mark ("--- end ---")."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     is_setting = filled[0].endswith((":", "=")) and not filled[-1].endswith(":")
-    is_mark = _ORNAMENT.match(filled[0]) and (len(filled) == 1 or filled[0][0] != "[")
-    return bool(is_setting or is_mark)
+    return is_setting or bool(_ORNAMENT.match(filled[0]))
 
 
 @dataclass(frozen=True)
