@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import giveortake as gt
 from giveortake._data.dates import to_dates
 
 
@@ -84,3 +85,15 @@ def test_only_the_impossible_dates_are_null():
     assert dates.name == "^a$"
     assert [date is None for date in dates] == [True, False, True, True, False, True]
     assert to_dates(pl.Series([], dtype=pl.String), None).dtype == pl.Datetime("us")
+
+
+def test_cells_may_lack_the_unit_of_the_fit_but_not_have_another(tmp_path):
+    def read_as_kilograms(cells):
+        (tmp_path / "t.csv").write_text(column(cells))
+        source = gt.scan_table(tmp_path / "t.csv")
+        source.expect_units({"V": "kg"})
+        return next(iter(source))["v"].to_list()
+
+    assert read_as_kilograms(["5 kg"]) == read_as_kilograms(["5"]) == [5]
+    with pytest.raises(ValueError, match="'v' is in lb, but the model was fitted to it in kg"):
+        read_as_kilograms(["5 lb"])

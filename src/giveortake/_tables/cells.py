@@ -52,6 +52,8 @@ class CellReader:
     detection_limits: dict[str, float] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     """What every cell of a column carries: a unit, a key of `units.CLOCKS`, or "" for nothing."""
+    fitted_units: dict[str, str] = field(default_factory=dict)
+    """The units that a model's columns had. Cells may carry none, but not another."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -166,6 +168,12 @@ class CellReader:
             found = None if is_plain else units.clock_form(text) or units.commonest(text)
             self.units[name] = found or ""
         unit = self.units.get(name)
+        fitted = self.fitted_units.get(name)
+        if unit and fitted and fold(units.name_of(unit)) != fold(fitted):
+            raise ValueError(
+                f"Column {name!r} is in {units.name_of(unit)}, but the model was fitted to it in "
+                f"{fitted}. Convert the column."
+            )
         if unit in units.CLOCKS:
             self._note(f"{name!r} ({unit}) in seconds")
             return units.to_seconds(text, unit)

@@ -24,7 +24,7 @@ from giveortake._tables.layout import Layout
 from giveortake._tables.options import ReadOptions
 from giveortake._tables.parquet import ParquetFile, is_counter
 from giveortake._tables.paths import File, find_files
-from giveortake._tables.units import CLOCKS
+from giveortake._tables.units import name_of
 
 _FORMS = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
 _PARQUET_CELLS = 4_000_000
@@ -146,11 +146,16 @@ class TableSource:
         self._reader.options = replace(options, keep_case=keep_case or options.keep_case)
         self._reader.kinds |= kinds
 
+    def expect_units(self, units: dict[str, str]) -> None:
+        """Refuse cells that carry another unit than their column had at fit."""
+        wanted = {fold(name): unit for name, unit in units.items()}
+        self._reader.fitted_units = {n: wanted[fold(n)] for n in self.columns if fold(n) in wanted}
+
     @property
     def units(self) -> dict[str, str]:
         """By column: from a row of units, or from the cells that have been read so far."""
         found = self._reader.units.items()
-        in_cells = {name: "s" if unit in CLOCKS else unit for name, unit in found if unit}
+        in_cells = {name: name_of(unit) for name, unit in found if unit}
         return self._stated_units | in_cells
 
     @property

@@ -24,6 +24,10 @@ DRESSED = r"^[<>≤≥~(]?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*([%$€£)\-*]|[\p{
 """A number with any unit, bound, currency or accountant's sign."""
 
 
+def name_of(unit: str) -> str:
+    return "s" if unit in CLOCKS else unit
+
+
 def split(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each cell's number, still as text, and its unit. Both are null for any other cell."""
     parts = text.str.extract_groups(_WITH_UNIT).struct.unnest()
