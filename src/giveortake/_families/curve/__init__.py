@@ -1,0 +1,1 @@
+"""Curves of a known form: built in, or written as a formula."""

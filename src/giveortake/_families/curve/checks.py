@@ -1,0 +1,85 @@
+"""Reasons not to trust a fitted curve, in sentences."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.types import Array
+from giveortake._families.curve.fitting import Fit, Readings
+from giveortake._families.curve.named import Named
+
+# A plate holds a hundred curves, and a warning on one of them should still mean something.
+_MISFIT_CHANCE = 0.001
+_FLAT_CHANCE = 0.05
+# A plateau counts as reached if the standards cover this much of the way to it.
+_REACHED = 2 / 3
+# A positive parameter whose interval spans this factor is known to no useful degree.
+_VAGUE = 1000.0
+
+
+def lack_of_fit(fit: Fit, rows: Readings) -> float:
+    """The chance of missing the replicates' means by as much, were the form right. NaN without
+    replicates that differ."""
+    n_settings, rank = fit.tangent.basis.shape
+    # A weight repeats a value, which shows nothing of the scatter.
+    replicate_df = fit.n_counted / rows.counts.mean() - n_settings
+    misses = float(fit.tangent.residuals @ fit.tangent.residuals)
+    if replicate_df < 0.5 or n_settings <= rank or not fit.scatter > 1e-20 * misses:
+        return np.nan
+    ratio = misses / (n_settings - rank) / (fit.scatter / replicate_df)
+    return float(special.fdtrc(n_settings - rank, replicate_df, ratio))
+
+
+def doubts(fit: Fit, intervals: Array, misfit_chance: float, named: Named | None) -> list[str]:
+    """`intervals` are those of the coordinates, at 95%."""
+    found = [*_unfixed(fit, intervals), *_unreached(fit, named)]
+    if not fit.converged:
+        found.insert(0, "The fit did not converge. Fix a parameter, limit it, or give a start.")
+    if _is_flat(fit):
+        found.append("The curve fits no better than a flat line: the data show no response.")
+    if misfit_chance < _MISFIT_CHANCE:
+        found.append(
+            "Lack of fit: the curve misses the replicates by more than their scatter allows "
+            f"(p = {misfit_chance:.1g}). Its form may be wrong."
+        )
+    return found
+
+
+def _unfixed(fit: Fit, intervals: Array) -> list[str]:
+    curve = fit.problem.curve
+    widths = intervals[:, 1] - intervals[:, 0]
+    vague = fit.tangent.blind | ~(widths < np.where(curve.positive, np.log(_VAGUE), np.inf))
+    if not vague.any():
+        return []
+    lower, upper = curve.natural(intervals.T)
+    ranges = [
+        f"{curve.parameters[at]} ({lower[at]:.3g} to {upper[at]:.3g})" for at in vague.nonzero()[0]
+    ]
+    return [f"The data do not fix {', '.join(ranges)}. Go by these 95% intervals, not by the ±."]
+
+
+def _unreached(fit: Fit, named: Named | None) -> list[str]:
+    curve = fit.problem.curve
+    low, high = float(fit.signal.min()), float(fit.signal.max())
+    found = []
+    for name in named.plateaus if named else ():
+        if name in curve.parameters:
+            level = fit.point[curve.parameters.index(name)]
+            gap = max(level - high, low - level)
+            if gap * _REACHED > (high - low) * (1 - _REACHED) and high > low:
+                found.append(
+                    f"The data never reach the plateau {name}: they cover "
+                    f"{(high - low) / (high - low + gap):.0%} of the way to it, so it is extrapolated."
+                )
+    return found
+
+
+def _is_flat(fit: Fit) -> bool:
+    problem, rank = fit.problem, fit.tangent.basis.shape[1]
+    if len(problem.y) < 2 or rank < 2:
+        return False
+    weights = problem.precision_root**2
+    about_mean = weights @ (problem.y - weights @ problem.y / weights.sum()) ** 2
+    gain = max(about_mean - fit.tangent.residuals @ fit.tangent.residuals, 0.0)
+    return bool(special.fdtrc(rank - 1, min(fit.df, 1e6), gain / (rank - 1)) > _FLAT_CHANCE)

@@ -1,0 +1,111 @@
+"""The fitted curve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._families.curve.curve import Curve
+from giveortake._families.curve.draws import Draws, quantiles
+from giveortake._families.curve.noise import Noise
+from giveortake._families.family import Shared
+from giveortake.distributions import Distribution, Mixture
+from giveortake.distributions._mixture import mixture, student_nodes
+from giveortake.distributions._simple import from_parts
+
+# A standard normal, as a mixture of normals of this width at Gauss–Hermite nodes. Each is carried
+# through the curve by itself, so that the whole can bend.
+_WIDTH = 0.6
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+_NODES, _NODE_WEIGHTS = _NODES * np.sqrt(1 - _WIDTH**2), _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+# In standard deviations. The expected value is taken to be the fitted curve if it lies this near,
+# as it does among the standards. That costs a 90% interval under 0.01 of its coverage.
+_SNAP = 0.2
+# Its square is still a number.
+_LARGEST = 1e120
+# A Student-t with more degrees of freedom is a normal.
+_MOST_DF = 1e6
+
+
+@record("curve-model")
+@dataclass(frozen=True)
+class CurveModel:
+    curve: Curve
+    features: Array
+    """Which feature is each of the curve's inputs."""
+    point: Array
+    root: Array
+    """Times its own transpose, the classical covariance of the point."""
+    noise: Noise
+    df: float
+    draws: Draws | None = None
+    """Without them the curve is taken as linear in its parameters."""
+
+    def fitted(self, features: Array) -> Array:
+        """The least-squares curve. NaN where it is undefined, or overflows."""
+        x = features[:, self.features]
+        with np.errstate(all="ignore"):
+            values = self.curve.values(self.point[None], x)[0]
+        return np.where(self._defined(x, values), values, np.nan)
+
+    def predict(self, features: Array) -> Distribution:
+        x = features[:, self.features]
+        with np.errstate(all="ignore"):
+            signal, loadings = self._linearised(x)
+            if self.draws is not None:
+                return self._bent(x, signal, loadings, self.draws)
+        noise = self.noise.variance(signal)
+        return from_parts(self.df, signal, noise, np.vecdot(loadings, loadings))
+
+    def shared(self, features: Array) -> Shared:
+        """Rows move together as the tangent says, and each as far as its own ignorance."""
+        with np.errstate(all="ignore"):
+            loadings = self._linearised(features[:, self.features])[1]
+        if not 2 < self.df:
+            return Shared(loadings)
+        lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+        directions = loadings / np.where(lengths > 0, lengths, 1.0)
+        return Shared(directions * self.predict(features).epistemic_std()[:, None])
+
+    def _defined(self, x: Array, values: Array) -> Array:
+        return (np.abs(values) < _LARGEST) & (x[:, 0] >= self.curve.least_input)
+
+    def _linearised(self, x: Array) -> tuple[Array, Array]:
+        tangents = self.curve.tangents(self.point[None], x)[0]
+        defined = self._defined(x, tangents[-1])
+        if not defined.all():
+            where = ", ".join(f"{value:g}" for value in x[defined.argmin()])
+            raise ValueError(f"The curve is undefined, or overflows, at an input of {where}.")
+        return tangents[-1], tangents[:-1].T @ self.root
+
+    def _bent(self, x: Array, signal: Array, loadings: Array, draws: Draws) -> Mixture:
+        values = self.curve.values(draws.points, x).T - signal[:, None]
+        if not np.abs(values).max(initial=0.0) < _LARGEST:
+            values = np.where(np.isnan(values), loadings @ draws.shifts.T, values)
+            values = np.clip(values, -_LARGEST, _LARGEST)
+        weights, factors, scores = self._components
+        means = quantiles(values, loadings, draws.shifts, scores.ravel())
+        # Of the slopes to either side of a node the smaller prevails, so that a long tail on one
+        # side does not spill over to the other.
+        nodes = means.reshape(len(x), *scores.shape)
+        flatness = (_NODES[1:] - _NODES[:-1]) / (nodes[..., 1:] - nodes[..., :-1])
+        flatness = np.abs(np.concatenate([flatness[..., :1], flatness, flatness[..., -1:]], -1))
+        widths = (2 * _WIDTH / (flatness[..., 1:] + flatness[..., :-1])).reshape(means.shape)
+        ignorance = widths * widths
+        # The noise that a component's own signal would have, short of its far tails.
+        noise = self.noise.variance(signal[:, None] + means / np.sqrt(factors)) * factors
+        bias = means @ weights
+        snap = _SNAP * np.sqrt((noise + ignorance + means * means) @ weights)
+        means += (signal - np.minimum(np.maximum(bias, -snap), snap))[:, None]
+        return mixture(weights, means, noise, ignorance, np.arange(len(weights)))
+
+    @cached_property
+    def _components(self) -> tuple[Array, Array, Array]:
+        """One for each size of the noise and each node: weight, variance factor and score."""
+        weights, factors = student_nodes(np.asarray(min(self.df, _MOST_DF)))
+        scores = np.sqrt(factors)[:, None] * _NODES
+        return (weights[:, None] * _NODE_WEIGHTS).ravel(), factors.repeat(len(_NODES)), scores

@@ -1,0 +1,105 @@
+"""How the noise depends on the signal, and the choice among its forms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+
+# Signals at which the two parts of the noise are equal, as shares of the largest signal.
+_KNEES = np.geomspace(1e-4, 1, 13)
+# In log likelihood. Noise that grows must beat constant noise by this much, which it does by
+# chance about one time in twenty; a floor under it is one more number, and must earn its place.
+_GROWTH_COST, _FLOOR_COST = 1.5, 0.5
+# Of the largest signal. No row is taken to be more precise than a row at this signal.
+_FAINTEST = 1e-6
+
+
+@record("curve-noise")
+@dataclass(frozen=True)
+class Noise:
+    """The variance of one reading is `constant + relative · signal²`."""
+
+    constant: float
+    relative: float = 0.0
+    least_signal: float = 0.0
+    """Below the weakest standard nothing shows that the noise falls further, so it does not."""
+
+    def variance(self, signal: Array) -> Array:
+        return self.constant + self.relative * np.maximum(signal * signal, self.least_signal**2)
+
+    def times(self, factor: float) -> Noise:
+        return Noise(self.constant * factor, self.relative * factor, self.least_signal)
+
+    def at(self, signal: Array) -> Noise:
+        """The same form, for standards with these signals."""
+        if not self.relative:
+            return self
+        size = np.abs(signal)
+        least = max(size.min(where=size > 0, initial=size.max()), _FAINTEST * size.max())
+        return Noise(self.constant, self.relative, float(least) or 1.0)
+
+
+class Settings(NamedTuple):
+    """The rows at each distinct input, summed."""
+
+    mass: Array
+    mean: Array
+    scatter: Array
+    """The weighted sum of squares about the mean."""
+
+
+def choose_form(
+    settings: Settings, signal: Array, directions: Array, df: float, may_be_constant: bool
+) -> Noise:
+    """The form with the best restricted likelihood, up to a factor.
+
+    The curve is taken as linear: `signal` plus any mix of the columns of `directions`.
+    """
+    informative = (signal != 0) | (settings.mean != 0) | (settings.scatter > 0)
+    if not informative.all():  # blanks that read exactly zero would favour any growth at all
+        df -= settings.mass[~informative].sum()
+        settings = Settings(*(part[informative] for part in settings))
+        signal, directions = signal[informative], directions[informative]
+    if df <= 0 or not settings.mean.any():
+        return Noise(1.0)
+    largest = np.abs(settings.mean).max()
+    floors = np.concatenate([[1e6, 0.0], _KNEES])[:, None] ** 2
+    both = np.column_stack([directions, (settings.mean - signal) / largest])
+    pairs = (both[:, :, None] * both[:, None]).reshape(len(both), -1)
+
+    def weigh(level: Array) -> tuple[Array, Array]:
+        variances = floors + np.maximum(level * level, _FAINTEST**2)
+        products = ((settings.mass / variances) @ pairs).reshape(-1, *both.shape[1:] * 2)
+        return variances, products
+
+    # Each form is judged at the signals that it would fit, which the readings give a start for.
+    products = weigh(settings.mean / largest)[1]
+    shifts = np.linalg.solve(products[:, :-1, :-1], products[:, :-1, -1:])[..., 0]
+    variances, products = weigh(signal / largest + shifts @ directions.T)
+    products[:, -1, -1] += (1 / variances) @ settings.scatter / largest**2
+    log_curvature = np.linalg.slogdet(products[:, :-1, :-1])[1]
+    log_squares = np.linalg.slogdet(products)[1] - log_curvature
+    scores = -0.5 * (np.log(variances) @ settings.mass + log_curvature + df * log_squares)
+    scores[0] += _GROWTH_COST if may_be_constant else -np.inf
+    scores[2:] -= _FLOOR_COST
+    best = int(np.fmax(scores, -np.inf).argmax())
+    if best == 0:
+        return Noise(1.0) if may_be_constant else Noise(0.0, 1.0)
+    return Noise(float(floors[best, 0] * largest**2), 1.0)
+
+
+def typical_of(known: Array, signal: Array) -> Noise:
+    """The variance that a new reading would come with, judged by the known ones."""
+    largest = float(np.abs(signal).max()) or 1.0
+    forms = [Noise(1.0)] + [Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_KNEES)]
+    ratios = np.log([known / form.variance(signal) for form in forms])
+    # Errors that merely differ must not pass for errors that grow, so growth has to halve the misfit.
+    misfit = ratios.var(1) + 1e-12
+    misfit[0] /= 2
+    best = int(misfit.argmin())
+    return forms[best].times(float(np.exp(np.median(ratios[best]))))

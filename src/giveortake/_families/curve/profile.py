@@ -1,0 +1,144 @@
+"""Intervals of parameters by profile likelihood: hold one at a value, and refit the others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._families.curve.solver import Problem, Tangent, descend
+
+# Each side is followed until it leaves the 99% interval. Wider ones continue its last stretch.
+_WIDEST = 0.995
+_RUNGS = np.arange(1.0, 8.0)
+# The first ladder reaches this far past the tangent's interval, for the side that is longer.
+_OVERSHOOT = 1.75
+# A rung may rise by this many times what is planned for it. More would blur the interval's end.
+_STEEPEST = 2.5
+_MOST_ROUNDS = 40
+# A side is open if the data allow the parameter this many times its own size away, or this many
+# of its first standard errors. For a logarithm, the factor is the same.
+_FAR = 1e4
+# In χ². It moves the end of a 90% interval by under a thousandth.
+_TOLERANCE = 3e-3
+
+
+@record("curve-profile")
+@dataclass(frozen=True)
+class Profile:
+    """For each parameter its lower side and then its upper, as knots from the estimate outwards."""
+
+    scores: list[Array]
+    """The root of the rise in χ²: in a linear model, the distance in standard errors."""
+    coordinates: list[Array]
+    beyond: Array
+    """Where each side ends past its last knot: a limit, infinity, or NaN if it goes on rising."""
+    df: float
+
+    def interval(self, coverage: float) -> Array:
+        """In coordinates, of shape (parameters, 2)."""
+        score = student_quantile(self.df, (1 + coverage) / 2)
+        ends = self.beyond.copy()
+        for side, (scores, coordinates) in enumerate(
+            zip(self.scores, self.coordinates, strict=True)
+        ):
+            if score <= scores[-1] or np.isnan(ends[side]):
+                at = min(max(int(scores.searchsorted(score)), 1), len(scores) - 1)
+                share = (score - scores[at - 1]) / (scores[at] - scores[at - 1])
+                ends[side] = coordinates[at - 1] + share * (coordinates[at] - coordinates[at - 1])
+        return ends.reshape(-1, 2)
+
+
+class Traced(NamedTuple):
+    profile: Profile
+    landmarks: Array | None
+    """The points visited, where the tangent was no guide to them."""
+
+
+def student_quantile(df: float, level: float) -> float:
+    return float(special.stdtrit(df, level))
+
+
+def trace(problem: Problem, point: Array, tangent: Tangent, df: float) -> Traced:
+    """Climb each side by ladders of a few rungs, all sides at once.
+
+    The first ladder lies where the tangent says, and is usually enough. A later one starts from
+    the last good rung, with longer or shorter steps.
+    """
+    curve, size = problem.curve, len(point)
+    goal = student_quantile(df, _WIDEST)
+    rise = _OVERSHOOT * goal / len(_RUNGS)
+    least = float(tangent.residuals @ tangent.residuals)
+    held = np.arange(2 * size) // 2
+    signs = np.tile([-1.0, 1.0], size)
+    limits = np.where(signs > 0, curve.high[held], curve.low[held])
+
+    errors = tangent.errors
+    own_size = np.where(curve.positive, 1.0, np.abs(point) + 1e-300)
+    errors = np.where(np.isfinite(errors), errors, own_size)
+    far = np.where(curve.positive, np.log(_FAR), _FAR * (own_size + errors))
+    strides = tangent.root @ tangent.root.T / errors[:, None]
+    strides[tangent.blind] = 0.0
+    np.fill_diagonal(strides, errors)
+    # A logarithm's error can be far wider than the range in which the curve is defined.
+    strides /= np.where(curve.positive, np.maximum(rise * errors, 1.0), 1.0)[:, None]
+    strides = rise * signs[:, None] * strides[held]
+
+    scores: list[list[float]] = [[0.0] for _ in held]
+    visited = [[point] for _ in held]
+    beyond = np.full(2 * size, np.nan)
+    climbing = list(range(2 * size))
+    for turn in range(_MOST_ROUNDS):
+        feet = np.array([visited[side][-1] for side in climbing])
+        ladders = feet[:, None] + _RUNGS[:, None] * strides[climbing, None]
+        free = np.repeat(held[climbing], len(_RUNGS))[:, None] != np.arange(size)
+        starts = curve.clipped(ladders.reshape(-1, size))
+        if turn:  # past a bend, the foot itself may be the better start
+            stay = np.where(free, np.repeat(feet, len(_RUNGS), 0), starts)
+            nearer = problem.squares(stay) < problem.squares(starts)
+            starts = np.where(nearer[:, None], stay, starts)
+        found = descend(
+            problem, starts, steps=25, tolerance=1e-3, floor=_TOLERANCE, free=free, damping=1e-5
+        )
+        heights = np.sqrt(np.maximum(found.squares - least, 0.0)).reshape(len(feet), -1).tolist()
+        for side, rungs, points in zip(
+            climbing.copy(), heights, found.points.reshape(ladders.shape), strict=True
+        ):
+            own, path, at = scores[side], visited[side], held[side]
+            before = len(own)
+            for height, rung in zip(rungs, points, strict=True):
+                if height > own[-1] + _STEEPEST * rise or own[-1] >= goal:
+                    break
+                own.append(max(height, own[-1] + 1e-9))
+                path.append(rung)
+            end = path[-1][at]
+            if own[-1] >= goal:
+                climbing.remove(side)
+            elif end == limits[side] or abs(end - point[at]) > far[at]:
+                beyond[side] = limits[side]
+                climbing.remove(side)
+            elif len(own) - before < len(_RUNGS):
+                strides[side] /= len(_RUNGS)
+            else:
+                growth = min(max(rise / (own[-1] - own[-2]), 1.0), len(_RUNGS))
+                strides[side] = (path[-1] - path[-2]) * growth
+        if not climbing:
+            break
+    for side in climbing:  # against a wall where the curve is undefined, or still creeping on
+        crept = len(scores[side]) > 2 * _MOST_ROUNDS
+        beyond[side] = limits[side] if crept else visited[side][-1][held[side]]
+    paths = [np.array(path) for path in visited]
+    knots = [path[:, at] for path, at in zip(paths, held, strict=True)]
+    profile = Profile([np.array(own) for own in scores], knots, beyond, df)
+    return Traced(profile, np.concatenate(paths) if turn else None)
+
+
+def straight(point: Array, tangent: Tangent, df: float) -> Profile:
+    """The profile of a curve that is linear in all its parameters."""
+    steps = np.outer(tangent.errors, [-1.0, 1.0]).ravel()
+    knots = [np.array([at, at + step]) for at, step in zip(point.repeat(2), steps, strict=True)]
+    return Profile([np.array([0.0, 1.0])] * len(steps), knots, np.full(len(steps), np.nan), df)
