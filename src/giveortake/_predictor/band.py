@@ -11,7 +11,7 @@ import numpy as np
 
 from giveortake._core.types import Array
 from giveortake._data.columns import NumberColumn
-from giveortake.distributions import Distribution, StudentT
+from giveortake.distributions import Distribution, Limited, StudentT
 from giveortake.distributions._mixture import as_mixture
 
 # Points among the standards, evenly and again by the logarithm, and points to each side of them.
@@ -85,8 +85,7 @@ class Band:
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = rows[start : start + _BLOCK_ROWS]
             dist = self.dist(cells[block])
-            # With few standards a Student-t has no variance, but its two parts have a ratio.
-            parts = as_mixture(dist) if isinstance(dist, StudentT) else dist
+            parts = as_finite(dist)
             figures[:3, block] = dist.mean(), parts.aleatoric_std() ** 2, parts.epistemic_std() ** 2
             figures[3:, block] = dist.ppf(levels[:, block])
         return Spread(figures[0], figures[3:], figures[1], figures[2])
@@ -101,6 +100,12 @@ class Band:
         flat = self.at(np.tile(x, len(first)), cells[first].repeat(len(x), 0), levels)
         shaped = (part.reshape(*part.shape[:-1], len(first), len(x)) for part in flat)
         return Spread(*(part[..., which.ravel(), :] for part in shaped))
+
+
+def as_finite(dist: Distribution) -> Distribution:
+    """With few standards a Student-t has no variance, but its two parts still have a ratio."""
+    inner = dist.unlimited if isinstance(dist, Limited) else dist
+    return as_mixture(inner) if isinstance(inner, StudentT) else dist
 
 
 def find_roots(

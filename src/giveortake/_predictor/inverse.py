@@ -11,7 +11,7 @@ from giveortake._predictor.band import Band, Spread, find_roots
 from giveortake._predictor.detection import find_limits
 
 NO_READING = "no reading"
-NO_INPUT = "another input is missing"
+ONLY_A_LIMIT = "the reading is only a limit"
 PAST_PLATEAU = "out of the curve's reach"
 BELOW, ABOVE = "below the standards", "above the standards"
 SEVERAL = "more than one solution"
@@ -36,18 +36,25 @@ class Inverted(NamedTuple):
     """The lowest of the three limits that the result lies under, or ""."""
 
 
-def invert(
-    band: Band, y: Array, cells: Array, replicates: Array, coverage: float, alpha: float | None
-) -> Inverted:
-    """One row of cells for each reading. Without `alpha`, no result is compared with limits."""
-    blocks = [slice(at, at + _BLOCK_READINGS) for at in range(0, max(len(y), 1), _BLOCK_READINGS)]
-    parts = [_invert(band, y[at], cells[at], replicates[at], coverage, alpha) for at in blocks]
+class Samples(NamedTuple):
+    """Readings, each the mean of some replicates, with the cells of the inputs that are known."""
+
+    y: Array
+    replicates: Array
+    censored: Array
+    cells: Array
+
+
+def invert(band: Band, samples: Samples, coverage: float, alpha: float | None) -> Inverted:
+    """Without `alpha`, no result is compared with detection limits."""
+    starts = range(0, max(len(samples.y), 1), _BLOCK_READINGS)
+    blocks = (Samples(*(part[at : at + _BLOCK_READINGS] for part in samples)) for at in starts)
+    parts = [_invert(band, block, coverage, alpha) for block in blocks]
     return Inverted(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _invert(
-    band: Band, y: Array, cells: Array, replicates: Array, coverage: float, alpha: float | None
-) -> Inverted:
+def _invert(band: Band, samples: Samples, coverage: float, alpha: float | None) -> Inverted:
+    y, replicates, censored, cells = samples
     grid = band.grid
     levels = np.array([[(1 - coverage) / 2], [(1 + coverage) / 2]])
     along = band.along(grid, cells, levels)
@@ -56,8 +63,10 @@ def _invert(
     stretches = (grid[:-1] >= band.column.low) & (grid[1:] <= band.column.high)
     crossing, trouble = _solutions(misses[0], stretches, grid[:-1] < band.column.low)
     side = np.select([misses[1] > 0, misses[2] < 0, np.isnan(misses[1])], [1, -1, np.nan], 0)
+    side[side * censored[:, None] > 0] = 0  # a limit rules out only one side
     first, last, several = _held(side, stretches, crossing)
     trouble[several & (trouble == "")] = SEVERAL
+    trouble[censored != 0] = ONLY_A_LIMIT
     trouble[np.isnan(y)] = NO_READING
 
     def solve(line: Array, stretch: Array, wanted: Array) -> Array:
@@ -85,12 +94,13 @@ def _invert(
         stop = np.where(np.isin(point, (0, len(grid) - 1)), open_end, grid[point])
         return np.where(last < 0, np.nan, np.where(outer == 0, stop, root))
 
-    estimate = solve(np.zeros(len(y), int), crossing, (crossing >= 0) & (trouble != SEVERAL))
+    single = (crossing >= 0) & np.isin(trouble, ("", BELOW, ABOVE))
+    estimate = solve(np.zeros(len(y), int), crossing, single)
     lower, upper = end(first, first, -np.inf), end(last, last + 1, np.inf)
     limit = np.full(len(y), "", object)
     if alpha is not None and band.has_blank and len(y):
-        limit = _under_limits(band, y, cells, replicates, estimate, alpha)
-        limit[trouble == SEVERAL] = ""
+        limit = _under_limits(band, samples, estimate, alpha)
+        limit[(trouble == SEVERAL) | (censored != 0)] = ""
     return Inverted(estimate, lower, upper, trouble, limit)
 
 
@@ -152,9 +162,8 @@ def _held(side: Array, inside: Array, crossing: Array) -> tuple[Array, Array, Ar
     return counted.argmax(1), last, turns > 1
 
 
-def _under_limits(
-    band: Band, y: Array, cells: Array, replicates: Array, estimate: Array, alpha: float
-) -> Array:
+def _under_limits(band: Band, samples: Samples, estimate: Array, alpha: float) -> Array:
+    y, replicates, _, cells = samples
     cases = np.column_stack([np.nan_to_num(cells, nan=-np.inf), replicates])
     _, first, which = np.unique(cases, axis=0, return_index=True, return_inverse=True)
     found = find_limits(band, cells[first], replicates[first], alpha, alpha)

@@ -24,7 +24,7 @@ _N_DRAWS = 96
 _TOLERANCE = 3e-3
 
 
-@record("curve-draws")
+@record("curve draws")
 @dataclass(frozen=True)
 class Draws:
     shifts: Array

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -78,6 +78,16 @@ def parse(text: str) -> Formula:
     except (RecursionError, MemoryError):
         raise ValueError("The formula is nested too deeply.") from None
     return Formula(tuple(reader.positions))
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    """The right side of a formula, to be shown, with some of its names replaced."""
+
+    def replace(token: re.Match[str]) -> str:
+        name = token["name"] or ""
+        return token[0].replace(name, names[name]) if name in names else token[0]
+
+    return _TOKEN.sub(replace, _LEFT_SIDE.sub("", text)).strip()
 
 
 def _tidy(text: str) -> tuple[str, dict[str, str]]:

@@ -10,10 +10,11 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve.curve import Curve
+from giveortake._families.curve.deferred import Deferred
 from giveortake._families.curve.draws import Draws, quantiles
 from giveortake._families.curve.noise import Noise
 from giveortake._families.family import Shared
-from giveortake.distributions import Distribution, Mixture
+from giveortake.distributions import Distribution, Mixture, Normal, StudentT
 from giveortake.distributions._mixture import mixture, student_nodes
 from giveortake.distributions._simple import from_parts
 
@@ -28,10 +29,10 @@ _SNAP = 0.2
 # Its square is still a number.
 _LARGEST = 1e120
 # A Student-t with more degrees of freedom is a normal.
-_MOST_DF = 1e6
+MOST_DF = 1e6
 
 
-@record("curve-model")
+@record("curve model")
 @dataclass(frozen=True)
 class CurveModel:
     curve: Curve
@@ -42,7 +43,7 @@ class CurveModel:
     """Times its own transpose, the classical covariance of the point."""
     noise: Noise
     df: float
-    draws: Draws | None = None
+    draws: Deferred[Draws | None] = Deferred()
     """Without them the curve is taken as linear in its parameters."""
 
     def fitted(self, features: Array) -> Array:
@@ -54,18 +55,29 @@ class CurveModel:
 
     def predict(self, features: Array) -> Distribution:
         x = features[:, self.features]
+        if (draws := self.draws) is None:
+            return self.tangential(x)
+        with np.errstate(all="ignore"):
+            return self._bent(x, *self._linearised(x), draws)
+
+    def tangential(self, x: Array, noise: Array | None = None) -> Normal | StudentT:
+        """The classical prediction at these inputs, with the model's noise or a given variance."""
         with np.errstate(all="ignore"):
             signal, loadings = self._linearised(x)
-            if self.draws is not None:
-                return self._bent(x, signal, loadings, self.draws)
-        noise = self.noise.variance(signal)
+        noise = self.noise.variance(signal) if noise is None else noise
         return from_parts(self.df, signal, noise, np.vecdot(loadings, loadings))
+
+    def tangent_variance(self, features: Array) -> Array:
+        """The square of the classical standard error of the curve."""
+        with np.errstate(all="ignore"):
+            loadings = self._linearised(features[:, self.features])[1]
+        return np.vecdot(loadings, loadings)
 
     def shared(self, features: Array) -> Shared:
         """Rows move together as the tangent says, and each as far as its own ignorance."""
         with np.errstate(all="ignore"):
             loadings = self._linearised(features[:, self.features])[1]
-        if not 2 < self.df:
+        if self.df <= 2:  # there is no variance to match
             return Shared(loadings)
         lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
         directions = loadings / np.where(lengths > 0, lengths, 1.0)
@@ -106,6 +118,6 @@ class CurveModel:
     @cached_property
     def _components(self) -> tuple[Array, Array, Array]:
         """One for each size of the noise and each node: weight, variance factor and score."""
-        weights, factors = student_nodes(np.asarray(min(self.df, _MOST_DF)))
+        weights, factors = student_nodes(np.asarray(min(self.df, MOST_DF)))
         scores = np.sqrt(factors)[:, None] * _NODES
         return (weights[:, None] * _NODE_WEIGHTS).ravel(), factors.repeat(len(_NODES)), scores

@@ -31,7 +31,7 @@ class Named:
     """The levels that the curve tends to. Two are a lower and an upper one."""
     least_input: float = -np.inf
     units: dict[str, str] = field(default_factory=dict)
-    """Where they do not follow from those of x and y."""
+    """Where the formula does not settle them. {x} and {y} stand for the units of those."""
 
 
 def _doses(x: Array) -> Array:
@@ -117,6 +117,7 @@ NAMED = {
         ("factor * x^exponent",),
         ("factor", "exponent"),
         lambda x, y: {"exponent": np.linspace(-4, 4, 32)},
+        units={"factor": "{y} per ({x})^exponent"},
         least_input=0.0,
     ),
     "logistic-growth": Named(
@@ -147,7 +148,7 @@ NAMED = {
         ("A", "Ea"),
         _arrhenius,
         least_input=0.0,
-        units={"Ea": "J/mol"},
+        units={"A": "{y}", "Ea": "J/mol"},
     ),
 }
 

@@ -19,7 +19,7 @@ _GROWTH_COST, _FLOOR_COST = 1.5, 0.5
 _FAINTEST = 1e-6
 
 
-@record("curve-noise")
+@record("curve noise")
 @dataclass(frozen=True)
 class Noise:
     """The variance of one reading is `constant + relative · signal²`."""

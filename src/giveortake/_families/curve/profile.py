@@ -27,7 +27,7 @@ _FAR = 1e4
 _TOLERANCE = 3e-3
 
 
-@record("curve-profile")
+@record("curve profile")
 @dataclass(frozen=True)
 class Profile:
     """For each parameter its lower side and then its upper, as knots from the estimate outwards."""

@@ -1,0 +1,51 @@
+"""The command that reads samples off a calibration."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+import giveortake as gt
+from giveortake._cli import options
+from giveortake._cli.options import Shared, column, command
+
+
+@command
+def invert(
+    shared: Shared,
+    model: options.Model,
+    table: options.Table,
+    output: Annotated[
+        str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
+    ] = "-",
+    coverage: options.Coverage = 0.9,
+    target: Annotated[
+        str | None, column("The readings. By default, the target at fit.", "--target", "-t")
+    ] = None,
+    sample: Annotated[str, column("Rows with one name here are replicates; or none.")] = "auto",
+    replicates: Annotated[int, Option(help="Each row is a mean of so many readings.", min=1)] = 1,
+    unknown: Annotated[str | None, column("The input to solve for, of several.")] = None,
+    alpha: Annotated[float, Option(help="The risk behind detection limits; 0 for none.")] = 0.05,
+    extrapolate: Annotated[
+        bool, Option("--extrapolate", help="Give estimates outside the standards too.")
+    ] = False,
+) -> None:
+    """Find the input, such as a concentration, behind each reading in a table."""
+    from giveortake._jobs.tables import check_outputs
+
+    if shared.scheduler or shared.workers:
+        raise ValueError("--scheduler and --workers do not go with invert.")
+    check_outputs([output], [model])
+    gt.invert_table(
+        gt.load(model),
+        shared.scan(table),
+        output,
+        target=target,
+        sample=None if sample == "none" else sample,
+        unknown=unknown,
+        coverage=coverage,
+        replicates=replicates,
+        alpha=alpha or None,
+        extrapolate=extrapolate,
+    )

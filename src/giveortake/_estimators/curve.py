@@ -1,0 +1,273 @@
+"""The estimator for a curve of known form."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from giveortake._core.messages import check_choice, log, quoted
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample, in_memory
+from giveortake._data.table import Table
+from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.inverse import Invertible
+from giveortake._estimators.linear import _known_variances
+from giveortake._families.curve.candidate import Candidate, Choices
+from giveortake._families.curve.deferred import Deferred
+from giveortake._families.curve.fitting import Readings
+from giveortake._families.curve.model import CurveModel
+from giveortake._families.curve.result import Result
+from giveortake._families.curve.specification import Options
+from giveortake._families.curve.standards import Standards
+from giveortake._predictor.predictor import Predictor
+from giveortake._targets.limits import given_links
+from giveortake._targets.target import Target, check_rows
+from giveortake.distributions._base import check_coverage
+
+
+class Doubt(UserWarning):
+    """A reason not to trust a fitted curve."""
+
+
+@record("curve predictor")
+@dataclass(frozen=True)
+class CurvePredictor(Predictor):
+    """It also takes the values of a single input as they are: a number, a list or a series."""
+
+    def _table(self, X: Any) -> Table:
+        return super()._table(_as_rows(X) if len(self.encoding.columns) == 1 else X)
+
+
+@record("curve regressor")
+class CurveRegressor(Regressor, Invertible):
+    """A curve of known form, with its parameters, their errors, and the input behind a reading.
+
+    Parameters
+    ----------
+    curve : str or list of str
+        "line", "michaelis-menten", "4pl", "5pl", "exponential-decay", "exponential-growth",
+        "power-law", "logistic-growth", "gompertz", "gaussian-peak" or "arrhenius". Or a formula
+        such as "a * exp(-k * time) + c": names that are columns are inputs, a single column may
+        be called x, and the rest are parameters. Of several curves, the best by AICc is kept.
+    start : dict, optional
+        Values to start some or all parameters from. They choose among several minima.
+    noise : {"auto", "constant", "proportional"}, default "auto"
+        "proportional" grows with the signal, above a floor if the data show one.
+    fixed : dict, optional
+        Parameters to hold at a value.
+    limits : dict, optional
+        (low, high) for a parameter, with None for an open side.
+    robust : bool, default False
+        Student-t noise, which a few wild readings hardly move.
+    bounds : (low, high), optional
+    step : float, optional
+        The values that y can take, as for the other estimators.
+
+    Attributes
+    ----------
+    params_, params_std_ : dict
+        The least-squares values, and their classical standard errors.
+    curve_ : str
+        The curve that was fitted, or that ranked first.
+    noise_ : {"constant", "proportional"}
+    noise_std_ : float
+        Where noise grows with the signal, its root mean square over the training rows.
+    doubts_ : list of str
+        Reasons not to trust the fit. Each was also given as a warning.
+    ranking_ : polars.DataFrame
+        curve, parameters, aicc, weight, noise_std and lack_of_fit (a p-value), best first.
+    outliers_ : ndarray
+        With `robust`, the positions of suspect rows.
+    held_out_ : named tuple (rows, y, dist)
+        Each standard, predicted by a fit without any of its replicates. None if there are too few.
+
+    Examples
+    --------
+    >>> substrate = [0.02, 0.06, 0.11, 0.22, 0.56, 1.1]
+    >>> model = CurveRegressor("michaelis-menten").fit(substrate, [61, 102, 131, 156, 196, 204])
+    >>> round(model.params_["Vmax"]), round(model.params_std_["Vmax"])
+    (213, 8)
+    >>> model.invert(150)["estimate"].round(2).to_list()
+    [0.15]
+    """
+
+    _saved = ("_predictor", "_result", "_ranked")
+    _result: Result
+    held_out_: Deferred[HeldOut | None] = Deferred()  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        curve: str | Sequence[str],
+        start: Mapping[str, float] | None = None,
+        noise: str = "auto",
+        *,
+        fixed: Mapping[str, float] | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        robust: bool = False,
+        bounds: tuple[float | None, float | None] | None = None,
+        step: float | None = None,
+    ) -> None:
+        self.curve = curve
+        self.start = start
+        self.noise = noise
+        self.fixed = fixed
+        self.limits = limits
+        self.robust = robust
+        self.bounds = bounds
+        self.step = step
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to a table, or to the values of one input.
+
+        Weights are frequencies. `y_std` gives known errors of y: they are never rescaled, and any
+        further scatter is learnt on top. `censored` is −1 where the truth is below y, +1 above.
+        """
+        check_choice("noise", self.noise, ("auto", "constant", "proportional"))
+        if y_std is not None and self.noise == "proportional":
+            raise ValueError("y_std and noise='proportional' both say how large the noise is.")
+        curves = self.curve if isinstance(self.curve, list | tuple) else [self.curve]
+        if not curves:
+            raise ValueError("curve is an empty list.")
+        data = self._begin(_as_rows(X), y, sample_weight, censored)
+        standards = Standards.of(data, curves)
+        sample = standards.sample
+        target = Target(given_links(self.bounds, self.step))
+        if target.links:
+            data.reduce(partial(check_rows, target.links), lambda *_: None)
+        observed = target.observe(sample.y, sample.censored)
+        known = None if y_std is None else _known(y_std, data, sample)
+        options = Options.of(self.start, self.fixed, self.limits, standards.specifications)
+        choices = Choices(options, self.noise, bool(self.robust))
+        best, result = self._rank(standards, Readings(sample.cells, observed, sample.weights, known), choices)
+
+        model = best.model(standards.features(best.specification))
+        self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
+        self.held_out_ = partial(_held_out, best, target, sample)
+        self._result, self.curve_, self.doubts_ = result, result.name, list(result.doubts)
+        self.params_, self.params_std_ = dict(result.values), dict(result.errors)
+        self.noise_ = "proportional" if result.growing_noise else "constant"
+        self.noise_std_ = result.noise_std
+        if self.robust:
+            self.outliers_ = sample.positions[best.outliers()]
+        self._announce(result, chose_noise=self.noise == "auto" and known is None)
+        return self
+
+    def summary(self, coverage: float = 0.95) -> pl.DataFrame:
+        """A table of the parameters: term, estimate, std_error, lower, upper.
+
+        The intervals are by profile likelihood, so they need not be symmetric. A side that the
+        data do not limit is infinite, or 0 for a parameter that must be positive.
+        """
+        check_coverage(coverage)
+        result = result_of(self)
+        lower, upper = zip(*result.intervals(coverage).values(), strict=True)
+        return pl.DataFrame(
+            {
+                "term": list(result.values),
+                "estimate": list(result.values.values()),
+                "std_error": list(result.errors.values()),
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+
+    @property
+    def ranking_(self) -> pl.DataFrame:
+        names = ["curve", "parameters", "aicc", "noise_std", "lack_of_fit"]
+        table = pl.DataFrame(self._ranked, names, orient="row").fill_nan(None)
+        aicc = table["aicc"].to_numpy()
+        odds = np.exp((aicc[0] - aicc) / 2) if np.isfinite(aicc[0]) else np.full(len(aicc), np.nan)
+        return table.insert_column(3, pl.Series("weight", odds / odds.sum(), nan_to_null=True))
+
+    def _rank(
+        self, standards: Standards, rows: Readings, choices: Choices
+    ) -> tuple[Candidate, Result]:
+        """The best curve. One that cannot be fitted is passed over, unless it is the last."""
+        fitted, refusals = [], []
+        for specification in standards.specifications:
+            own = Readings(rows.x[:, standards.columns(specification)], rows.observed, rows.counts, rows.known)
+            try:
+                candidate = Candidate.of(specification, own, choices)
+            except ValueError as error:
+                refusals.append(error)
+            else:
+                fitted.append((candidate, candidate.result()))
+        if not fitted:
+            raise refusals[0]
+        for refusal in refusals:
+            log.warning("Not ranked: %s", refusal)
+        fitted.sort(key=lambda pair: (pair[1].aicc, len(pair[1].curve.parameters)))
+        self._ranked = [
+            (one.name, len(one.curve.parameters), one.aicc, one.noise_std, one.misfit_chance)
+            for _, one in fitted
+        ]
+        if len(fitted) > 1:
+            log.info("Of %d curves, %r ranks first by AICc.", len(fitted), fitted[0][1].name)
+        return fitted[0]
+
+    def _announce(self, result: Result, chose_noise: bool) -> None:
+        if result.named is None:
+            inputs, parameters = quoted(result.inputs.values()), quoted(result.values, 20)
+            log.info("The formula's inputs are %s, and its parameters %s.", inputs, parameters)
+        if chose_noise:
+            form = "grows with the signal" if result.growing_noise else "is taken as constant"
+            log.info("The noise %s. Override that with --noise.", form)
+        if len(suspects := getattr(self, "outliers_", ())):
+            log.info("%d row(s) look like outliers, and count for little.", len(suspects))
+        for doubt in result.doubts:
+            warnings.warn(doubt, Doubt, stacklevel=3)
+
+    def _domain(self) -> Callable[[Array], Array]:
+        encoding, model = predictor_of(self).encoding, model_of(self)
+        return lambda cells: ~np.isnan(model.fitted(encoding.encode(cells)))
+
+
+def result_of(model: CurveRegressor) -> Result:
+    """All that is to be said about a fitted curve."""
+    predictor_of(model)
+    return model._result
+
+
+def model_of(model: CurveRegressor) -> CurveModel:
+    inner = predictor_of(model).model
+    assert isinstance(inner, CurveModel)
+    return inner
+
+
+def _as_rows(X: Any) -> Any:
+    """A number, a list of numbers or a series, as one column."""
+    if isinstance(X, pl.Series) or (getattr(X, "ndim", 0) == 1 and hasattr(X, "to_frame")):
+        return X.to_frame() if X.name else np.asarray(X)[:, None]
+    if isinstance(X, list | tuple | range) and (not X or np.isscalar(X[0]) or X[0] is None):
+        return np.array(X, object if None in X else None)[:, None]
+    if np.isscalar(X) or (isinstance(X, np.ndarray) and X.ndim < 2):
+        return np.reshape(X, (-1, 1))
+    return X
+
+
+def _known(y_std: ArrayLike, data: Data, sample: Sample) -> Array:
+    if not isinstance(data, Rows):
+        raise ValueError("y_std needs the rows in memory.")
+    return _known_variances(y_std, data)[np.searchsorted(data.positions, sample.positions)]
+
+
+def _held_out(candidate: Candidate, target: Target, sample: Sample) -> HeldOut | None:
+    if (found := candidate.held_out(HELD_OUT_ROWS)) is None:
+        return None
+    rows, dist = found
+    return HeldOut(sample.positions[rows], sample.y[rows], target.finish(dist))

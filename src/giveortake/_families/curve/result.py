@@ -1,0 +1,43 @@
+"""What there is to say about a fitted curve, besides its predictions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._families.curve.curve import Curve
+from giveortake._families.curve.deferred import Deferred
+from giveortake._families.curve.named import NAMED, Named
+from giveortake._families.curve.profile import Profile
+
+
+@record("curve result")
+@dataclass(frozen=True)
+class Result:
+    name: str
+    """The built-in name, or the formula."""
+    inputs: dict[str, str]
+    """The column for each name in the formula."""
+    values: dict[str, float]
+    errors: dict[str, float]
+    """Classical standard errors: 0 for a fixed parameter, infinity for one that does not matter."""
+    curve: Curve
+    growing_noise: bool
+    noise_std: float
+    """The root mean square over the rows."""
+    aicc: float
+    misfit_chance: float
+    doubts: list[str]
+    profile: Deferred[Profile] = Deferred()
+
+    @property
+    def named(self) -> Named | None:
+        return NAMED.get(self.name)
+
+    def intervals(self, coverage: float) -> dict[str, tuple[float, float]]:
+        with np.errstate(all="ignore"):
+            lower, upper = self.curve.natural(self.profile.interval(coverage).T).tolist()
+        ends = dict(zip(self.curve.parameters, zip(lower, upper, strict=True), strict=True))
+        return {name: ends.get(name, (value, value)) for name, value in self.values.items()}

@@ -1,0 +1,188 @@
+"""The report on a curve of known form: one page, to paste into a notebook."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from giveortake._core.atomic import atomic_write
+from giveortake._core.types import Array, FilePath
+from giveortake._data.rows import numbers_for
+from giveortake._estimators.base import predictor_of
+from giveortake._estimators.curve import CurveRegressor, model_of, result_of
+from giveortake._families.curve.formula import renamed
+from giveortake._families.curve.units import parameter_units
+from giveortake._report.findings import number, percent
+from giveortake.plot._curve import curve, residuals
+from giveortake.plot._style import save
+
+# With more settings than this, the rows are measurements along a curve and not standards.
+_MOST_STANDARDS = 24
+# The usual limit for a standard's recovery in a ligand-binding assay (ICH M10).
+_RECOVERY_SLACK = 0.2
+_UNIT_IN_NAME = re.compile(r"[(\[]([^()\[\]]+)[)\]]\s*$")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A fitted curve, and the rows to show with it."""
+
+    model: CurveRegressor
+    X: Any
+    y: Array
+    target: str
+    censored: Array | None = None
+    title: str = ""
+    units: Mapping[str, str] = field(default_factory=dict)
+
+    def unit(self, column: str) -> str:
+        """As the file gave it, or as the column's name ends in brackets."""
+        found = _UNIT_IN_NAME.search(column)
+        return self.units.get(column) or (found[1].strip() if found else "")
+
+    def label(self, column: str) -> str:
+        unit = self.units.get(column)
+        return f"{column} ({unit})" if unit and not _UNIT_IN_NAME.search(column) else column
+
+
+def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Array | None = None) -> Sheet:
+    target = str(getattr(y, "name", None) or getattr(model, "target_name_", "y"))
+    return Sheet(model, X, numbers_for("y", y, len(predictor_of(model).read(X))), target, censored)
+
+
+def write_curve_page(
+    sheets: Sequence[Sheet],
+    path: FilePath,
+    coverage: float = 0.9,
+    alpha: float = 0.05,
+    reading: str = "",
+) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("giveortake._report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"number": number, "percent": percent}
+    page = environment.get_template("curve.html").render(
+        sections=[_section(sheet, coverage, alpha) for sheet in sheets],
+        target=sheets[0].target,
+        alpha=alpha,
+        slack=_RECOVERY_SLACK,
+        reading=reading,
+    )
+    with atomic_write(path) as file:
+        file.write(page.encode())
+
+
+def equation(model: CurveRegressor, target: str) -> str:
+    result = result_of(model)
+    return f"{target} = {renamed(result.curve.text, result.inputs)}"
+
+
+def noise_sentence(model: CurveRegressor) -> str:
+    noise = model_of(model).noise
+    if not noise.relative:
+        return f"The noise has a standard deviation of {number(model.noise_std_, 4)}."
+    floor = f", on top of a constant {number(noise.constant**0.5)}" if noise.constant else ""
+    return f"The noise is {100 * noise.relative**0.5:.3g}% of the signal{floor}."
+
+
+def fit_sentence(model: CurveRegressor) -> str:
+    chance = result_of(model).misfit_chance
+    if np.isnan(chance):
+        return "Without replicates, lack of fit cannot be tested."
+    return f"Lack of fit against the replicates' scatter: p = {chance:.2g}."
+
+
+def units_of(sheet: Sheet) -> dict[str, str]:
+    """Each parameter's unit. A column without one stands in for it, in square brackets."""
+    result = result_of(sheet.model)
+    inputs = {name: sheet.unit(column) or f"[{column}]" for name, column in result.inputs.items()}
+    found = parameter_units(result.curve.text, inputs, sheet.unit(sheet.target) or f"[{sheet.target}]")
+    if result.named is not None:
+        (x,), y = inputs.values(), sheet.unit(sheet.target) or f"[{sheet.target}]"
+        found |= {name: unit.format(x=x, y=y) for name, unit in result.named.units.items()}
+    return found
+
+
+def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
+    model, result = sheet.model, result_of(sheet.model)
+    columns = predictor_of(model).encoding.names
+    units = units_of(sheet)
+    standards = _standards(sheet) if len(columns) == 1 else []
+    return {
+        "title": sheet.title,
+        "name": result.named.title if result.named else "formula",
+        "equation": equation(model, sheet.target),
+        "n_rows": len(sheet.y),
+        "doubts": result.doubts,
+        "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
+        "parameters": [
+            line | {"unit": units.get(line["term"], ""), "fixed": line["term"] in result.curve.fixed}
+            for line in model.summary().to_dicts()
+        ],
+        "noise": f"{noise_sentence(model)} {fit_sentence(model)}",
+        "ranking": model.ranking_.to_dicts(),
+        "input": sheet.label(columns[0]),
+        "standards": standards,
+        "limits": _limits(model, alpha) if standards else {},
+    }
+
+
+def _picture(sheet: Sheet, labels: tuple[str, str], coverage: float) -> str:
+    """A PNG inside a data URL: an image, in which no text can act as markup."""
+    figure = Figure(figsize=(7.6, 4.6), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    rows = sheet.model, sheet.X, sheet.y
+    curve(*rows, censored=sheet.censored, coverage=coverage, labels=labels, ax=above)
+    residuals(*rows, censored=sheet.censored, labels=labels, ax=below)
+    above.set_xlabel("")
+    save(figure, buffer := io.BytesIO(), "png")
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _standards(sheet: Sheet) -> list[dict[str, Any]]:
+    """Each standard, calculated back from the mean of its readings. Empty if the curve turns."""
+    predictor = predictor_of(sheet.model)
+    x = predictor.read(sheet.X)[:, 0]
+    nominal = np.unique(x[~np.isnan(x)])
+    if len(nominal) > _MOST_STANDARDS or predictor.encoding.columns[0].kind != "number":
+        return []
+    steps = np.diff(model_of(sheet.model).fitted(nominal[:, None]))
+    if not (np.all(steps >= 0) or np.all(steps <= 0)) or not steps.any():
+        return []
+    flags = np.zeros(len(x)) if sheet.censored is None else sheet.censored
+    readings = [sheet.y[x == value] for value in nominal]
+    limited = [bool(flags[x == value].any()) for value in nominal]
+    means = np.where(limited, np.nan, [own.mean() for own in readings])
+    back = sheet.model.invert(means, alpha=None, extrapolate=True)["estimate"]
+    return [
+        {
+            "nominal": value,
+            "n": len(own),
+            "mean": None if np.isnan(mean) else mean,
+            "cv": own.std(ddof=1) / abs(mean) if len(own) > 1 and abs(mean) > 0 else None,
+            "back": found,
+            "recovery": found / value if found is not None and value > 0 else None,
+        }
+        for value, own, mean, found in zip(nominal, readings, means, back, strict=True)
+    ]
+
+
+def _limits(model: CurveRegressor, alpha: float) -> dict[str, float]:
+    """Empty where the input is not an amount that comes near zero."""
+    column = predictor_of(model).encoding.numbers[0]
+    if not 0 <= column.low <= column.high / 2 or np.isnan(model_of(model).fitted(np.zeros((1, 1)))):
+        return {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No amount among the standards")  # the page says so
+        return model.detection_limits(alpha)
