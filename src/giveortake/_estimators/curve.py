@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample, in_memory
+from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.inverse import Invertible
@@ -153,7 +153,9 @@ class CurveRegressor(Regressor, Invertible):
         known = None if y_std is None else _known(y_std, data, sample)
         options = Options.of(self.start, self.fixed, self.limits, standards.specifications)
         choices = Choices(options, self.noise, bool(self.robust))
-        best, result = self._rank(standards, Readings(sample.cells, observed, sample.weights, known), choices)
+        best, result = self._rank(
+            standards, Readings(sample.cells, observed, sample.weights, known), choices
+        )
 
         model = best.model(standards.features(best.specification))
         self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
@@ -200,7 +202,9 @@ class CurveRegressor(Regressor, Invertible):
         """The best curve. One that cannot be fitted is passed over, unless it is the last."""
         fitted, refusals = [], []
         for specification in standards.specifications:
-            own = Readings(rows.x[:, standards.columns(specification)], rows.observed, rows.counts, rows.known)
+            own = Readings(
+                rows.x[:, standards.columns(specification)], rows.observed, rows.counts, rows.known
+            )
             try:
                 candidate = Candidate.of(specification, own, choices)
             except ValueError as error:

@@ -103,7 +103,11 @@ class Invertible:
         }
         return pl.DataFrame(
             [pl.Series(name, column, nan_to_null=True) for name, column in figures.items()]
-            + [pl.Series("note", ["; ".join(filter(None, own)) or None for own in notes], pl.String)]
+            + [
+                pl.Series(
+                    "note", ["; ".join(filter(None, own)) or None for own in notes], pl.String
+                )
+            ]
         )
 
     def detection_limits(
@@ -150,13 +154,19 @@ class Invertible:
         _check_risk("beta", beta)
         band, cells = self._band(X, unknown)
         if len(cells) != 1:
-            raise ValueError(f"Limits hold for one setting of the other inputs; X has {len(cells)}.")
+            raise ValueError(
+                f"Limits hold for one setting of the other inputs; X has {len(cells)}."
+            )
         name, low = band.column.name, band.column.low
         if low < 0:
-            raise ValueError(f"Limits need an amount that starts at 0, but {name!r} goes to {low:g}.")
+            raise ValueError(
+                f"Limits need an amount that starts at 0, but {name!r} goes to {low:g}."
+            )
         found = find_limits(band, cells, _replicates(replicates, 1), alpha, beta)
         if np.isnan(found.critical[0]):
-            raise ValueError(f"Limits need the signal of a blank, but it is undefined at {name} = 0.")
+            raise ValueError(
+                f"Limits need the signal of a blank, but it is undefined at {name} = 0."
+            )
         limits = {
             "decision": float(found.decision[0]),
             "detection": float(found.detection[0]),
@@ -216,7 +226,9 @@ def unknown_input(encoding: Encoding, unknown: str | int | None, given: list[str
         if column.kind == "number" and not column.ignored and column.low < column.high
     ]
     if not usable:
-        raise ValueError("There is nothing to solve for: no input of the model is a varying number.")
+        raise ValueError(
+            "There is nothing to solve for: no input of the model is a varying number."
+        )
     if unknown is None:
         supplied = set(map(fold, given))
         absent = usable if len(usable) == 1 else [n for n in usable if fold(n) not in supplied]

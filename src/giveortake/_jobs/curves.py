@@ -45,6 +45,7 @@ def fit_curves(
     y_std: str | None = None,
     censored: str | None = None,
     coverage: float = 0.95,
+    alpha: float | None = None,
     report: FilePath | None = None,
 ) -> Curves:
     """Fit a copy of `model` for each value of a column, such as a compound or a run.
@@ -58,6 +59,8 @@ def fit_curves(
         As for `fit_table`.
     coverage : float, default 0.95
         Of the parameters' intervals.
+    alpha : float, optional
+        Add each curve's `detection_limits` at this level, as decision_limit and so on.
     report : path, optional
         Where to write a page with a sheet for each curve.
 
@@ -118,14 +121,16 @@ def fit_curves(
         except ValueError as error:
             lines.append({"rows": len(rows), "note": str(error)})
         else:
-            lines.append(_line(models[key], coverage))
-            shown.append((models[key], X, rows[target].to_numpy(), target, own_flags, f"{by} {key}"))
+            lines.append(_line(models[key], coverage, alpha))
+            shown.append(
+                (models[key], X, rows[target].to_numpy(), target, own_flags, f"{by} {key}")
+            )
     if not models:
         raise ValueError(lines[0]["note"] if lines else f"No row has a value in {target!r}.")
     if n_noted := sum(line["note"] is not None for line in lines):
         warnings.warn(f"{n_noted} of {len(lines)} curves have a note. Read it.", stacklevel=2)
     if report is not None:
-        _write_sheets(shown, source, report)
+        _write_sheets(shown, source, report, alpha or 0.05)
     return Curves(_tabled(groups["key"].alias(by), lines), models)
 
 
@@ -192,7 +197,7 @@ def _fitted(
     return fitted
 
 
-def _line(model: CurveRegressor, coverage: float) -> dict[str, Any]:
+def _line(model: CurveRegressor, coverage: float, alpha: float | None) -> dict[str, Any]:
     result = result_of(model)
     line: dict[str, Any] = {"rows": model.n_rows_, "curve": result.name}
     for name, (lower, upper) in result.intervals(coverage).items():
@@ -200,6 +205,8 @@ def _line(model: CurveRegressor, coverage: float) -> dict[str, Any]:
         label = f"{name} (parameter)" if name in ("rows", "curve", "noise", "note") else name
         line[label], line[f"{label}_std"] = result.values[name], result.errors[name]
         line[f"{label}_lower"], line[f"{label}_upper"] = lower, upper
+    if alpha is not None:
+        line |= {f"{name}_limit": limit for name, limit in model.detection_limits(alpha).items()}
     note = " ".join(result.doubts) or None
     return line | {"noise": model.noise_, "noise_std": model.noise_std_, "note": note}
 

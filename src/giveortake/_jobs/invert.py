@@ -135,7 +135,9 @@ def _sample_column(source: TableSource, sample: str | None, taken: list[str]) ->
     if sample != "auto":
         name = None if sample is None else find_column(sample, source.columns)
         if name in taken:
-            raise ValueError(f"The column {name!r} cannot both name samples and be read by the model.")
+            raise ValueError(
+                f"The column {name!r} cannot both name samples and be read by the model."
+            )
         return name
     names = [n for n in source.columns if n.strip() and _SAMPLE_NAME.match(n) and n not in taken]
     if not names:
@@ -173,7 +175,9 @@ def _groups(frame: pl.DataFrame, sample: str | None, others: list[str]) -> Array
     if sample is None:
         return rows
     keys = [frame[name].alias(f"key {at}") for at, name in enumerate([sample, *others])]
-    first = pl.DataFrame(keys).with_row_index().select(pl.col("index").min().over(k.name for k in keys))
+    first = (
+        pl.DataFrame(keys).with_row_index().select(pl.col("index").min().over(k.name for k in keys))
+    )
     return np.where(frame[sample].is_null(), rows, first.to_series())
 
 
@@ -200,5 +204,7 @@ def _prefixed(found: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         prefix += "gt_"
     if prefix:
         clashes = quoted(sorted(taken & set(found.columns)))
-        log.warning("The table has %s already, so the added columns start with %r.", clashes, prefix)
+        log.warning(
+            "The table has %s already, so the added columns start with %r.", clashes, prefix
+        )
     return found.rename(lambda name: prefix + name)

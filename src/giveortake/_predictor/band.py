@@ -21,7 +21,7 @@ _FURTHEST = 1e3
 # A dilution series that starts at zero is searched down to this share of its top.
 _FAINTEST = 1e-9
 _ROOT_STEPS = 60
-_ROOT_TOLERANCE = 1e-10
+_ROOT_TOLERANCE = 1e-8
 _BLOCK_ROWS = 8192
 
 

@@ -19,8 +19,8 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.rows import numbers_for
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
-from giveortake._families.curve.formula import renamed
 from giveortake._families.curve.units import parameter_units
+from giveortake._report.curve_words import equation, fit_sentence, noise_sentence
 from giveortake._report.findings import number, percent
 from giveortake.plot._curve import curve, residuals
 from giveortake.plot._style import save
@@ -83,31 +83,13 @@ def write_curve_page(
         file.write(page.encode())
 
 
-def equation(model: CurveRegressor, target: str) -> str:
-    result = result_of(model)
-    return f"{target} = {renamed(result.curve.text, result.inputs)}"
-
-
-def noise_sentence(model: CurveRegressor) -> str:
-    noise = model_of(model).noise
-    if not noise.relative:
-        return f"The noise has a standard deviation of {number(model.noise_std_, 4)}."
-    floor = f", on top of a constant {number(noise.constant**0.5)}" if noise.constant else ""
-    return f"The noise is {100 * noise.relative**0.5:.3g}% of the signal{floor}."
-
-
-def fit_sentence(model: CurveRegressor) -> str:
-    chance = result_of(model).misfit_chance
-    if np.isnan(chance):
-        return "Without replicates, lack of fit cannot be tested."
-    return f"Lack of fit against the replicates' scatter: p = {chance:.2g}."
-
-
 def units_of(sheet: Sheet) -> dict[str, str]:
     """Each parameter's unit. A column without one stands in for it, in square brackets."""
     result = result_of(sheet.model)
     inputs = {name: sheet.unit(column) or f"[{column}]" for name, column in result.inputs.items()}
-    found = parameter_units(result.curve.text, inputs, sheet.unit(sheet.target) or f"[{sheet.target}]")
+    found = parameter_units(
+        result.curve.text, inputs, sheet.unit(sheet.target) or f"[{sheet.target}]"
+    )
     if result.named is not None:
         (x,), y = inputs.values(), sheet.unit(sheet.target) or f"[{sheet.target}]"
         found |= {name: unit.format(x=x, y=y) for name, unit in result.named.units.items()}
@@ -127,7 +109,8 @@ def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
         "doubts": result.doubts,
         "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
         "parameters": [
-            line | {"unit": units.get(line["term"], ""), "fixed": line["term"] in result.curve.fixed}
+            line
+            | {"unit": units.get(line["term"], ""), "fixed": line["term"] in result.curve.fixed}
             for line in model.summary().to_dicts()
         ],
         "noise": f"{noise_sentence(model)} {fit_sentence(model)}",

@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve import checks
 from giveortake._families.curve.curve import Curve
-from giveortake._families.curve.deferred import Deferred
 from giveortake._families.curve.draws import Draws, draw
 from giveortake._families.curve.fitting import ROBUST_DF, Fit, Readings, fit_curve
 from giveortake._families.curve.model import MOST_DF, CurveModel
-from giveortake._families.curve.named import NAMED, Named
 from giveortake._families.curve.profile import Profile, Traced, straight, student_quantile, trace
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.solver import Problem, Tangent
@@ -65,7 +62,12 @@ class Candidate:
 
     def model(self, features: Array) -> CurveModel:
         curve = self.fit.problem.curve
-        return _model(self.fit, features, None if curve.linear.all() else partial(self._draws), self.choices.robust)
+        return _model(
+            self.fit,
+            features,
+            None if curve.linear.all() else partial(self._draws),
+            self.choices.robust,
+        )
 
     def result(self) -> Result:
         fit, specification = self.fit, self.specification
@@ -117,7 +119,10 @@ class Candidate:
             with np.errstate(all="ignore"):
                 refit = fit_curve(curve, rest, lambda _: fit.point, noise, robust)
             model = _model(refit, np.arange(rows.x.shape[1]), None, robust)
-            if refit.tangent.basis.shape[1] < rank or np.isnan(model.fitted(rows.x[left_out])).any():
+            if (
+                refit.tangent.basis.shape[1] < rank
+                or np.isnan(model.fitted(rows.x[left_out])).any()
+            ):
                 continue
             own_noise = None
             if rows.known is not None:
@@ -148,7 +153,9 @@ class Candidate:
         std = np.sqrt(variances)
         each = rows.observed.given_normal(fit.signal, std).log_likelihood
         if self.choices.robust:
-            heavy = student_logpdf(ROBUST_DF, (rows.observed.value - fit.signal) / std) - np.log(std)
+            heavy = student_logpdf(ROBUST_DF, (rows.observed.value - fit.signal) / std) - np.log(
+                std
+            )
             each = np.where(rows.observed.low == rows.observed.high, heavy, each)
         return float(rows.counts @ each)
 
@@ -180,11 +187,15 @@ class Candidate:
         if len(problem.x) <= _EXPLORED_SETTINGS:
             return problem, tangent
         leverage = np.vecdot(tangent.basis, tangent.basis)
-        chance = np.minimum(_EXPLORED_SETTINGS / 2 * (leverage / leverage.sum() + 1 / len(leverage)), 1)
+        chance = np.minimum(
+            _EXPLORED_SETTINGS / 2 * (leverage / leverage.sum() + 1 / len(leverage)), 1
+        )
         chosen = np.flatnonzero(np.diff(np.floor(chance.cumsum()), prepend=0))
         x = problem.x[chosen]
         fitted = problem.curve.values(self.fit.point[None], x)[0]
-        sample = Problem(problem.curve, x, fitted, problem.precision_root[chosen] / chance[chosen] ** 0.5)
+        sample = Problem(
+            problem.curve, x, fitted, problem.precision_root[chosen] / chance[chosen] ** 0.5
+        )
         return sample, Tangent.at(sample, self.fit.point)
 
     @cached_property
@@ -208,7 +219,9 @@ class Candidate:
 
 def _model(fit: Fit, features: Array, draws: partial[Draws] | None, robust: bool) -> CurveModel:
     df = min(fit.df, ROBUST_DF) if robust else fit.df
-    return CurveModel(fit.problem.curve, features, fit.point, fit.tangent.root, fit.noise, df, draws)
+    return CurveModel(
+        fit.problem.curve, features, fit.point, fit.tangent.root, fit.noise, df, draws
+    )
 
 
 def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> None:

@@ -31,7 +31,9 @@ def lack_of_fit(fit: Fit, rows: Readings) -> float:
     return float(special.fdtrc(n_settings - rank, replicate_df, ratio))
 
 
-def doubts(fit: Fit, intervals: Array | None, misfit_chance: float, named: Named | None) -> list[str]:
+def doubts(
+    fit: Fit, intervals: Array | None, misfit_chance: float, named: Named | None
+) -> list[str]:
     """`intervals` are those of the coordinates, at 95%, or None if they cannot be open."""
     found = [] if intervals is None else _unfixed(fit, intervals)
     found += _unreached(fit, named)

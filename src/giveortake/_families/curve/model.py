@@ -43,7 +43,7 @@ class CurveModel:
     """Times its own transpose, the classical covariance of the point."""
     noise: Noise
     df: float
-    draws: Deferred[Draws | None] = Deferred()
+    draws: Deferred[Draws | None] = Deferred()  # noqa: RUF009
     """Without them the curve is taken as linear in its parameters."""
 
     def fitted(self, features: Array) -> Array:

@@ -10,11 +10,15 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 
-# Signals at which the two parts of the noise are equal, as shares of the largest signal.
-_KNEES = np.geomspace(1e-4, 1, 13)
-# In log likelihood. Noise that grows must beat constant noise by this much, which it does by
-# chance about one time in twenty; a floor under it is one more number, and must earn its place.
-_GROWTH_COST, _FLOOR_COST = 1.5, 0.5
+# A knee is the signal at which the two parts of the noise are equal. These place the candidates
+# between a third of the weakest signal and the strongest, evenly in the logarithm.
+_KNEES = np.linspace(1, 0, 12)
+_LOWEST_KNEE = 1e-4
+# Beforehand, noise that grows is as likely to have no floor at all as one of four knees.
+_PRIOR = np.array([4.0] + [1.0] * len(_KNEES)) / (4 + len(_KNEES))
+# Constant noise gives the results that every other program gives, so it takes strong evidence,
+# on Jeffreys' scale, to leave it.
+_STRONG_ODDS = 10.0
 # Of the largest signal. No row is taken to be more precise than a row at this signal.
 _FAINTEST = 1e-6
 
@@ -56,7 +60,7 @@ class Settings(NamedTuple):
 def choose_form(
     settings: Settings, signal: Array, directions: Array, df: float, may_be_constant: bool
 ) -> Noise:
-    """The form with the best restricted likelihood, up to a factor.
+    """The form that the restricted likelihood favours, up to a factor.
 
     The curve is taken as linear: `signal` plus any mix of the columns of `directions`.
     """
@@ -68,7 +72,7 @@ def choose_form(
     if df <= 0 or not settings.mean.any():
         return Noise(1.0)
     largest = np.abs(settings.mean).max()
-    floors = np.concatenate([[1e6, 0.0], _KNEES])[:, None] ** 2
+    floors = np.concatenate([[1e6, 0.0], _knees(settings.mean)])[:, None] ** 2
     both = np.column_stack([directions, (settings.mean - signal) / largest])
     pairs = (both[:, :, None] * both[:, None]).reshape(len(both), -1)
 
@@ -85,18 +89,26 @@ def choose_form(
     log_curvature = np.linalg.slogdet(products[:, :-1, :-1])[1]
     log_squares = np.linalg.slogdet(products)[1] - log_curvature
     scores = -0.5 * (np.log(variances) @ settings.mass + log_curvature + df * log_squares)
-    scores[0] += _GROWTH_COST if may_be_constant else -np.inf
-    scores[2:] -= _FLOOR_COST
-    best = int(np.fmax(scores, -np.inf).argmax())
-    if best == 0:
-        return Noise(1.0) if may_be_constant else Noise(0.0, 1.0)
-    return Noise(float(floors[best, 0] * largest**2), 1.0)
+    scores = np.fmax(scores, -1e300)
+    posterior = (_PRIOR * np.exp(scores[1:] - scores[1:].max())).cumsum()
+    log_odds = np.log(posterior[-1]) + scores[1:].max() - scores[0]
+    if may_be_constant and not log_odds > np.log(_STRONG_ODDS):
+        return Noise(1.0)
+    # The likelihood is often flat over the knees, and its peak then lies at an extreme.
+    median = 1 + posterior.searchsorted(posterior[-1] / 2)
+    return Noise(float(floors[median, 0] * largest**2), 1.0)
+
+
+def _knees(signal: Array) -> Array:
+    """As shares of the largest signal."""
+    size = np.abs(signal)
+    return max(size.min() / (3 * size.max() or 1.0), _LOWEST_KNEE) ** _KNEES
 
 
 def typical_of(known: Array, signal: Array) -> Noise:
     """The variance that a new reading would come with, judged by the known ones."""
     largest = float(np.abs(signal).max()) or 1.0
-    forms = [Noise(1.0)] + [Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_KNEES)]
+    forms = [Noise(1.0)] + [Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_knees(signal))]
     ratios = np.log([known / form.variance(signal) for form in forms])
     # Errors that merely differ must not pass for errors that grow, so growth has to halve the misfit.
     misfit = ratios.var(1) + 1e-12

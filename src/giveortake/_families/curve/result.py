@@ -30,7 +30,7 @@ class Result:
     aicc: float
     misfit_chance: float
     doubts: list[str]
-    profile: Deferred[Profile] = Deferred()
+    profile: Deferred[Profile] = Deferred()  # noqa: RUF009
 
     @property
     def named(self) -> Named | None:

@@ -34,7 +34,9 @@ class Standards(NamedTuple):
         names, kinds = [table.names[at] for at in which], [table.kinds[at] for at in which]
         if np.isnan(sample.cells).any():
             complete = ~np.isnan(sample.cells).any(1)
-            log.warning("Skipped %d row(s) without a value of %s.", (~complete).sum(), quoted(names))
+            log.warning(
+                "Skipped %d row(s) without a value of %s.", (~complete).sum(), quoted(names)
+            )
             sample = sample.take(np.flatnonzero(complete))
             if not len(sample.y):
                 raise ValueError(f"No row has a value of each of {quoted(names)}.")

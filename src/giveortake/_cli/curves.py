@@ -1,0 +1,185 @@
+"""What `fit --curve` adds: its flags, its estimator, and what it prints."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import giveortake as gt
+from giveortake._cli.terminal import say, show_table
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx")
+
+
+def _flag(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="A curve of known form")
+
+
+Curve = Annotated[
+    list[str] | None,
+    _flag(
+        "line, michaelis-menten, 4pl, 5pl, exponential-decay, exponential-growth, power-law, "
+        "logistic-growth, gompertz, gaussian-peak, arrhenius, or a formula. Repeat to rank several.",
+        metavar="NAME",
+    ),
+]
+Noise = Annotated[str | None, _flag("auto, constant or proportional.", metavar="FORM")]
+Start = Annotated[list[str] | None, _flag("Start a parameter here.", metavar="NAME=VALUE")]
+Fix = Annotated[list[str] | None, _flag("Hold a parameter at a value.", metavar="NAME=VALUE")]
+Limit = Annotated[list[str] | None, _flag("Keep a parameter between.", metavar="NAME=LOW:HIGH")]
+Lod = Annotated[bool, _flag("Show the decision, detection and quantification limits.", "--lod")]
+Alpha = Annotated[float | None, _flag("The risk behind those limits: 0.05 unless given.")]
+
+
+def curve_estimator(
+    curves: list[str],
+    noise: str | None,
+    start: list[str] | None,
+    fix: list[str] | None,
+    limit: list[str] | None,
+    **more: Any,
+) -> Any:
+    limits = {}
+    for name, text in _entries("--limit", limit).items():
+        if text.count(":") != 1:
+            raise ValueError(
+                f"--limit takes NAME=LOW:HIGH, as in top=0:100 or top=0:; got {text!r}."
+            )
+        limits[name] = tuple(
+            _number("--limit", end) if end.strip() else None for end in text.split(":")
+        )
+    # Commas separate names, but belong to a formula.
+    curves = [name for text in curves for name in ([text] if "(" in text else text.split(","))]
+    return gt.CurveRegressor(
+        curves[0] if len(curves) == 1 else curves,
+        {name: _number("--start", text) for name, text in _entries("--start", start).items()}
+        or None,
+        noise or "auto",
+        fixed={name: _number("--fix", text) for name, text in _entries("--fix", fix).items()}
+        or None,
+        limits=limits or None,
+        **more,
+    )
+
+
+def show_curve(model: Any) -> None:
+    """The parameters, in place of a linear model's coefficients."""
+    from giveortake._estimators.curve import result_of
+    from giveortake._report.curve_words import equation, fit_sentence, noise_sentence
+    from giveortake._report.findings import number
+
+    if len(ranking := model.ranking_) > 1:
+        show_table(
+            ["curve", "parameters", "AICc", "weight", "noise", "lack of fit, p"],
+            (
+                [name, size, f"{aicc:.1f}", _shown(weight, ".0%"), number(noise), _shown(p, ".2g")]
+                for name, size, aicc, weight, noise, p in ranking.rows()
+            ),
+        )
+    say(equation(model, model.target_name_) + "\n")
+    fixed = result_of(model).curve.fixed
+    show_table(
+        ["parameter", "estimate", "std error", "95% from", "to"],
+        (
+            [name, number(value, 7), "fixed", "", ""]
+            if name in fixed
+            else [name, number(value, 7), number(error, 4), number(lower, 5), number(upper, 5)]
+            for name, value, error, lower, upper in model.summary().rows()
+        ),
+    )
+    say(f"{noise_sentence(model)} {fit_sentence(model)}")
+
+
+def show_limits(model: Any, alpha: float | None) -> None:
+    from giveortake._report.findings import number
+
+    alpha = 0.05 if alpha is None else alpha
+    limits = model.detection_limits(alpha)
+    listed = ", ".join(f"{name} limit {number(limit)}" for name, limit in limits.items())
+    say(f"At α = β = {alpha:g}: {listed}.")
+
+
+def fit_each(
+    estimator: Any,
+    source: Any,
+    target: str,
+    by: str,
+    output: Path | None,
+    alpha: float | None,
+    **options: Any,
+) -> None:
+    """`--curve` with `--by`. A table as `output` gets the parameters; any other name, the models.
+
+    With `alpha`, the table has each curve's detection limits too.
+    """
+    from giveortake._jobs.tables import check_outputs
+
+    check_outputs([output, options.get("report")], source.files)
+    table, models = gt.fit_curves(estimator, source, target, by, alpha=alpha, **options)
+    _show_parameters(table)
+    if output is None:
+        say("Save this table, with intervals, by -o FILE.csv; or each model by -o NAME.gt.")
+    elif str(output) == "-" or output.suffix.lower() in _TABLE_SUFFIXES:
+        gt.write_table(table, str(output))
+        say(f"Saved the parameters as {output}.")
+    else:
+        paths = [output.with_stem(f"{output.stem}-{_file_word(key)}") for key in models]
+        check_outputs(paths, source.files)
+        for model, path in zip(models.values(), paths, strict=True):
+            model.save(path)
+        say(f"Saved {len(paths)} models, from {paths[0]} to {paths[-1]}.")
+    if options.get("report"):
+        say(f"Saved the report as {options['report']}.")
+
+
+def _show_parameters(table: Any) -> None:
+    from giveortake._report.findings import number
+
+    by = table.columns[0]
+    names = [name for name in table.columns[1:] if f"{name}_lower" in table.columns]
+    words = ["curve"] if table["curve"].drop_nulls().n_unique() > 1 else []
+    figures = [name for name in table.columns if name == "noise_std" or name.endswith("_limit")]
+
+    def cells(line: dict[str, Any]) -> list[Any]:
+        estimates = [
+            ""
+            if line[name] is None
+            else f"{number(line[name], 4)} ± {number(line[name + '_std'], 2)}"
+            for name in names
+        ]
+        shown = [_shown(line[name], ".3g") for name in figures]
+        return [line[by], line["rows"], *(line[name] or "" for name in words), *estimates, *shown]
+
+    show_table([by, "rows", *words, *names, *figures], map(cells, table.to_dicts()))
+    for key, note in zip(table[by], table["note"], strict=True):
+        if note is not None:
+            say(f"{by} {key}: {note}")
+
+
+def _file_word(key: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "_", str(key))[:80]
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
+
+
+def _entries(flag: str, given: list[str] | None) -> dict[str, str]:
+    """From repeated flags, or from one with commas."""
+    entries = {}
+    for entry in (part for text in given or () for part in text.split(",")):
+        name, sign, value = entry.partition("=")
+        if not sign or name.strip() in entries:
+            raise ValueError(f"{flag} takes NAME=VALUE, once for each name; got {entry!r}.")
+        entries[name.strip()] = value
+    return entries
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{flag} needs a number; got {text!r}.") from None
