@@ -22,7 +22,7 @@ Curve = Annotated[
     list[str] | None,
     _flag(
         "line, michaelis-menten, 4pl, 5pl, exponential-decay, exponential-growth, power-law, "
-        "logistic-growth, gompertz, gaussian-peak, arrhenius, or a formula. Repeat to rank several.",
+        "logistic-growth, gompertz, gaussian-peak, arrhenius or a formula. Repeat to rank them.",
         metavar="NAME",
     ),
 ]

@@ -101,7 +101,7 @@ class CurveRegressor(Regressor, Invertible):
 
     _saved = ("_predictor", "_result", "_ranked")
     _result: Result
-    held_out_: Deferred[HeldOut | None] = Deferred()  # type: ignore[assignment]
+    held_out_: Deferred[HeldOut | None] = Deferred()
 
     def __init__(
         self,

@@ -174,7 +174,7 @@ class Invertible:
         }
         if not band.has_blank:
             warnings.warn(
-                f"The standards start at {low:g}, far from a blank, so the limits are extrapolated.",
+                f"The standards start at {low:g}, far from a blank: the limits are extrapolated.",
                 stacklevel=2,
             )
         if missed := [key for key, limit in limits.items() if np.isinf(limit)]:

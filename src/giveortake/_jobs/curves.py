@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -149,7 +150,7 @@ def _write_sheets(
     from giveortake._report.curve import Sheet, write_curve_page
 
     units, reading = ({}, "") if source is None else (source.units, source.description)
-    sheets = [Sheet(*rows, units=units) for rows in shown]
+    sheets = [replace(Sheet(*rows), units=units) for rows in shown]
     write_curve_page(sheets, path, alpha=alpha, reading=reading)
 
 

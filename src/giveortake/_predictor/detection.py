@@ -49,7 +49,7 @@ def find_limits(band: Band, cells: Array, replicates: Array, alpha: float, beta:
         return direction[rows] * (spread.mean - critical[rows])
 
     def detected(spread: Spread, x: Array, rows: Array) -> Array:
-        """A result is compared with the fitted blank, so it is the blank's ignorance that counts."""
+        """A result is compared with the fitted blank, so the ignorance there is what counts."""
         towards_blank = np.where(direction[rows] > 0, spread.quantiles[2], spread.quantiles[3])
         share = spread.share(replicates[rows], blank.ignorance[rows])
         return decided(spread, x, rows) - share * np.abs(towards_blank - spread.mean)

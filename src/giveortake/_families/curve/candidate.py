@@ -217,7 +217,7 @@ class Candidate:
             return draw(problem, self.fit.point, tangent, self.fit.df, landmarks)
 
 
-def _model(fit: Fit, features: Array, draws: partial[Draws] | None, robust: bool) -> CurveModel:
+def _model(fit: Fit, features: Array, draws: partial[Draws | None] | None, robust: bool) -> CurveModel:
     df = min(fit.df, ROBUST_DF) if robust else fit.df
     return CurveModel(
         fit.problem.curve, features, fit.point, fit.tangent.root, fit.noise, df, draws
@@ -241,5 +241,5 @@ def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> N
     if n_measured < size + (1 if rows.known is None else 0):
         raise ValueError(
             f"The curve {name!r} has {size} parameters to fit, and {n_measured:g} measured row(s) "
-            "leave nothing to learn the noise from. Fix some parameters, give y_std, or measure more."
+            "leave nothing to learn the noise from. Fix a parameter, give y_std, or measure more."
         )

@@ -73,7 +73,7 @@ def _unreached(fit: Fit, named: Named | None) -> list[str]:
             if gap * _REACHED > (high - low) * (1 - _REACHED) and high > low:
                 found.append(
                     f"The data never reach the plateau {name}: they cover "
-                    f"{(high - low) / (high - low + gap):.0%} of the way to it, so it is extrapolated."
+                    f"{(high - low) / (high - low + gap):.0%} of the way. It is extrapolated."
                 )
     return found
 

@@ -56,8 +56,8 @@ def quantiles(values: Array, loadings: Array, shifts: Array, scores: Array) -> A
     """Each row's value at the given scores, of shape (rows, scores).
 
     `values`, of shape (rows, draws), are the drawn curves. Had the curve been linear, a row would
-    move by its `loadings` times the `shifts`. Matching the two by rank gives the value as a function
-    of the score, and cancels the luck of so few draws: for a linear curve it is exact.
+    move by its `loadings` times the `shifts`. Matching the two by rank gives the value at each
+    score, and cancels the luck of so few draws: for a linear curve it is exact.
     """
     lengths = np.sqrt(np.vecdot(loadings, loadings))[:, None]
     directions = np.where(lengths > 0, loadings / lengths, loadings.shape[1] ** -0.5)

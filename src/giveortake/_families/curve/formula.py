@@ -93,7 +93,8 @@ def renamed(text: str, names: Mapping[str, str]) -> str:
 def _tidy(text: str) -> tuple[str, dict[str, str]]:
     """Only numbers, signs and stand-ins for the names reach Python's parser, so that `lambda`
     is a name like any other."""
-    words, names = [], {}
+    words: list[str] = []
+    names: dict[str, str] = {}
     for token in _TOKEN.finditer(_LEFT_SIDE.sub("", text).translate(_TYPOGRAPHY)):
         if token["other"]:
             raise ValueError(

@@ -14,7 +14,7 @@ from giveortake._families.curve.deferred import Deferred
 from giveortake._families.curve.draws import Draws, quantiles
 from giveortake._families.curve.noise import Noise
 from giveortake._families.family import Shared
-from giveortake.distributions import Distribution, Mixture, Normal, StudentT
+from giveortake.distributions import Mixture, Normal, StudentT
 from giveortake.distributions._mixture import mixture, student_nodes
 from giveortake.distributions._simple import from_parts
 
@@ -53,7 +53,7 @@ class CurveModel:
             values = self.curve.values(self.point[None], x)[0]
         return np.where(self._defined(x, values), values, np.nan)
 
-    def predict(self, features: Array) -> Distribution:
+    def predict(self, features: Array) -> Normal | StudentT | Mixture:
         x = features[:, self.features]
         if (draws := self.draws) is None:
             return self.tangential(x)

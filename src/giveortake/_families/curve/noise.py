@@ -108,9 +108,11 @@ def _knees(signal: Array) -> Array:
 def typical_of(known: Array, signal: Array) -> Noise:
     """The variance that a new reading would come with, judged by the known ones."""
     largest = float(np.abs(signal).max()) or 1.0
-    forms = [Noise(1.0)] + [Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_knees(signal))]
+    forms = [Noise(1.0)] + [
+        Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_knees(signal))
+    ]
     ratios = np.log([known / form.variance(signal) for form in forms])
-    # Errors that merely differ must not pass for errors that grow, so growth has to halve the misfit.
+    # Errors that merely differ must not pass for errors that grow: growth must halve the misfit.
     misfit = ratios.var(1) + 1e-12
     misfit[0] /= 2
     best = int(misfit.argmin())

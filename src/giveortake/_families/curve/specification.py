@@ -33,14 +33,14 @@ class Specification:
     def of(cls, curve: Any, table: Table) -> Specification:
         if not isinstance(curve, str):
             raise ValueError(
-                f"curve must be a built-in name, a formula as text, or a list of those; got {curve!r}."
+                f"curve must be a built-in name, a formula or a list of them, as text; got {curve!r}."
             )
         if name := built_in_name(curve):
             named = NAMED[name]
             return cls(name, named, {"x": _only_input(table, name)}, named.parameters)
         if not any(sign in curve for sign in "+*/^("):
             raise ValueError(
-                f"There is no curve {curve!r}. Give a formula, or one of {quoted(NAMED, len(NAMED))}."
+                f"There is no curve {curve!r}. Give a formula, or one of {quoted(NAMED, 20)}."
             )
         names = parse(curve).names
         inputs = _formula_inputs(curve, names, table)
