@@ -1,11 +1,14 @@
 """A real cluster of worker processes on loopback gives the single-machine answer."""
 
 import os
+from decimal import Decimal
 from pathlib import Path
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -53,6 +56,84 @@ def test_columns_of_one_parquet_folder_stay_aligned(client, tmp_path):
     lazy = dd.read_parquet(tmp_path)
     model = gt.BayesianLinearRegressor().fit(lazy[table.columns], lazy["y"])
     assert_allclose(model.coef_, gt.BayesianLinearRegressor().fit(table, target).coef_, 1e-9)
+
+
+def lazy_line(n=600):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=n), "key": rng.integers(0, 9, n)})
+    frame["w"] = rng.integers(0, 2, n)
+    # Rows of no weight are wild, so that a weight on the wrong row shows too.
+    frame["y"] = 2 * frame["x"] + rng.normal(0, 0.1, n) + 50 * (1 - frame["w"])
+    return frame, dd.from_pandas(frame, 4)
+
+
+SHUFFLES = {
+    "sort_values": lambda lazy: lazy.sort_values("key"),
+    "merge": lambda lazy: lazy.merge(dd.from_dict({"key": range(9)}, 4), on="key"),
+    "shuffle": lambda lazy: lazy.shuffle("key"),
+    "set_index": lambda lazy: lazy.set_index("key"),
+}
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+@pytest.mark.parametrize("step", SHUFFLES)
+def test_rows_stay_paired_after_a_shuffle(client, step, method):
+    frame, lazy = lazy_line()
+    local = gt.BayesianLinearRegressor().fit(frame[["x"]], frame["y"], frame["w"])
+    scheduler = "threads" if method == "disk" else client
+    with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
+        moved = SHUFFLES[step](lazy)
+        model = gt.BayesianLinearRegressor().fit(moved[["x"]], moved["y"], moved["w"])
+        score = model.score(moved[["x"]], moved["y"], moved["w"])
+    assert_allclose(model.coef_, local.coef_, 1e-9)
+    assert_allclose(score, local.score(frame[["x"]], frame["y"], frame["w"]), 1e-9)
+
+
+def test_an_order_left_to_chance_is_refused_or_named(caplog):
+    frame, lazy = lazy_line()
+    model = gt.BayesianLinearRegressor().fit(frame[["x"]], frame["y"], frame["w"])
+    with dask.config.set({"dataframe.shuffle.method": "disk", "scheduler": "threads"}):
+        moved = lazy.shuffle("key")
+        with pytest.raises(ValueError, match="separate shuffles"):
+            gt.BayesianLinearRegressor().fit(
+                moved[["x"]].to_dask_array(), moved["y"].to_dask_array()
+            )
+        fixed = moved.persist()
+        assert_allclose(model.predict(fixed).compute(), model.predict(fixed.compute()))
+        assert "persist()" not in caplog.text
+        model.predict(moved)
+        assert "persist()" in caplog.text
+
+
+def test_held_out_rows_count_from_the_first_partition(client):
+    frame, lazy = lazy_line()
+    frame, lazy = frame[frame["w"] == 1], lazy[lazy["w"] == 1]
+    held = gt.BayesianLinearRegressor().fit(lazy[["x"]], lazy["y"]).held_out_
+    assert_allclose(frame["y"].to_numpy()[held.rows], held.y)
+    held = gt.BayesianLinearRegressor().fit(da.from_array(X, 700), da.from_array(y)).held_out_
+    assert_allclose(y[held.rows], held.y)
+
+
+def test_decimals_are_numbers(client):
+    frame = lazy_line()[0].query("w == 1").round(3)
+    local = gt.BayesianLinearRegressor().fit(frame[["x"]], frame["y"])
+    lazy = dd.from_pandas(frame.map(lambda value: Decimal(str(value))), 3)
+    model = gt.BayesianLinearRegressor().fit(lazy[["x"]], lazy["y"])
+    assert_allclose(model.coef_, local.coef_)
+    assert_allclose(local.predict(lazy).compute(), local.predict(frame))
+
+
+def test_conformal_takes_lazy_rows(client):
+    frame, lazy = lazy_line()
+
+    def fitted(rows):
+        model = gt.ConformalRegressor(gt.BayesianLinearRegressor(), random_state=0)
+        return model.fit(rows[["x", "key"]], rows["y"], groups=rows["key"])
+
+    model, local = fitted(lazy), fitted(frame)
+    expected = local.predict_interval(frame, 0.5, groups=frame["key"])
+    assert_allclose(model.predict_interval(lazy, 0.5).compute(), expected)
+    assert_allclose(model.score(lazy, lazy["y"]), local.score(frame, frame["y"]))
 
 
 def test_a_worker_that_dies_in_mid_run(client, tmp_path):
