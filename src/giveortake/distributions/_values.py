@@ -37,6 +37,15 @@ class Values:
             raise ValueError(f"No multiple of the step {step:g} lies within {low:g} and {high:g}.")
         return cls(least, most, step, origin)
 
+    @property
+    def limited(self) -> bool:
+        return bool(self.step or np.isfinite(self.low) or np.isfinite(self.high))
+
+    def holds(self, y: Array) -> Array:
+        """Which values are possible."""
+        below = self.floor(y)
+        return (below == self.ceil(y)) & (self.low <= below) & (below <= self.high)
+
     def nearest(self, y: Array) -> Array:
         """The possible value that is closest to each y."""
         if self.step:
@@ -60,8 +69,7 @@ class Values:
         """Which values have a chance of their own, rather than a density or nothing."""
         if not self.step:
             return np.isfinite(y) & ((y == self.low) | (y == self.high))
-        below = self.floor(y)
-        return np.isfinite(y) & (below == self.ceil(y)) & (self.low <= below) & (below <= self.high)
+        return np.isfinite(y) & self.holds(y)
 
     def edge_above(self, y: Array) -> Array:
         """The latent value up to which the outcome is at or below y."""
@@ -87,6 +95,9 @@ class Values:
                 value = np.round(value, decimals)
         # Adding zero turns −0.0 into 0.0.
         return value + 0.0
+
+
+ANY_VALUE = Values(-np.inf, np.inf, 0.0, 0.0)
 
 
 def _decimals(number: float) -> int:

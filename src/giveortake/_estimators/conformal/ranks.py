@@ -26,6 +26,19 @@ def conformal_rank(n_scores: int, coverage: float, where: str = "") -> int | Non
     return None
 
 
+def reachable(scores: list[Array], rank: int, where: str = "") -> bool:
+    """Whether the `rank`-th of each fold's sorted scores, pooled, is finite. Warns if not."""
+    finite = sum(int(np.searchsorted(fold, np.inf)) for fold in scores)
+    if finite < rank:
+        warnings.warn(
+            f"{sum(map(len, scores)) - finite} calibration rows{where} have a y that the model's "
+            "bounds or step rule out, too many for this coverage. The interval is infinite. Give "
+            "the estimator the right bounds and step, or None.",
+            stacklevel=4,
+        )
+    return finite >= rank
+
+
 def pooled_rank(
     centres: list[Array], spreads: list[Array], scores: list[Array], rank: int, sign: int
 ) -> Array:
@@ -33,7 +46,8 @@ def pooled_rank(
     k and each s of its sorted `scores[k]`. Found by bisection: the values would be rows × rows."""
     if len(scores) == 1:
         return centres[0] + spreads[0] * (sign * scores[0][rank - 1])
-    folds = [(sign * c, d, s) for c, d, s in zip(centres, spreads, scores, strict=True)]
+    finite = [s[: np.searchsorted(s, np.inf)] for s in scores]
+    folds = [(sign * c, d, s) for c, d, s in zip(centres, spreads, finite, strict=True) if len(s)]
     low = np.min([c + d * s[0] for c, d, s in folds], axis=0)
     high = np.max([c + d * s[-1] for c, d, s in folds], axis=0)
     for _ in range(64):

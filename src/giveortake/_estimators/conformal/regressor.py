@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
-from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
@@ -19,18 +21,28 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels, read_column
 from giveortake._data.folds import make_rng
-from giveortake._data.partitions import is_dask, map_partitions
+from giveortake._data.lazy import computed, is_dask, numeric
+from giveortake._data.partitions import map_partitions
 from giveortake._data.rows import numbers_for
+from giveortake._data.table import as_table
 from giveortake._estimators.base import Saveable
-from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank
-from giveortake._estimators.conformal.spread import Band, ours, point_predictions
+from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank, reachable
+from giveortake._estimators.conformal.spread import (
+    Band,
+    ours,
+    point_predictions,
+    possible_ends,
+    possible_values,
+)
+from giveortake._estimators.scoring import Scored
 from giveortake.distributions._base import check_coverage
 
 
 @record("conformal regressor")
-class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
+class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
     """Intervals that hold with at least the asked probability, for rows exchangeable with the
-    calibration rows, however wrong the model is.
+    calibration rows, however wrong the model is. Around a model with bounds or a step, their ends
+    are possible values.
 
     Parameters
     ----------
@@ -50,6 +62,8 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     ----------
     estimators_ : list
         The fitted model, or one for each fold. `predict` gives their mean.
+    groups_name_ : str
+        The name of `groups`, if they had one. `predict_interval` can then find them in X.
 
     Examples
     --------
@@ -83,15 +97,19 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
         """Fit and calibrate. With `groups`, the guarantee holds within each group.
 
         The weights must be whole numbers: a row counts as that many copies of itself, all
-        of which train or all of which calibrate.
+        of which train or all of which calibrate. Dask collections are loaded into memory.
         """
         self._forget()
-        (X,), rng, kind = indexable(X), make_rng(self.random_state), self._kind()
+        rng, kind = make_rng(self.random_state), self._kind()
+        others = {"y": y, "sample_weight": sample_weight, "groups": groups}
+        X, y, sample_weight, groups = computed(X, others)
+        names = {"target_name_": _name_of(y), "groups_name_": _name_of(groups)}
+        X = _indexable(X)
         n_rows = _num_samples(X)
-        y, labels = numbers_for("y", y, n_rows), _labels(groups, n_rows)
+        y, labels = numbers_for("y", numeric(y), n_rows), _labels(groups, n_rows)
         rows, copies = np.arange(n_rows), None
         if sample_weight is not None:
-            copies = numbers_for("sample_weight", sample_weight, n_rows)
+            copies = numbers_for("sample_weight", numeric(sample_weight), n_rows)
             if np.any(copies % 1 != 0) or np.any(copies < 0) or not copies.any():
                 raise ValueError(
                     "The weights must be whole numbers, not negative and not all zero."
@@ -106,7 +124,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             whole = len(some) == n_rows and copies is None and np.array_equal(some, rows)
             return (X, y) if whole else (_safe_indexing(X, some), y[some])
 
-        bands, scores = [], []
+        bands, calibrating = [], []
         for train, held in self._splits(rows, rng):
             model = (
                 clone(self.estimator).fit(*part(copied(train))) if len(train) else self.estimator
@@ -115,10 +133,13 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             if kind == "learn":
                 sizing, held = np.array_split(rng.permutation(held), 2)
                 band = Band.learn(model, *part(copied(sizing)))
-            held = copied(held)
-            values = band.scores(*part(held))
             bands.append(band)
-            scores.append({name: np.sort(values[some]) for name, some in _members(labels, held)})
+            calibrating.append(copied(held))
+        values, scores = possible_values([band.model for band in bands]), []
+        for band, held in zip(bands, calibrating, strict=True):
+            found = band.scores(*part(held), values)
+            scores.append({name: np.sort(found[some]) for name, some in _members(labels, held)})
+        vars(self).update({attribute: name for attribute, name in names.items() if name})
         self._bands, self._scores, self._grouped = bands, scores, groups is not None
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(bands[0].model, name):
@@ -141,11 +162,16 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
         """Intervals of shape (n, 2). Too few calibration rows give infinite ones and a warning."""
         check_is_fitted(self)
         check_coverage(coverage)
+        if self._grouped and groups is None:
+            groups = _column(X, getattr(self, "groups_name_", None))
+        elif is_dask(X) and self._grouped:
+            raise ValueError(
+                "With a Dask frame, the groups must be a column of X, under the name that they "
+                "had in fit. Leave `groups` out."
+            )
         if self._grouped != (groups is not None):
             raise ValueError("Give groups to both fit and predict_interval, or to neither.")
         if is_dask(X):
-            if self._grouped:
-                raise ValueError("With groups, call predict_interval inside map_partitions.")
             return map_partitions(partial(self.predict_interval, coverage=coverage), X, width=2)
         centres, below, above = zip(*(band(X) for band in self._bands), strict=True)
         result = np.empty((len(centres[0]), 2))
@@ -154,6 +180,8 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             scores = [self._scores[k][name] for k in folds]
             where = f" in group {name!r}" if self._grouped else ""
             rank = conformal_rank(sum(map(len, scores)), coverage, where)
+            if rank and not reachable(scores, rank, where):
+                rank = None
             for side, (sign, spreads) in enumerate(((-1, below), (1, above))):
                 ends = [centres[k][rows] for k in folds], [spreads[k][rows] for k in folds]
                 result[rows, side] = (
@@ -164,7 +192,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             result = np.column_stack(
                 [np.minimum(result[:, 0], middle), np.maximum(result[:, 1], middle)]
             )
-        return result
+        return possible_ends(result, possible_values(self.estimators_))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -194,6 +222,28 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
         if size >= len(rows):
             raise ValueError(f"Too few rows to both fit and calibrate (n_samples = {len(rows)}).")
         return [(rows[size:], rows[:size])]
+
+
+def _indexable(X: Any) -> Any:
+    if not isinstance(X, Mapping):
+        return indexable(X)[0]
+    table = as_table(X)
+    return pl.DataFrame([table.series(index) for index in range(len(table.names))])
+
+
+def _name_of(column: Any) -> str | None:
+    name = getattr(column, "name", None)
+    return name if isinstance(name, str) else None
+
+
+def _column(X: Any, name: str | None) -> Any:
+    """The column of that name, or None."""
+    if name is None:
+        return None
+    if isinstance(X, Mapping | list | tuple):
+        table = as_table(X, infer=False)
+        return table.series(table.names.index(name)) if name in table.names else None
+    return X[name] if name in getattr(X, "columns", ()) else None
 
 
 def _members(labels: Labels | None, rows: Array | slice) -> list[tuple[str, Array | slice]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,15 @@ from sklearn.pipeline import Pipeline
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._estimators.base import Regressor
+from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.kernel import KernelRegressor
+from giveortake._predictor.predictor import Predictor
+from giveortake.distributions import Limited
+from giveortake.distributions._values import ANY_VALUE, Values
 
-_REFERENCE = (0.05, 0.5, 0.95)
+_REFERENCE = np.array([0.05, 0.5, 0.95])
+# As a share of an interval's size and place: more than the rounding error in finding its ends.
+_NUDGE = 1e-12
 
 
 @record("conformal band")
@@ -37,7 +44,9 @@ class Band:
         if self.kind == "model":
             # Quantiles keep the skew of the model's distribution, and exist where no std does.
             inner, X = ours(self.model, X)
-            low, centre, high = inner.predict_quantiles(X, _REFERENCE).T
+            predictor = predictor_of(inner)
+            quantiles = partial(_unlimited_quantiles, predictor)
+            low, centre, high = predictor.gather(X, quantiles, len(_REFERENCE)).T
             least = np.spacing(np.abs(centre)) + 1e-300
             return centre, np.maximum(centre - low, least), np.maximum(high - centre, least)
         centre = point_predictions(self.model, X)
@@ -46,12 +55,51 @@ class Band:
             spread = np.maximum(self.sizer.predict(X), self.least)
         return centre, spread, spread
 
-    def scores(self, X: Any, y: Array) -> Array:
+    def scores(self, X: Any, y: Array, values: Values) -> Array:
+        """How many spreads the band must reach for each y to be among the values that it gives.
+
+        No reach gives an impossible value, so its score is infinite.
+        """
         centre, below, above = self(X)
-        errors = y - centre
+        reached = y
+        if values.limited:
+            reached = np.clip(centre, values.edge_below(y), values.edge_above(y))
+            reached = np.where(values.holds(y), reached, np.inf)
+        errors = reached - centre
         if self.kind != "constant":
             errors /= np.where(errors < 0, below, above)
         return np.abs(errors, out=errors)
+
+
+def _unlimited_quantiles(predictor: Predictor, cells: Array) -> Array:
+    """Before clipping and rounding, which would leave many rows with no spread."""
+    dist = predictor.dist(cells)
+    return (dist.unlimited if isinstance(dist, Limited) else dist).ppf(_REFERENCE[:, None]).T
+
+
+def possible_values(models: Sequence[Any]) -> Values:
+    """The bounds and the step that hold for all of the models."""
+    inner = [ours(model)[0] for model in models]
+    if any(model is None for model in inner):
+        return ANY_VALUE
+    targets = [predictor_of(model).target for model in inner]
+    lows, highs = zip(*(target.bounds or (None, None) for target in targets), strict=True)
+    steps = {target.step or 0.0 for target in targets}
+    low = -np.inf if None in lows else min(lows)
+    high = np.inf if None in highs else max(highs)
+    if len(steps) > 1 or not any(steps):
+        return Values(low, high, 0.0, 0.0)
+    return Values.of(low, high, float(steps.pop()), 0.0)
+
+
+def possible_ends(intervals: Array, values: Values) -> Array:
+    """The values whose cells the intervals reach. An infinite interval stays as it is."""
+    if not values.limited:
+        return intervals
+    # Rows with tied scores end exactly on the edge of a cell, which has to count as reached.
+    nudge = _NUDGE * np.abs(intervals).sum(1, keepdims=True) * np.array([-1.0, 1.0])
+    ends = values.nearest(intervals + nudge)
+    return np.where(np.isfinite(intervals), ends, intervals)
 
 
 def point_predictions(model: Any, X: Any) -> Array:

@@ -1,0 +1,24 @@
+"""scikit-learn's `score`, for every kind of input that `fit` takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from giveortake._data.cells import unmasked
+from giveortake._data.lazy import computed, numeric
+
+
+class Scored(RegressorMixin):
+    predict: Callable[..., Any]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`. `giveortake.evaluate` judges the error bars too."""
+        predictions, y, weights = computed(
+            X, {"y": y, "sample_weight": sample_weight}, self.predict
+        )
+        weights = None if weights is None else unmasked(numeric(weights))
+        return float(r2_score(unmasked(numeric(y)), predictions, sample_weight=weights))
