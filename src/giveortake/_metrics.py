@@ -145,7 +145,7 @@ def _per_row(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
 def _unmasked(values: ArrayLike) -> Array:
     """Floats, with NaN for whatever is masked."""
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.asarray(values, dtype=float)
 
 

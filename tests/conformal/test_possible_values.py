@@ -1,5 +1,7 @@
 """Conformal intervals around bounds and steps, and around other people's containers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import giveortake as gt
+from giveortake._estimators.base import predictor_of
+from giveortake._targets.links import Bounds, Step
+from giveortake._targets.target import Target
 
 
 def counts(n, seed, step=1):
@@ -20,14 +25,24 @@ def counts(n, seed, step=1):
     return X, np.round(y) if step else y
 
 
-def linear(step=1):
-    return gt.BayesianLinearRegressor(bounds=(0, None), step=step)
+class Clipped(gt.BayesianLinearRegressor):
+    """Only its output is limited, so it is a wrong model: the guarantee must not mind."""
+
+    def __init__(self, size=1):
+        super().__init__()
+        self.size = size
+
+    def fit(self, X, y):
+        plain = gt.BayesianLinearRegressor().fit(X, y)
+        links = [Bounds(0.0, np.inf), *([Step(1.0)] if self.size else [])]
+        self._predictor = replace(predictor_of(plain), target=Target(links))
+        return self
 
 
 @pytest.mark.parametrize("spread", ["model", "constant"])
 @pytest.mark.parametrize("step", [1, None])
 def test_ends_are_possible_and_the_guarantee_holds(step, spread):
-    frozen = FrozenEstimator(linear(step).fit(*counts(100, 0, step)))
+    frozen = FrozenEstimator(Clipped(step).fit(*counts(100, 0, step)))
     X, y = counts(2000, 1, step)
     held = []
     for seed in range(2, 102):
@@ -42,26 +57,35 @@ def test_ends_are_possible_and_the_guarantee_holds(step, spread):
 @pytest.mark.parametrize("step", [1, None])
 def test_each_calibration_row_within_the_rank_is_held(step):
     X, y = counts(199, 3, step)
-    model = gt.ConformalRegressor(FrozenEstimator(linear(step).fit(*counts(99, 0, step)))).fit(X, y)
+    model = gt.ConformalRegressor(FrozenEstimator(Clipped(step).fit(*counts(99, 0, step)))).fit(
+        X, y
+    )
     for rank in range(10, 199, 7):
         lower, upper = model.predict_interval(X, rank / 200).T
         assert np.sum((lower <= y) & (y <= upper)) >= rank
 
 
-def test_folds_and_saving_keep_the_values(tmp_path):
-    model = gt.ConformalRegressor(linear(), cv=4, random_state=0).fit(*counts(400, 0))
+def test_folds_keep_the_values():
+    model = gt.ConformalRegressor(Clipped(), cv=4, random_state=0).fit(*counts(400, 0))
     X, y = counts(3000, 1)
     ends = model.predict_interval(X)
     assert np.all((ends >= 0) & (ends % 1 == 0))
     assert 0.88 < np.mean((ends[:, 0] <= y) & (y <= ends[:, 1])) < 0.96
+
+
+def test_inferred_values_survive_saving(tmp_path):
+    X, y = counts(120, 0)
+    model = gt.ConformalRegressor(gt.AutoRegressor(random_state=0), random_state=0).fit(X, y)
     model.save(tmp_path / "model.gt")
-    assert_array_equal(gt.load(tmp_path / "model.gt").predict_interval(X), ends)
+    ends = gt.load(tmp_path / "model.gt").predict_interval(X)
+    assert_array_equal(ends, model.predict_interval(X))
+    assert np.all((ends >= 0) & (ends % 1 == 0))
 
 
 def test_values_that_the_model_rules_out_count_as_misses():
     X, y = counts(99, 1)
     y[:8] = [-1, -2, -3, -4, 0.5, 0.5, 0.5, 0.5]
-    model = gt.ConformalRegressor(FrozenEstimator(linear().fit(*counts(99, 0)))).fit(X, y)
+    model = gt.ConformalRegressor(FrozenEstimator(Clipped().fit(*counts(99, 0)))).fit(X, y)
     lower, upper = model.predict_interval(X[8:], 0.9).T
     assert np.sum((lower <= y[8:]) & (y[8:] <= upper)) >= 90
     with pytest.warns(UserWarning, match="8 calibration rows have a y that"):
@@ -72,8 +96,8 @@ def test_a_pipeline_is_seen_through():
     X, y = counts(300, 0)
     frame = pd.DataFrame({"x": X[:, 0], "note": "unused"})
     scaled = make_column_transformer((StandardScaler(), ["x"]))
-    piped = gt.ConformalRegressor(make_pipeline(scaled, make_pipeline(linear())), random_state=0)
-    plain = gt.ConformalRegressor(linear(), random_state=0).fit(X, y)
+    piped = gt.ConformalRegressor(make_pipeline(scaled, make_pipeline(Clipped())), random_state=0)
+    plain = gt.ConformalRegressor(Clipped(), random_state=0).fit(X, y)
     assert_array_equal(piped.fit(frame, y).predict_interval(frame), plain.predict_interval(X))
 
 

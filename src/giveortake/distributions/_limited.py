@@ -65,7 +65,7 @@ class Limited(Distribution):
         step: float | None = None,
         origin: float = 0.0,
     ) -> None:
-        if bounds is not None and np.shape(bounds) != (2,):
+        if bounds is not None and np.array(bounds, dtype=object).shape != (2,):
             raise ValueError(f"bounds must be a pair (low, high), as (0, None) is; got {bounds!r}.")
         low, high = (None, None) if bounds is None else bounds
         low = -np.inf if low is None else float(low)

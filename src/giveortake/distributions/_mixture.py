@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -207,7 +207,7 @@ def moved(dist: Movable, shift: ArrayLike = 0.0, stretch: ArrayLike = 1.0) -> Mo
     else:
         centres = {"loc": shift + stretch * dist.loc}
     noise, ignorance = dist._noise * stretch**2, dist._ignorance * stretch**2
-    return dist._replaced(**centres, _noise=noise, _ignorance=ignorance)
+    return cast(Movable, dist._replaced(**centres, _noise=noise, _ignorance=ignorance))
 
 
 def member_means(weights: Array, means: Array, members: Array) -> Array:

@@ -139,7 +139,9 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
         for band, held in zip(bands, calibrating, strict=True):
             found = band.scores(*part(held), values)
             scores.append({name: np.sort(found[some]) for name, some in _members(labels, held)})
-        vars(self).update({attribute: name for attribute, name in names.items() if name})
+        for attribute, name in names.items():
+            if name:
+                setattr(self, attribute, name)
         self._bands, self._scores, self._grouped = bands, scores, groups is not None
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(bands[0].model, name):
