@@ -9,14 +9,15 @@ from __future__ import annotations
 import argparse
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from datasets import DATA
 from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
 import giveortake as gt
 
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 COVERAGE = 0.9
 YEARS = 2
 
@@ -64,7 +65,9 @@ def main() -> None:
     results = pd.DataFrame(lines)
     print(results.groupby("series").mean().round(2).to_string())
     ratios = results["ratio"]
-    print(f"\n90% intervals hold {results['held'].mean():.2f}; ETS {results['ETS held'].mean():.2f}.")
+    print(
+        f"\n90% intervals hold {results['held'].mean():.2f}; ETS {results['ETS held'].mean():.2f}."
+    )
     print(
         f"Interval score over that of ETS: geometric mean {np.exp(np.log(ratios).mean()):.2f}, "
         f"mean {ratios.mean():.2f}."

@@ -13,7 +13,7 @@ from giveortake._families.series.parts import NOISE, SHOCK
 from giveortake._families.series.process import Moments, Process
 from giveortake._families.series.timeline import Timeline
 
-TWO_SERIES = Timeline(np.array([0]), np.ones(1), 0.0, False, [np.array([1])])
+TWO_SERIES = Timeline(np.array([0]), np.ones(1), 0.0, False, [1])
 USED = np.array([False, False, True])
 
 

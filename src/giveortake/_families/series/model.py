@@ -17,7 +17,7 @@ from giveortake._families.series.evidence import factor
 from giveortake._families.series.process import Moments, Process
 from giveortake._families.series.terms import DRIFT, Dial, Inputs
 from giveortake._families.series.timeline import Timeline
-from giveortake.distributions import Distribution
+from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import mixture
 
 # A past time is read from its page of cells, and from this many more on either side.
@@ -81,19 +81,20 @@ class SeriesModel:
     """The correlation between the surprises of two series at one time."""
     history: History
 
-    def predict(self, features: Array) -> Distribution:
-        one = np.zeros(1, dtype=int)
-        if len(self.timeline.clock):
-            mean, noise, ignorance = self._moments(features, self._steps(features))
-        else:
-            steps = self.dial.span * (1 + _UNTIMED_SPANS)
-            each = np.array([self._moments(features, np.full(len(features), at)) for at in steps])
-            mean, noise, ignorance = each.mean(0)
-            noise = noise + each[:, 0].var(0)
-        return mixture(np.ones(1), mean[:, None], noise[:, None], ignorance[:, None], one)
+    def predict(self, features: Array) -> Mixture:
+        steps, untimed = self._steps(features)
+        moments = np.array(self._moments(features, steps))
+        if untimed.any():
+            some = features[untimed]
+            coming = self.dial.span * (1 + _UNTIMED_SPANS)
+            each = np.array([self._moments(some, np.full(len(some), at)) for at in coming])
+            moments[:, untimed] = each.mean(0)
+            moments[1, untimed] += each[:, 0].var(0)
+        mean, noise, ignorance = moments[..., None]
+        return mixture(np.ones(1), mean, noise, ignorance, np.zeros(1, dtype=int))
 
     def shared(self, features: Array) -> Shared:
-        steps = self._steps(features)
+        steps, untimed = self._steps(features)
         at, design = self._design(features, steps)
         common = np.empty(design.shape)
         paths = np.zeros((len(features), len(self.process.rates) + len(self._knots.times)))
@@ -110,21 +111,20 @@ class SeriesModel:
         moment = np.maximum(moment - (paths**2).sum(1), 0)
         own = np.sqrt(1 - self.together)
         grouped = [(labels, own * paths)]
-        if len(self.timeline.clock):
-            # The keys of one time in two series differ, as π is irrational.
-            cells = steps + labels * np.pi
-            grouped.append((cells, own * np.sqrt(moment)[:, None]))
+        steps = np.where(untimed, np.nan, steps)
+        # The keys of one time in two series differ, as π is irrational.
+        grouped.append((steps + labels * np.pi, own * np.sqrt(moment)[:, None]))
         if not self.together:
             return Shared(common, tuple(grouped))
-        if len(self.timeline.clock):
-            everywhere = moment + noise / self.history.weights.mean()
-            grouped.append((steps, np.sqrt(self.together * everywhere)[:, None]))
+        everywhere = moment + noise / self.history.weights.mean()
+        grouped.append((steps, np.sqrt(self.together * everywhere)[:, None]))
         return Shared(np.hstack([common, np.sqrt(self.together) * paths]), tuple(grouped))
 
-    def _steps(self, features: Array) -> Array:
-        if not len(self.timeline.clock):
-            return np.full(len(features), self.dial.span * (1 + _UNTIMED_SPANS.mean()))
-        return self.dial.steps(self.timeline.times(features))
+    def _steps(self, features: Array) -> tuple[Array, Array]:
+        """Each row's time, or a typical coming one, and which rows have none of their own."""
+        steps = self.dial.steps(self.timeline.times(features))
+        untimed = np.isnan(steps)
+        return np.where(untimed, self.dial.span * (1 + _UNTIMED_SPANS.mean()), steps), untimed
 
     def _design(self, features: Array, steps: Array) -> tuple[Moments, Array]:
         at = self.dial.at(steps)

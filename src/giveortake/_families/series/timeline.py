@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -20,24 +19,28 @@ class Timeline:
     offset: float
     dated: bool
     """Whether times are days, as opposed to plain numbers."""
-    names: list[Array]
-    """For each column that names the series: its code feature, or else its flags."""
+    names: list[int]
+    """The code features of the columns that name the series."""
+    absent: int | None = None
+    """The flag of rows that came without their time, where they may."""
 
     def times(self, features: Array) -> Array:
-        return self.offset + (features[:, self.clock] * self.weights).sum(1)
+        """NaN where a row does not say when it is."""
+        if not len(self.clock):
+            return np.full(len(features), np.nan)
+        times = self.offset + (features[:, self.clock] * self.weights).sum(1)
+        if self.absent is not None:
+            times[features[:, self.absent] > 0] = np.nan
+        return times
 
     def labels(self, features: Array) -> Array:
-        """A number for each row that is equal within a series, and NaN where it has no name."""
+        """Equal within a series; negative for an unseen one, and NaN where it has no name."""
         if not self.names:
             return np.zeros(len(features))
-        return reduce(_paired, (codes(features[:, columns]) for columns in self.names))
-
-
-def codes(features: Array) -> Array:
-    """From one code feature, or from flags. An unseen level's flags are all below 1."""
-    if features.shape[1] == 1:
-        return features[:, 0]
-    return np.where(features.max(1) == 1, features.argmax(1), -1.0)
+        labels = features[:, self.names[0]]
+        for name in self.names[1:]:
+            labels = _paired(labels, features[:, name])
+        return labels
 
 
 def _paired(first: Array, second: Array) -> Array:

@@ -1,0 +1,86 @@
+"""The series model, with another family fitted to what it leaves.
+
+Trees cannot continue a trend, and the series model knows only smooth effects of the inputs and
+noise of one size. A pool of the two has the faults of both, and their sum has neither.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._families.family import Entry, Family, Model, Shared, Task
+from giveortake._families.series.family import Series
+from giveortake._families.series.model import SeriesModel
+from giveortake._targets.target import Target
+from giveortake.distributions import Mixture
+from giveortake.distributions._mixture import as_mixture
+
+# With fewer rows, the series model's own curves are all that the inputs can show.
+_LEAST_ROWS = 100
+_LATEST_ROWS = 20_000
+# A row that sets more of its own fitted value than this says little about its inputs.
+_MOST_LEVERAGE = 0.75
+
+
+@record("series.corrected")
+@dataclass(frozen=True)
+class CorrectedModel:
+    series: SeriesModel
+    correction: Model
+    """Its noise stands in for that of the series."""
+
+    def predict(self, features: Array) -> Mixture:
+        base = self.series.predict(features)
+        left = as_mixture(self.correction.predict(features))
+        moved = left._replaced(means=left.means + base.means)
+        return moved._widened(base.epistemic_std() ** 2)
+
+    def shared(self, features: Array) -> Shared:
+        base, left = self.series.shared(features), self.correction.shared(features)
+        return Shared(np.hstack([base.dense, left.dense]), base.grouped + left.grouped)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    series: Series
+    other: Family
+
+    @property
+    def name(self) -> str:
+        return f"{self.series.name} + {self.other.name}"
+
+    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+        if task.final and len(task.data.y) < _LEAST_ROWS:
+            return False
+        if not self.series.inputs(task).any() or task.observed.open.any():
+            return False
+        return self.series.suits(task, rivals) and self.other.suits(self._latest(task), rivals)
+
+    def fit(self, task: Task) -> Entry:
+        entry = self.series.fit(task)
+        assert isinstance(entry.model, SeriesModel)
+        latest = self._latest(task)
+        data = latest.data
+        fitted = entry.model.predict(data.features)
+        # Scaled up to what they would be had each row been left out of the fit.
+        leverage = np.minimum(
+            (fitted.epistemic_std() / fitted.aleatoric_std()) ** 2, _MOST_LEVERAGE
+        )
+        left = (latest.observed.value - fitted.mean()) / (1 - leverage)
+        residuals = replace(
+            latest, data=replace(data, y=left), target=Target.fit([], left, data.weights)
+        )
+        return entry._replace(model=CorrectedModel(entry.model, self.other.fit(residuals).model))
+
+    def _latest(self, task: Task) -> Task:
+        """Without the time as a feature, though with the seasons of its date."""
+        assert task.data.times is not None
+        data = task.data.take(np.sort(np.argsort(task.data.times, stable=True)[-_LATEST_ROWS:]))
+        used = data.used.copy()
+        used[self.series.timeline.clock] = False
+        return replace(task, data=replace(data, used=used))
