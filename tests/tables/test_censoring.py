@@ -48,6 +48,12 @@ def test_an_input_takes_half_its_limit_and_says_so(tmp_path, caplog):
     assert "non-detects in 'lead' as half their limit" in caplog.text
 
 
+def test_a_whole_table_warns_since_any_column_may_become_the_target(read, caplog):
+    read("x,lead\n1,<2\n2,3\n")
+    (warning,) = [record for record in caplog.records if record.levelno == logging.WARNING]
+    assert "'lead'" in warning.message and "fit_table" in warning.message
+
+
 @pytest.mark.parametrize("cells", [["ND", "SD", "ND"], ["<20", "20-40", ">40"], ["<=50K", ">50K"]])
 def test_categories_that_look_like_limits_stay_categories(tmp_path, cells):
     (frame,) = scan(tmp_path, cells)

@@ -17,7 +17,8 @@ from giveortake._cli.terminal import running
 
 
 def _reading(help: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=help, metavar=metavar, rich_help_panel="Reading the table")
+    panel = "Reading the table"
+    return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 def _cluster(help: str, metavar: str, **more: Any) -> Any:
@@ -50,11 +51,11 @@ class Shared:
     date_order: Annotated[str | None, _reading("Day or month first.", metavar="dmy|mdy")] = None
     header_row: Annotated[int | None, _reading("Counted from 1; 0 for none.")] = None
     last_row: Annotated[int | None, _reading("Where the table ends.")] = None
-    comment: Annotated[str | None, _reading("Starts a line to skip; # unless given.")] = None
-    fill: Annotated[bool, _reading("Fill merged cells and ditto marks.")] = True
+    comment: Annotated[str | None, _reading("Starts a comment; # by default.")] = None
+    fill: Annotated[bool, _reading("Fill merged and ditto cells.")] = True
     units_row: Annotated[bool | None, _reading("Whether units follow the header.")] = None
     total_row: Annotated[str | None, _reading("For a closing total.", metavar="drop|keep")] = None
-    missing: Annotated[list[str] | None, _reading("A further spelling of a gap.")] = None
+    missing: Annotated[list[str] | None, _reading("Also means a gap.", metavar="TEXT")] = None
     text: Annotated[list[str] | None, _reading("Read as categories.", metavar="COLUMN")] = None
     numbers: Annotated[list[str] | None, _reading("Read as numbers.", metavar="COLUMN")] = None
     keep_case: Annotated[bool, _reading("Tell Aa from AA in values.", "--keep-case")] = False

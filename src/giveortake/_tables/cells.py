@@ -54,6 +54,8 @@ class CellReader:
     """What every cell of a column carries: a unit, a key of `units.CLOCKS`, or "" for nothing."""
     fitted_units: dict[str, str] = field(default_factory=dict)
     """The units that a model's columns had. Cells may carry none, but not another."""
+    substituted: set[str] = field(default_factory=set)
+    """The columns in which a value stands in for a cell that gave only a limit."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -152,8 +154,9 @@ class CellReader:
                     f'with no limit. Give --detection-limit "{name}=NUMBER".'
                 )
             values = values.scatter(unlimited, self.detection_limits[name])
-        if self.kinds[name] == "censored":
+        if self.kinds[name] == "censored" or not side.any():
             return values
+        self.substituted.add(name)
         if (side < 0).any():
             self._note(f"non-detects in {name!r} as half their limit")
         if (side > 0).any():

@@ -73,6 +73,11 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
         size += int(frames[-1].estimated_size())
         limits.check_limit("unpacked bytes", size, limits.UNPACKED_BYTES, "Use scan_table.")
     table.announce()
+    if table.substituted:
+        log.warning(
+            "Values stand in for the limits in %s. For a target use fit_table, which needs none.",
+            quoted(table.substituted),
+        )
     with naming(table.label):
         return concatenate(frames)
 
@@ -157,6 +162,11 @@ class TableSource:
         found = self._reader.units.items()
         in_cells = {name: name_of(unit) for name, unit in found if unit}
         return self._stated_units | in_cells
+
+    @property
+    def substituted(self) -> list[str]:
+        """The columns in which values have stood in for cells such as <0.05."""
+        return sorted(self._reader.substituted)
 
     @property
     def label(self) -> str:
