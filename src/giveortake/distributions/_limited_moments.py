@@ -113,6 +113,8 @@ class Outcome:
         self.sheppard = np.where(has_ramp & ~felt, step**2 / 12, 0.0)
         for near, end, sign in ((felt, self.foot, 1), (self.top == values.high, self.top, -1)):
             owner = np.flatnonzero(has_ramp & near)
+            if not len(owner):
+                continue
             places = end[owner, None] + step * _END_PLACES
             sizes = np.tile(sign * step * _END_WEIGHTS, len(owner))
             parts.append(_Jumps(owner.repeat(len(_END_PLACES)), places.ravel(), sizes))
@@ -120,7 +122,8 @@ class Outcome:
 
     def mean(self) -> Array:
         rise = self._total(self.jumps.size * special.ndtr(-self.scores))
-        rise[self.on_ramp] += self.ramp.moments()[0]
+        if len(self.on_ramp):
+            rise[self.on_ramp] += self.ramp.moments()[0]
         return np.clip(self.start + rise, self.start, self.top)
 
     def variance(self) -> tuple[Array, Array]:

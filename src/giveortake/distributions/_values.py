@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Values:
     origin: float
 
     @classmethod
+    @lru_cache(maxsize=64)
     def of(cls, low: float, high: float, step: float, origin: float) -> Values:
         """With the bounds moved inwards to the grid."""
         if not low < high:
@@ -100,5 +102,6 @@ class Values:
 ANY_VALUE = Values(-np.inf, np.inf, 0.0, 0.0)
 
 
+@lru_cache(maxsize=64)
 def _decimals(number: float) -> int:
     return -int(Decimal(repr(number)).normalize().as_tuple().exponent)

@@ -16,6 +16,8 @@ from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes
 _SHOWN_ROWS = 300
 # Rows with one outcome fan out over this share of a step, or they would hide one another.
 _FAN = 0.5
+# As a share of the height: one line of small text, on the small axes of the report.
+_LEGEND_ROOM = 0.09
 
 
 def predicted(
@@ -128,12 +130,13 @@ def _fanned(y: Array, mean: Array) -> Array:
 
 
 def _legend(ax: Axes) -> Axes:
-    """In a line above the axes, where it can cover no data."""
+    """In one line, in a strip added above the data."""
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top + _LEGEND_ROOM * (top - bottom))
     ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
+        loc="upper left",
         ncols=3,
-        borderaxespad=0,
+        borderaxespad=0.1,
         columnspacing=1,
         handletextpad=0.4,
         frameon=False,
