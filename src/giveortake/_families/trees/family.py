@@ -19,9 +19,10 @@ from giveortake._families.trees.trend import fit_trend, half_precision
 
 LEAST_ROWS = 40
 """With fewer, a tree has only a few leaves, and held-out rows cannot tell what it is worth."""
-# Trees for each member's part of the quantile forest.
-_ROUNDS = 6
-_ROUNDS_IF_NOT_FINAL = 4
+# Each member's trees in the quantile forest, less one for each stage of the trend: where the
+# signal is weak the trend stops early, and the forest is all that there is.
+_ROUNDS = 9
+_ROUNDS_IF_NOT_FINAL = 6
 # Rows are sampled beyond this many, or this many cells, but never down to less than the last.
 _MOST_ROWS = 20_000
 _MOST_CELLS = 4_000_000
@@ -60,7 +61,7 @@ class Trees:
         streams = [np.random.RandomState(seed) for seed in rng.integers(2**32, size=MEMBERS)]
         fitted = fit_trend(sample, inputs.ordinary(sample.inputs), streams, trend_deadline)
         values = latent.without_slips(latent.drawn(observed, fitted.held_out, fitted.std, rng))
-        rounds = _ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL
+        rounds = (_ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL) - fitted.n_stages
         choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
         _, carry, squeeze, leaves = choice
         values = values - carry * fitted.held_out
@@ -83,8 +84,11 @@ class Trees:
         )
         dist = model.held_out(data.features[held], judges(folds[held]), finer)
         # Calibration stretches components, not the distances between them, so the model itself
-        # takes account of having more members than the two that judged each row.
-        return Entry(replace(model, squeeze=squeeze * fitted.gain), held, dist, _DOUBT)
+        # takes account of having more members than the two that judged each row. Where held-out
+        # rows chose to leave the values as they are, ties stay in place.
+        if carry > 0 or squeeze < 1:
+            model = replace(model, squeeze=squeeze * fitted.gain)
+        return Entry(model, held, dist, _DOUBT)
 
 
 def _varying(data: TrainingSet) -> Array:

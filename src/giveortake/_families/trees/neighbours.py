@@ -34,8 +34,8 @@ _SQUEEZE_COST = 0.02
 # The share of the columns that a split tries, and the most that it tries.
 _TRIED_SHARE = 0.7
 _MOST_TRIED = 32
-# Makes a split that sorts wide from narrow worth about half of one that sorts high from low.
-_SPREAD_WEIGHT = 1.7
+# Sorting wide from narrow then counts a tenth of sorting high from low. More costs the mean.
+_SPREAD_WEIGHT = 1.0
 # Multiples of it, modulo 1, are spread evenly however many are taken.
 _GOLDEN = (np.sqrt(5) - 1) / 2
 

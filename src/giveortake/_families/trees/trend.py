@@ -76,6 +76,7 @@ class Fitted(NamedTuple):
     """Of the values about the trend."""
     gain: float
     """The error of all members' average, over that of the two which judge a row."""
+    n_stages: int
 
 
 def fit_trend(
@@ -110,7 +111,7 @@ def fit_trend(
     averaged_away = sample.mean((first - second) ** 2) / 2 * (1 / 2 - 1 / MEMBERS)
     gain = float(np.sqrt(max(1 - averaged_away / std**2, 2 / MEMBERS)))
     trend = Trend(slopes, intercepts + offsets, forest, leaf_steps)
-    return Fitted(trend, held_out, values, std, gain)
+    return Fitted(trend, held_out, values, std, gain, len(trees) // (MEMBERS * len(_TREES)))
 
 
 def half_precision(values: Array) -> Array:
