@@ -9,7 +9,8 @@ import typer.main
 from support import ROOT
 
 import giveortake as gt
-from giveortake._cli.app import Criterion, Family, app
+from giveortake._cli.app import Criterion, app
+from giveortake._cli.fit import Family
 
 
 def signature(function):

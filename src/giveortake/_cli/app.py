@@ -11,16 +11,13 @@ from typer import Option
 
 import giveortake as gt
 from giveortake._cli import options
+from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-Family = StrEnum("Family", "auto linear map kernel point gaussian evidential mixture")
 Criterion = StrEnum("Criterion", "evidence cv loo")
-ModelOutput = Annotated[
-    Path | None, Option("--output", "-o", help="Where to save the model.", metavar="MODEL")
-]
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,75 +35,7 @@ def main(
     """Regression that says how sure it is: a table in, predictions with error bars out."""
 
 
-@app.command()
-@command
-def fit(
-    shared: Shared,
-    table: options.Table,
-    target: options.Target,
-    model: Annotated[Family, Option(help="The kind of model.")] = Family.auto,
-    output: ModelOutput = Path("model.gt"),
-    report: options.Report = None,
-    by: options.By = None,
-    seed: Annotated[int, Option(help="One seed gives one result.", min=0)] = 0,
-    features: options.Features = None,
-    ignore: options.Ignore = None,
-    weight: options.Weight = None,
-    y_std: Annotated[str | None, column("Known errors of the target (linear, map).")] = None,
-    degree: Annotated[int | None, Option(help="Polynomial degree (linear, map).")] = None,
-    flat: Annotated[bool, Option("--flat", help="Least squares (linear, map).")] = False,
-    group: Annotated[str | None, column("Hold out whole groups (auto, networks).")] = None,
-    time: Annotated[str | None, column("Hold out later rows (auto).")] = None,
-    time_limit: Annotated[float | None, Option(help="Seconds to fit in (auto).")] = None,
-    device: Annotated[str | None, Option(help="Such as cpu or cuda (networks).")] = None,
-) -> None:
-    """Fit a model to a table, save it, and say how good it is."""
-    from giveortake._cli.summaries import show_fit
-
-    if model == Family.auto and (y_std or flat or degree is not None):
-        model = Family.linear  # the one family that has these options
-    estimator: Any
-    allowed: tuple[str, ...]
-    if model == Family.auto:
-        estimator = gt.AutoRegressor(time_limit=time_limit, cv=time and "time", random_state=seed)
-        allowed = "time-limit", "time" if time else "group"
-    elif model in (Family.linear, Family.map):
-        estimator = gt.BayesianLinearRegressor(
-            basis=None if degree is None else gt.Polynomial(degree),
-            prior_precision=0 if flat else None,
-            predictive="map" if model == Family.map else "posterior",
-        )
-        allowed = "y-std", "degree", "flat"
-    elif model == Family.kernel:
-        estimator, allowed = gt.KernelRegressor(), ()
-    else:
-        estimator = gt.NeuralRegressor(head=model.value, device=device or "auto", random_state=seed)
-        allowed = "group", "device"
-    given = {"y-std": y_std, "degree": degree, "flat": flat or None, "group": group}
-    for flag, value in (given | {"time": time, "time-limit": time_limit, "device": device}).items():
-        if value is not None and flag not in allowed:
-            other = "--time" if flag == "group" and time else f"--model {model}"
-            raise ValueError(f"--{flag} does not go with {other}.")
-    if by and not report:
-        raise ValueError("--by needs --report, which shows the segments.")
-    source = shared.scan(table)
-    with shared.client() as client:
-        gt.fit_table(
-            estimator,
-            source,
-            target,
-            features=split_names(features, source.columns),
-            ignore=split_names(ignore, source.columns),
-            weight=weight,
-            y_std=y_std,
-            groups=group or time,
-            output=output,
-            report=report,
-            by=by,
-            client=client,
-        )
-    show_fit(estimator)
-    say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
+app.command()(command(fit))
 
 
 @app.command()
@@ -142,6 +71,7 @@ def evaluate(
     target: Annotated[
         str | None, column("By default, the target at fit.", "--target", "-t")
     ] = None,
+    censored: Annotated[str | None, column("Holds < or -1, > or 1. By default, as at fit.")] = None,
 ) -> None:
     """Score a model on rows whose target is known."""
     from giveortake._cli.summaries import show_json, show_scores
@@ -151,7 +81,14 @@ def evaluate(
     estimator, source = gt.load(model), shared.scan(table)
     with shared.client() as client:
         scores = gt.evaluate_table(
-            estimator, source, target=target, coverage=coverage, by=by, report=report, client=client
+            estimator,
+            source,
+            target=target,
+            censored=censored,
+            coverage=coverage,
+            by=by,
+            report=report,
+            client=client,
         )
     if json:
         show_json(scores)

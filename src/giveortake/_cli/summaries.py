@@ -7,8 +7,9 @@ import math
 from typing import Any
 
 from giveortake._cli.terminal import say, show_table
+from giveortake._estimators.base import censoring_of
 from giveortake._metrics import evaluate
-from giveortake._report import findings
+from giveortake._report import findings, notes
 from giveortake._report.findings import Share, number
 
 
@@ -24,11 +25,13 @@ def show_fit(model: Any) -> None:
         )
     if hasattr(model, "summary"):
         show_coefficients(model)
-    _, y, dist = model.held_out_
-    scores = evaluate(dist, y)
+    rows, y, dist = model.held_out_
+    scores = evaluate(dist, y, censored=censoring_of(model, rows))
     say(findings.error_finding(scores, model.target_name_).sentence)
     say(findings.coverage_finding(Share.of(scores, len(y), 0.9), "held out").sentence)
     say(findings.noise_finding(dist).sentence)
+    for sentence in notes.subject_note(model):
+        say(sentence)
 
 
 def show_coefficients(model: Any) -> None:

@@ -20,6 +20,17 @@ _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
+class RowError(ValueError):
+    """An error about one row, which a job can name as its file does."""
+
+    def __init__(self, template: str, row: int | str) -> None:
+        super().__init__(template, row)
+        self.template, self.row = template, row
+
+    def __str__(self) -> str:
+        return self.template.replace("{row}", str(self.row))
+
+
 def progress(stage: str, fraction: float | None = None) -> None:
     """Tell the listener, if there is one, how far a stage has come."""
     if (listener := _listener.get()) is not None:

@@ -22,6 +22,8 @@ from giveortake._data.dates import to_dates
 
 CODE = " (level)"
 """The suffix of the feature that holds a level's position, for models that learn by level."""
+NO_CODE = -0.5
+"""That feature where a row has no label. Features are finite, and no label has this code."""
 
 
 class Feature(NamedTuple):
@@ -197,7 +199,7 @@ class TextColumn:
             counts = np.where(seen, self.counts[np.where(seen, values, 0).astype(int)], 1.0)
             parts = [self.effects(values), np.log(counts), flags]
         if self.coded:
-            parts.append(values)
+            parts.append(np.nan_to_num(values, nan=NO_CODE))
         return np.column_stack(parts) if len(parts) > 1 else flags
 
     def effects(self, values: Array) -> Array:

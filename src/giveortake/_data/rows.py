@@ -130,6 +130,15 @@ def draw_sample(data: Data, encoding: Encoding, share: float) -> Sample:
     return data.reduce(lambda rows: rows.sample(encoding, share), Sample.joined)
 
 
+def without(data: Data, positions: Array) -> Data:
+    """The data less the rows at these positions."""
+
+    def rest(rows: Rows) -> Rows:
+        return rows.take(np.flatnonzero(~np.isin(rows.positions, positions)))
+
+    return rest(data) if isinstance(data, Rows) else Stream(lambda: map(rest, data))
+
+
 def in_memory(data: Data) -> Rows:
     if not isinstance(data, Rows):
         raise ValueError("Groups and cross-validation need the rows in memory.")

@@ -14,19 +14,28 @@ from giveortake._blending.families import SCOUTS
 from giveortake._blending.horizon import fit_forecast
 from giveortake._blending.result import Result
 from giveortake._blending.scale import choose_scale, with_log
-from giveortake._core.messages import check_choice, progress
+from giveortake._blending.slips import find_slips
+from giveortake._core.messages import check_choice, log, progress
 from giveortake._core.records import record
 from giveortake._core.types import Array, Splits
+from giveortake._data.encoding import Encoding
 from giveortake._data.folds import given_splits, make_rng, row_groups
 from giveortake._data.notices import hint_at_subjects
-from giveortake._data.rows import Data, Rows, fit_encoding, in_memory
-from giveortake._data.training import training_set
+from giveortake._data.rows import Data, Rows, fit_encoding, in_memory, without
+from giveortake._data.training import TrainingSet, training_set
 from giveortake._estimators.base import Regressor
-from giveortake._estimators.tasks import check_target, group_values, with_subjects
+from giveortake._estimators.tasks import (
+    all_outcomes,
+    check_target,
+    group_values,
+    positions_of_wild,
+    with_subjects,
+)
 from giveortake._families.family import Task
 from giveortake._predictor.predictor import Predictor
-from giveortake._targets.limits import choose_links
+from giveortake._targets.limits import choose_links, given_links, is_auto
 from giveortake._targets.links import Log
+from giveortake._targets.outliers import screen
 from giveortake._targets.target import Target
 
 _GROUP_FOLDS = 5
@@ -54,6 +63,8 @@ class AutoRegressor(Regressor):
         The least and the greatest possible target; None for an open side.
     step : float, "auto" or None, default "auto"
         Every possible target is a multiple of it: 1 for counts.
+    robust : bool, default True
+        Leave out of the fit a few rows whose target is wild beside all others, and name them.
 
     Attributes
     ----------
@@ -87,6 +98,7 @@ class AutoRegressor(Regressor):
         random_state: Any = None,
         bounds: Any = "auto",
         step: Any = "auto",
+        robust: bool = True,
     ) -> None:
         self.time_limit = time_limit
         self.target_transform = target_transform
@@ -94,6 +106,7 @@ class AutoRegressor(Regressor):
         self.random_state = random_state
         self.bounds = bounds
         self.step = step
+        self.robust = robust
 
     def fit(
         self,
@@ -108,16 +121,29 @@ class AutoRegressor(Regressor):
         `groups` gives each row's subject, or with `cv="time"` its time: as values, or as the name
         of a column of X. `censored` is −1 where the truth is below y, and +1 where it is above.
         """
-        deadline = time.perf_counter() + self._seconds()
+        start = time.perf_counter()
+        deadline = start + self._seconds()
+        check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
         data = self._begin(X, y, sample_weight, censored)
         groups, subject = group_values(data, groups), None
         if groups is not None and not self._timed:
             data, subject = with_subjects(data, groups)
         elif isinstance(data, Rows) and not self._timed:
             hint_at_subjects(data.table)
-        keys = row_groups(data, groups)
-        task = self._task(data, keys, subject, deadline)
-        result = self._blend(task, self._splits(data, task, keys), subject)
+        self._check_given(data)
+        self.outliers_ = np.arange(0)
+        encoding, rows = self._rows(data, groups, subject)
+        if self.robust and len(wild := screen(rows)):
+            data = self._without(data, rows, wild)
+            encoding, rows = self._rows(data, groups, subject)
+        task = self._task(data, encoding, rows, deadline)
+        result = self._blend(task, self._splits(data, task, groups), subject)
+        time_for_more = task.seconds_left > time.perf_counter() - start
+        looks_again = self.robust and time_for_more and not self._timed
+        if looks_again and len(wild := find_slips(task, result)):
+            data = self._without(data, rows, wild)
+            task = self._task(data, *self._rows(data, groups, subject), deadline)
+            result = self._blend(task, self._splits(data, task, groups), subject)
         self._board = result.board
         self.target_transform_ = "log" if result.target.logged else None
         predictor = Predictor(task.encoding, result.model, result.target)
@@ -138,30 +164,47 @@ class AutoRegressor(Regressor):
             raise ValueError(f"time_limit must be a number of seconds; got {self.time_limit!r}.")
         return self.time_limit or np.inf
 
-    def _task(self, data: Data, keys: Array | None, subject: str | None, deadline: float) -> Task:
-        """The rows with their folds, and the target on its best scale."""
-        check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
-        rng = make_rng(self.random_state)
+    def _check_given(self, data: Data) -> None:
+        """A row that contradicts an option is an error, however wild it is."""
+        bounds, step = (None if is_auto(option) else option for option in (self.bounds, self.step))
+        links = given_links(bounds, step)
+        check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
+
+    def _rows(self, data: Data, groups: Any, subject: str | None) -> tuple[Encoding, TrainingSet]:
+        """The rows with their features and their folds."""
+        keys, rng = row_groups(data, groups), make_rng(self.random_state)
         encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
         if self._timed:
             times = in_memory(data).positions.astype(float) if keys is None else keys
-            rows = training_set(data, encoding, rng, times=times)
-        else:
-            rows = training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
-        y, censored = _outcomes(data, rows)
+            return encoding, training_set(data, encoding, rng, times=times)
+        return encoding, training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
+
+    def _without(self, data: Data, rows: TrainingSet, wild: Array) -> Data:
+        positions = positions_of_wild(data, rows, wild)
+        self.outliers_ = np.union1d(self.outliers_, positions)
+        values = ", ".join(f"{value:g}" for value in np.unique(rows.y[wild]))
+        log.warning(
+            "%d row(s) with a wild target (%s) are left out of the fit. robust=False keeps them.",
+            len(positions),
+            values,
+        )
+        return without(data, positions)
+
+    def _task(self, data: Data, encoding: Encoding, rows: TrainingSet, deadline: float) -> Task:
+        """With the target's bounds and step, and on its best scale."""
+        y, censored = all_outcomes(data, rows)
         links = choose_links(self.bounds, self.step, y, censored, trending=self._timed)
-        check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
         target = Target.fit(links, rows.y, rows.weights, rows.censored)
-        task = Task(rows, target, encoding, rng, deadline)
+        task = Task(rows, target, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
         if self.target_transform == "auto":
             progress("Choosing the scale of the target")
             return choose_scale(task, y.min(), SCOUTS)
         return with_log(task, 0.0) if self.target_transform == "log" else task
 
-    def _splits(self, data: Data, task: Task, keys: Array | None) -> Splits | None:
-        if self.cv is None and keys is None:
+    def _splits(self, data: Data, task: Task, groups: Any) -> Splits | None:
+        if self.cv is None and groups is None:
             return None
-        rows, given = task.data, in_memory(data)
+        rows, given, keys = task.data, in_memory(data), row_groups(data, groups)
         if keys is not None:
             keys = keys[np.searchsorted(given.positions, rows.positions)]
         cv = _GROUP_FOLDS if self.cv is None else self.cv
@@ -175,23 +218,3 @@ class AutoRegressor(Regressor):
         result, known = fit_subjects(task, splits, subject)
         self.held_out_known_ = None if known is None else known.held_out
         return result
-
-
-def _outcomes(data: Data, rows: Any) -> tuple[Array, Array]:
-    """Every y with its flag or, of more rows than fit in memory, the sample and each part's most
-    telling values: an inferred bound or step must hold for all of them."""
-    if rows.n_rows == len(rows.y):
-        return rows.y, rows.censored
-
-    def telling(part: Rows) -> Array:
-        ordinary = part.y if part.censored is None else part.y[part.censored == 0]
-        return np.unique(ordinary)
-
-    def merged(first: Array, second: Array) -> Array:
-        values = np.union1d(first, second)
-        if len(values) <= 100:
-            return values
-        return np.unique(values.take([0, int(np.argmax(values % 1)), -1]))
-
-    extra = np.setdiff1d(merged(data.reduce(telling, merged), np.zeros(0)), rows.y)
-    return np.append(rows.y, extra), np.append(rows.censored, np.zeros(len(extra), np.int8))

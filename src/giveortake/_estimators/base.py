@@ -116,7 +116,7 @@ class Regressor(RegressorMixin, Saveable):
             predictor = replace(predictor, support=support)
         self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
         self.held_out_ = held_out
-        self._held_cells = _cells_of(held_out, sample)
+        self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))
         self.n_features_in_ = len(encoding.columns)
         if encoding.named:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
@@ -138,19 +138,40 @@ def predictor_of(model: Any) -> Predictor:
 
 def held_out_for(model: Regressor, cells: Array, y: Array) -> HeldOut | None:
     """The model's held-out predictions, if these are the rows that it was fitted to."""
-    held, known = model.held_out_, getattr(model, "_held_cells", None)
-    if held is None or known is None or held.rows.max() >= len(y):
+    held, sample = model.held_out_, getattr(model, "_sample", None)
+    if held is None or sample is None or sample.positions.max() >= len(y):
         return None
-    same = np.array_equal(y[held.rows], held.y)
-    return held if same and np.allclose(cells[held.rows], known, 1e-9, 0, True) else None
+    same_y = np.array_equal(y[sample.positions], sample.y)
+    same_cells = np.allclose(cells[sample.positions], sample.cells, 1e-9, 0, equal_nan=True)
+    return held if same_y and same_cells else None
 
 
-def _cells_of(held_out: HeldOut | None, sample: Sample | None) -> Array | None:
-    if held_out is None or sample is None:
+def censoring_of(model: Regressor, rows: Array) -> Array | None:
+    """The flags that `fit` was given for held-out rows."""
+    sample = getattr(model, "_sample", None)
+    if sample is None or not sample.censored.any():
         return None
-    order = np.argsort(sample.positions, stable=True)
-    places = np.searchsorted(sample.positions[order], held_out.rows)
-    return sample.cells[order[np.minimum(places, len(order) - 1)]]
+    return sample.censored[np.searchsorted(sample.positions, rows)]
+
+
+def renumber(model: Any, positions: Array) -> None:
+    """Count the training rows as a larger table does, in which they had these positions."""
+    for name in ("held_out_", "held_out_known_"):
+        if (held := getattr(model, name, None)) is not None:
+            setattr(model, name, held._replace(rows=positions[held.rows]))
+    if (sample := getattr(model, "_sample", None)) is not None:
+        model._sample = sample._replace(positions=positions[sample.positions])
+    if hasattr(model, "outliers_"):
+        model.outliers_ = positions[model.outliers_]
+
+
+def _held_sample(sample: Sample | None, *held: HeldOut | None) -> Sample | None:
+    """The rows of the sample that were held out, in order. They are never saved."""
+    rows = [one.rows for one in held if one is not None]
+    if sample is None or not rows:
+        return None
+    kept = np.flatnonzero(np.isin(sample.positions, np.concatenate(rows)))
+    return sample.take(kept[np.argsort(sample.positions[kept], stable=True)]) if len(kept) else None
 
 
 def _mean_and_std(dist: Distribution) -> Array:

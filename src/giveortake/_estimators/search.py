@@ -113,7 +113,7 @@ class LinearSearch(Regressor):
         self.search_time_ = time.perf_counter() - start
         _warn_at_edges(axes, chosen)
         self._finish(predictor_of(best), best.held_out_)
-        self._held_cells = best._held_cells
+        self._sample = best._sample
         return self
 
     @property

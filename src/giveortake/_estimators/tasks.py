@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from giveortake._core.messages import find_column
+from giveortake._core.types import Array
 from giveortake._data.cells import as_labels, read_column
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import ranks, row_groups
@@ -70,3 +71,33 @@ def with_subjects(data: Data, groups: Any) -> tuple[Rows, str | None]:
 def _same_groups(first: Any, second: Any) -> bool:
     n_pairs = len(np.unique(first * (second.max() + 1) + second))
     return n_pairs == len(np.unique(first)) == second.max() + 1
+
+
+def all_outcomes(data: Data, rows: TrainingSet) -> tuple[Array, Array]:
+    """Every y with its flag or, of more rows than fit in memory, the sample and each part's most
+    telling values: an inferred bound or step must hold for all of them."""
+    if rows.n_rows == len(rows.y):
+        return rows.y, rows.censored
+
+    def telling(part: Rows) -> Array:
+        ordinary = part.y if part.censored is None else part.y[part.censored == 0]
+        return np.unique(ordinary)
+
+    def merged(first: Array, second: Array) -> Array:
+        values = np.union1d(first, second)
+        if len(values) <= 100:
+            return values
+        return np.unique(values.take([0, int(np.argmax(values % 1)), -1]))
+
+    extra = np.setdiff1d(merged(data.reduce(telling, merged), np.zeros(0)), rows.y)
+    return np.append(rows.y, extra), np.append(rows.censored, np.zeros(len(extra), np.int8))
+
+
+def positions_of_wild(data: Data, rows: TrainingSet, wild: Array) -> Array:
+    """The positions of the wild rows, and of any with the same impossible target: their copies,
+    or rows that are not in memory."""
+    tame = np.delete(rows.y, wild)
+    y = rows.y[wild]
+    beyond = y[(y < tame.min()) | (y > tame.max())]
+    others = data.reduce(lambda part: part.positions[np.isin(part.y, beyond)], np.append)
+    return np.union1d(rows.positions[wild], others)

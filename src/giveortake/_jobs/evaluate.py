@@ -8,13 +8,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._jobs.tables import check_outputs, labelled, map_chunks, model_inputs, open_table
+from giveortake._jobs.tables import (
+    FLAGS,
+    Outcome,
+    check_outputs,
+    map_chunks,
+    model_inputs,
+    open_table,
+    row_label,
+)
 from giveortake._metrics import Tally, row_scores
 from giveortake._report.findings import REPORT_ROWS
+from giveortake._report.notes import check_page_name
 from giveortake._report.segments import Segmenter
 from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
@@ -28,6 +38,7 @@ def evaluate_table(
     table: Any,
     *,
     target: str | None = None,
+    censored: str | None = None,
     coverage: float = 0.9,
     by: str | None = None,
     report: FilePath | None = None,
@@ -41,6 +52,8 @@ def evaluate_table(
     table : path or the result of `scan_table`
     target : str, optional
         By default, the column that `fit_table` was given.
+    censored : str, optional
+        As for `fit_table`; by default the same column, if this table has it.
     coverage : float, default 0.9
     by : str, optional
         A column whose values get scores of their own; a number with many values, its fifths.
@@ -57,17 +70,20 @@ def evaluate_table(
     check_coverage(coverage)
     source, target = open_table(table), target or getattr(model, "target_name_", None)
     check_outputs([report], source.files)
+    check_page_name(report)
     if not isinstance(model, Regressor):
         raise ValueError("Scores need a model that predicts distributions.")
     if target is None:
         raise ValueError("The model does not know the name of its target. Give --target.")
     names = model_inputs(model, source)
+    if censored is None and getattr(model, "censored_name_", None) in source.columns:
+        censored = getattr(model, "censored_name_", None)
+    outcome = Outcome.find(source, target, censored)
     with naming(source.label):
-        target, by = find_column(target, source.columns), by and find_column(by, source.columns)
-    source.expect({target: "number"})
-    segmenter = Segmenter.fit(_sampled(source, [by], target, None)[0][by]) if by else None
+        by = by and find_column(by, source.columns)
+    segmenter = Segmenter.fit(_sampled(source, [by], outcome, None)[0][by]) if by else None
     totals: dict[str | None, Tally] = {}
-    work = partial(_tallies, model, names, target, by, segmenter, coverage)
+    work = partial(_tallies, model, names, outcome, by, segmenter, coverage)
     for tallies in map_chunks(work, source, "Scoring", client):
         for name, tally in tallies:
             totals[name] = totals[name] + tally if name in totals else tally
@@ -80,55 +96,73 @@ def evaluate_table(
     result: dict[str, Any] = _scores(overall) | {"skipped": source.n_rows - int(overall.count)}
     if result["skipped"]:
         log.warning("Skipped %s row(s) without a target.", f"{result['skipped']:,}")
-    if seen := predictor_of(model).encoding.has_seen(overall.count, overall.y_mean):
+    predictor = predictor_of(model)
+    seen = predictor.encoding.has_seen(overall.count, overall.y_mean)
+    if seen:
+        cells = predictor.read(_sampled(source, names, outcome, None)[0])
+        seen = not predictor.encoding.is_extrapolating(cells).any()
+    if seen:
         log.warning("These look like the rows that the model was fitted to, which flatter it.")
     if segmenter is not None:
         order = segmenter.ordered([str(name) for name in totals])
         result["segments"] = {name: _scores(totals[name]) for name in order}
     if report is not None:
-        write_report(model, source, target, report, by, "seen" if seen else "new", coverage)
+        page = report_page(model, source, outcome, by, "seen" if seen else "new", coverage)
+        with atomic_write(report) as file:
+            file.write(page)
     return result
 
 
-def write_report(
+def report_page(
     model: Regressor,
     source: TableSource,
-    target: str,
-    path: FilePath,
+    outcome: Outcome,
     by: str | None,
     origin: str,
     coverage: float = 0.9,
-) -> None:
+    suspects: list[str] | None = None,
+) -> bytes:
     """The report on held-out training rows, or else on an even sample of the table."""
-    from giveortake._report.page import Evidence, write_page
+    from giveortake._report.page import Evidence, render
 
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
     frame, positions, labels = _sampled(
-        source, names, target, None if held_out is None else held_out.rows
+        source, names, outcome, None if held_out is None else held_out.rows
     )
-    y = frame[target].cast(pl.Float64).to_numpy()
+    y = frame[outcome.target].cast(pl.Float64).to_numpy()
     if held_out is None:
         dist = model.predict_dist(frame)
     else:
         order = np.argsort(held_out.rows, stable=True)
         dist = held_out.dist[order[np.searchsorted(held_out.rows[order], positions)]]
-    segments = frame[by] if by else None
-    rows = frame, y, dist, labels
-    write_page(Evidence(model, *rows, target, coverage, origin, segments, source.description), path)
+    evidence = Evidence(
+        model=model,
+        X=frame,
+        y=y,
+        dist=dist,
+        labels=labels,
+        target=outcome.target,
+        coverage=coverage,
+        origin=origin,
+        segments=frame[by] if by else None,
+        censored=frame[FLAGS].to_numpy(),
+        reading=source.description,
+        suspects=suspects,
+    )
+    return render(evidence)
 
 
 def _sampled(
-    source: TableSource, names: list[str], target: str, wanted: Array | None
+    source: TableSource, names: list[str], outcome: Outcome, wanted: Array | None
 ) -> tuple[pl.DataFrame, Array, list[str]]:
     """The wanted rows or an even sample, with their positions and their numbers in their files."""
     frames: list[pl.DataFrame] = []
     positions, labels = np.arange(0), np.array([], dtype=object)
     for chunk in source.chunks("Sampling"):
-        frame, more = labelled(chunk, names, target)
+        frame, more = outcome.read(chunk, names)
         some = np.flatnonzero(np.isin(more, wanted)) if wanted is not None else _thinned(more)
-        prefix = f"{chunk.file}: " if len(source.files) > 1 else ""
-        numbers = [f"{prefix}{chunk.rows[at - chunk.start]}" for at in more[some]]
+        numbers = [row_label(source, chunk, at - chunk.start) for at in more[some]]
         positions, labels = np.append(positions, more[some]), np.append(labels, numbers)
         kept = _thinned(positions)
         frames = [concatenate([*frames, frame[some]])[kept]]
@@ -143,7 +177,7 @@ def _thinned(positions: Array) -> Array:
 def _tallies(
     model: Regressor,
     names: list[str],
-    target: str,
+    outcome: Outcome,
     by: str | None,
     segmenter: Segmenter | None,
     coverage: float,
@@ -151,10 +185,11 @@ def _tallies(
 ) -> list[tuple[str | None, Tally]]:
     """Sums over all the rows, under None, and over each segment."""
     tallies: list[tuple[str | None, Tally]] = []
-    frame = labelled(chunk, [*names, by] if by else names, target)[0]
+    frame = outcome.read(chunk, [*names, by] if by else names)[0]
     for part in frame.iter_slices(_SCORED_ROWS):
         with naming(chunk.file):
-            rows = row_scores(model.predict_dist(part), part[target].cast(pl.Float64), coverage)
+            y = part[outcome.target].cast(pl.Float64)
+            rows = row_scores(model.predict_dist(part), y, coverage, part[FLAGS])
         tallies.append((None, Tally.of(rows)))
         segments = segmenter(part[by]) if segmenter and by else np.array([])
         tallies += [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +22,14 @@ from giveortake._estimators.conformal.spread import ours
 from giveortake._tables.source import Chunk, TableSource, naming, scan_table
 
 Result = TypeVar("Result")
+
+FLAGS = "\0censored"
+"""The added column of −1, 0 and +1. No file's column has such a name."""
+_SIDES = (
+    dict.fromkeys(["-1", "<", "<=", "≤", "left", "below", "nd"], -1.0)
+    | dict.fromkeys(["0", "", "=", "no", "none", "false"], 0.0)
+    | dict.fromkeys(["1", "+1", ">", ">=", "≥", "right", "above"], 1.0)
+)
 
 
 def open_table(table: Any) -> TableSource:
@@ -66,17 +76,76 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
     return list(kinds) or [spare]
 
 
-def labelled(chunk: Chunk, names: list[str], target: str) -> tuple[pl.DataFrame, Array]:
-    """The rows of a chunk that have a target, and their positions in the whole table."""
-    frame = chunk.read(list(dict.fromkeys([*names, target])))
-    if not (frame[target].dtype.is_numeric() or frame[target].dtype in (pl.Boolean, pl.Null)):
-        raise ValueError(f"{chunk.file}: The target {target!r} must hold numbers.")
-    y = frame[target].cast(pl.Float64).to_numpy()
-    if np.isinf(y).any():
-        row = chunk.rows[int(np.argmax(np.isinf(y)))]
-        raise ValueError(f"{chunk.file}: Row {row}, column {target!r}: the target is infinite.")
-    kept = ~np.isnan(y)
-    return frame if kept.all() else frame.filter(kept), chunk.start + np.flatnonzero(kept)
+@dataclass(frozen=True)
+class Outcome:
+    """The target's column, and the column if any that says which of its cells are only limits."""
+
+    target: str
+    censored: str | None
+
+    @classmethod
+    def find(cls, source: TableSource, target: str, censored: str | None = None) -> Outcome:
+        with naming(source.label):
+            target = find_column(target, source.columns)
+            censored = censored and find_column(censored, source.columns)
+        source.expect({target: "censored"})
+        if censored:
+            source.expect({censored: "text"})
+        return cls(target, censored)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.target, self.censored] if self.censored else [self.target]
+
+    def read(self, chunk: Chunk, names: list[str]) -> tuple[pl.DataFrame, Array]:
+        """The rows of a chunk that have a target, with the column FLAGS, and their positions in
+        the whole table."""
+        target = self.target
+        frame = chunk.read(list(dict.fromkeys([*names, *self.columns])))
+        if not (frame[target].dtype.is_numeric() or frame[target].dtype in (pl.Boolean, pl.Null)):
+            raise ValueError(f"{chunk.file}: The target {target!r} must hold numbers.")
+        y = frame[target].cast(pl.Float64).to_numpy()
+        if np.isinf(y).any():
+            row = chunk.rows[int(np.argmax(np.isinf(y)))]
+            raise ValueError(f"{chunk.file}: Row {row}, column {target!r}: the target is infinite.")
+        flags = chunk.censoring(target)
+        if self.censored:
+            flags = _with_flags(flags, frame[self.censored], chunk)
+        frame, kept = frame.hstack([pl.Series(FLAGS, flags)]), ~np.isnan(y)
+        return frame if kept.all() else frame.filter(kept), chunk.start + np.flatnonzero(kept)
+
+
+def _with_flags(in_cells: Array, column: pl.Series, chunk: Chunk) -> Array:
+    words = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("0")
+    words = words.str.replace(r"[.,]0+$", "")
+    flags = words.replace_strict(_SIDES, default=np.nan, return_dtype=pl.Float64).to_numpy()
+    contradicts = flags * in_cells < 0
+    if np.any(bad := np.isnan(flags) | contradicts):
+        at = int(np.argmax(bad))
+        problem = "contradicts the target's cell" if contradicts[at] else "names no side"
+        raise ValueError(
+            f"{chunk.file}: Row {chunk.rows[at]}, column {column.name!r}: {column[at]!r} "
+            f"{problem}. Write < or -1 where the truth is below the target, > or 1 where it is "
+            "above, and else 0."
+        )
+    return np.where(flags != 0, flags, in_cells).astype(np.int8)
+
+
+def row_labels(source: TableSource, positions: Array) -> list[str]:
+    """Rows of the whole table, in order, by the numbers that they have in their files."""
+    labels: list[str] = []
+    if len(positions):
+        with closing(source.chunks("Reading")) as chunks:
+            for chunk in chunks:
+                own = positions[positions >= chunk.start] - chunk.start
+                labels += [row_label(source, chunk, at) for at in own[own < len(chunk.rows)]]
+                if len(labels) == len(positions):
+                    break
+    return labels
+
+
+def row_label(source: TableSource, chunk: Chunk, at: int) -> str:
+    return f"{chunk.file}: {chunk.rows[at]}" if len(source.files) > 1 else str(chunk.rows[at])
 
 
 def windows(source: TableSource, stage: str, client: Any) -> Iterator[list[Chunk]]:

@@ -12,6 +12,7 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
+from giveortake._data.columns import NO_CODE
 from giveortake._data.encoding import Encoding
 from giveortake._data.partitions import is_dask, map_partitions
 from giveortake._data.support import Support
@@ -59,7 +60,10 @@ class Predictor:
         return dist._widened(extra) if extra.any() else dist
 
     def shared(self, cells: Array) -> Shared:
-        return self.model.shared(self.encoding.encode(cells))
+        """A row without a label shares its group's error with no other row."""
+        dense, grouped = self.model.shared(self.encoding.encode(cells))
+        keyed = [(np.where(keys == NO_CODE, np.nan, keys), own) for keys, own in grouped]
+        return Shared(dense, tuple(keyed))
 
     def is_extrapolating(self, cells: Array) -> Array:
         unlike = self.encoding.is_extrapolating(cells)

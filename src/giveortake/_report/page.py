@@ -20,12 +20,12 @@ from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array, FilePath
 from giveortake._data.cells import as_series
-from giveortake._data.rows import numbers_for
+from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import as_table
-from giveortake._estimators.base import held_out_for, predictor_of
+from giveortake._estimators.base import censoring_of, held_out_for, predictor_of
 from giveortake._metrics import Tally, row_scores
-from giveortake._report import findings
+from giveortake._report import findings, notes
 from giveortake._report.findings import REPORT_ROWS, Share
 from giveortake._report.segments import Segmenter
 from giveortake.distributions import Distribution
@@ -49,11 +49,21 @@ class Evidence:
     origin: str
     """"held out", "new", or "seen" for rows that the model was fitted to."""
     segments: pl.Series | None = None
+    censored: Array | None = None
     reading: str = ""
+    suspects: list[str] | None = None
+    """The model's outliers, as their file numbers them."""
 
 
 def report(
-    model: Any, X: Any, y: ArrayLike, path: FilePath, *, by: Any = None, coverage: float = 0.9
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    path: FilePath,
+    *,
+    by: Any = None,
+    coverage: float = 0.9,
+    censored: ArrayLike | None = None,
 ) -> None:
     """Write a page that says how good a model is, in words, tables and plots. It opens offline.
 
@@ -66,17 +76,23 @@ def report(
     by : str or array-like of shape (n,), optional
         A column of X, or a value for each row: coverage is then shown for each segment.
     coverage : float, default 0.9
+    censored : array-like of shape (n,), optional
+        −1 where the truth is below y, and +1 where it is above.
     """
+    notes.check_page_name(path)
     table = as_table(X, infer=False)
     target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
     y = numbers_for("y", y, table.n_rows)
     predictor = predictor_of(model)
     cells = predictor.read(X)
+    flags = censoring_for(censored, len(y))
     if (held := held_out_for(model, cells, y)) is not None:
         rows, dist, origin = held.rows, held.dist, "held out"
+        flags = censoring_of(model, rows)
     else:
         rows = even_sample(len(y), REPORT_ROWS)
         dist = model.predict_dist(table[rows])
+        flags = None if flags is None else flags[rows]
         seen = predictor.encoding.has_seen(len(y), y.mean())
         origin = "seen" if seen and not predictor.encoding.is_extrapolating(cells).any() else "new"
     segments = None
@@ -87,15 +103,18 @@ def report(
             raise ValueError(f"X has {len(y)} rows, but by has {len(by)}.")
         segments = as_series(by).alias(str(getattr(by, "name", "segment")))[rows]
     labels = [str(row) for row in rows]
-    write_page(
-        Evidence(model, table[rows], y[rows], dist, labels, target, coverage, origin, segments),
-        path,
+    page = render(
+        Evidence(
+            model, table[rows], y[rows], dist, labels, target, coverage, origin, segments, flags
+        )
     )
+    with atomic_write(path) as file:
+        file.write(page)
 
 
-def write_page(evidence: Evidence, path: FilePath) -> None:
+def render(evidence: Evidence) -> bytes:
     model, dist = evidence.model, evidence.dist
-    rows = row_scores(dist, evidence.y, evidence.coverage)
+    rows = row_scores(dist, evidence.y, evidence.coverage, evidence.censored)
     scores = Tally.of(rows).scores()
     share = Share.of(scores, len(evidence.y), evidence.coverage)
     linear = getattr(model, "best_estimator_", model)
@@ -113,6 +132,7 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
             findings.coverage_finding(share, evidence.origin),
             findings.noise_finding(dist),
         ],
+        notes=_notes(evidence),
         scores=scores,
         leaderboard=model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
         coefficients=linear.summary().to_dicts() if hasattr(linear, "summary") else [],
@@ -124,8 +144,15 @@ def write_page(evidence: Evidence, path: FilePath) -> None:
             (column.name, column.describe()) for column in predictor_of(model).encoding.columns
         ],
     )
-    with atomic_write(path) as file:
-        file.write(page.encode())
+    return page.encode()
+
+
+def _notes(evidence: Evidence) -> list[str]:
+    sentences = notes.target_note(evidence.model)
+    if evidence.origin == "held out":
+        sentences += notes.subject_note(evidence.model)
+        sentences += notes.outlier_note(evidence.model, evidence.suspects)
+    return sentences
 
 
 def _picture(draw: Callable[..., Any], width: float = 4.6) -> str:
@@ -137,16 +164,16 @@ def _picture(draw: Callable[..., Any], width: float = 4.6) -> str:
 
 
 def _checks(evidence: Evidence) -> list[tuple[str, str]]:
-    pair = evidence.dist, evidence.y
-    drawings: dict[str, Callable[..., Any]] = {
-        "Each bar is an interval. It should cross the diagonal.": partial(
-            plot.predicted, *pair, coverage=evidence.coverage
+    def of_rows(draw: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return partial(draw, evidence.dist, evidence.y, censored=evidence.censored, **options)
+
+    drawings = {
+        "Each bar is an interval. It should cross the diagonal.": of_rows(
+            plot.predicted, coverage=evidence.coverage
         ),
-        "Intervals of every size should hold as often as they promise.": partial(
-            plot.calibration, *pair
-        ),
-        "Level bars are right. A U means too sure; a hump, too cautious.": partial(plot.pit, *pair),
-        "Rows that claim more uncertainty should have larger errors.": partial(plot.errors, *pair),
+        "Intervals of every size should hold as often as they promise.": of_rows(plot.calibration),
+        "Level bars are right. A U means too sure; a hump, too cautious.": of_rows(plot.pit),
+        "Rows that claim more uncertainty should have larger errors.": of_rows(plot.errors),
     }
     if hasattr(evidence.model, "history_"):
         drawings["How training went."] = partial(plot.history, evidence.model)
@@ -181,7 +208,7 @@ def _segments(evidence: Evidence, rows: dict[str, Array]) -> dict[str, Any] | No
 
 
 def _surprises(evidence: Evidence, rows: dict[str, Array]) -> list[dict[str, Any]]:
-    chance = 2 * np.minimum(rows["pit"], evidence.dist.sf(evidence.y))
+    chance = 2 * np.minimum(rows["pit"], 1 - rows["pit_low"])
     worst = np.argsort(chance, stable=True)[:_SURPRISES]
     lines = evidence.dist[worst].to_frame(evidence.coverage).to_dicts()
     return [

@@ -46,13 +46,13 @@ def choose_links(bounds: Any, step: Any, y: Array, censored: Array, trending: bo
     ordinary = y[censored == 0]
     enough = len(ordinary) >= _LEAST_ROWS and np.ptp(ordinary) > 0
     inferred: list[type] = []
-    if _is_auto(step):
+    if is_auto(step):
         step = _infer_step(ordinary) if enough else None
-        if step and not (bounds is None or _is_auto(bounds)):
+        if step and not (bounds is None or is_auto(bounds)):
             ends = np.array([end for end in _as_bounds(bounds).pair if end is not None])
             step = None if Step(step).impossible(ends).any() else step
         inferred.append(Step)
-    if _is_auto(bounds):
+    if is_auto(bounds):
         given_links(None, step)
         bounds = _infer_bounds(y, censored, step, trending) if len(y) > 2 and np.ptp(y) else None
         inferred.append(Bounds)
@@ -65,7 +65,7 @@ def choose_links(bounds: Any, step: Any, y: Array, censored: Array, trending: bo
     return links
 
 
-def _is_auto(option: Any) -> bool:
+def is_auto(option: Any) -> bool:
     return isinstance(option, str) and option == "auto"
 
 
@@ -110,10 +110,12 @@ def _infer_bounds(
     low = None if low is None else 0 - low
     high = _pile(ordinary, step)
     if step and not trending:
-        if low is None and y.min() in (1, step) and _ends_abruptly(-ordinary, step):
-            low = float(y.min())
         if high is None and _ends_abruptly(ordinary, step):
             high = float(y.max())
+        # A scale that starts at one, as ratings do. One seen only from two may start lower.
+        rated = high is not None and np.sum(y == y.min()) >= _PILE_ROWS
+        if low is None and y.min() in (1, step) and (rated or _ends_abruptly(-ordinary, step)):
+            low = float(y.min())
     if high is None and not trending and y.min() >= 0:
         high = _full_score(y, step)
     # A limit of detection shows that the truth goes on beyond it.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from giveortake._core.messages import RowError
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
@@ -125,18 +126,15 @@ def check_rows(links: Sequence[Link], rows: Rows) -> None:
             bad &= censored == 0
         if bad.any():
             at = np.argmax(bad)
-            raise ValueError(
-                f"The target must be {link.rule()}, but y is {rows.y[at]:g} at row "
-                f"{rows.positions[at]}."
-            )
+            problem = f"The target must be {link.rule()}, but y is {rows.y[at]:g} at row {{row}}."
+            raise RowError(problem, int(rows.positions[at]))
         if isinstance(link, Bounds):
             beyond = np.where(censored < 0, rows.y <= link.low, rows.y >= link.high)
             if np.any(bad := beyond & (censored != 0)):
                 at = np.argmax(bad)
-                raise ValueError(
-                    f"The target must be {link.rule()}, but row {rows.positions[at]} is censored "
-                    f"{'below' if censored[at] < 0 else 'above'} {rows.y[at]:g}."
-                )
+                limit = f"{'below' if censored[at] < 0 else 'above'} {rows.y[at]:g}"
+                problem = f"The target must be {link.rule()}, but y is {limit} at row {{row}}."
+                raise RowError(problem, int(rows.positions[at]))
 
 
 def _least_std(y: Array) -> float:

@@ -1,0 +1,173 @@
+"""The command that fits a model."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import giveortake as gt
+from giveortake._cli import options
+from giveortake._cli.options import Shared, split_names
+from giveortake._cli.terminal import say
+
+Family = StrEnum("Family", "auto linear map kernel point gaussian evidential mixture")
+ModelOutput = Annotated[
+    Path | None, Option("--output", "-o", help="Where to save the model.", metavar="MODEL")
+]
+
+# The flags that only some models have.
+_LINEAR_ONLY = {"y-std", "degree", "flat", "random"}
+_ALLOWED = {
+    "auto": {"time-limit", "time", "group", "robust"},
+    "linear": _LINEAR_ONLY | {"robust"},
+    "map": _LINEAR_ONLY | {"robust"},
+    "kernel": set(),
+}
+_FOR_NETWORKS = {"group", "device"}
+
+
+def _model(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="The model", **more)
+
+
+def _target(help: str, metavar: str) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="The target")
+
+
+def _rows(help: str, metavar: str = "COLUMN") -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Rows that belong together")
+
+
+def fit(
+    shared: Shared,
+    table: options.Table,
+    target: Annotated[list[str], options.column("The column to predict.", "--target", "-t")],
+    output: ModelOutput = Path("model.gt"),
+    report: options.Report = None,
+    by: options.By = None,
+    features: options.Features = None,
+    ignore: options.Ignore = None,
+    weight: options.Weight = None,
+    bounds: Annotated[str | None, _target("Such as 0:1, 0: or none.", "LOW:HIGH")] = None,
+    step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
+    censored: Annotated[str | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
+    y_std: Annotated[str | None, _target("Known errors (linear).", "COLUMN")] = None,
+    group: Annotated[str | None, _rows("Each row's subject (auto, networks).")] = None,
+    random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
+    time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
+    model: Annotated[Family, _model("The kind of model.")] = Family.auto,
+    robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
+    degree: Annotated[int | None, _model("Polynomial degree (linear).")] = None,
+    flat: Annotated[bool, _model("Least squares (linear).", "--flat")] = False,
+    time_limit: Annotated[float | None, _model("Seconds to fit in (auto).")] = None,
+    device: Annotated[str | None, _model("Such as cpu or cuda (networks).")] = None,
+    seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
+) -> None:
+    """Fit a model to a table, save it, and say how good it is."""
+    from giveortake._cli.summaries import show_fit
+
+    flags = {
+        "y-std": y_std,
+        "degree": degree,
+        "flat": flat or None,
+        "random": random,
+        "robust": robust,
+        "group": group,
+        "time": time,
+        "time-limit": time_limit,
+        "device": device,
+    }
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    if model == Family.auto and given.keys() & _LINEAR_ONLY:
+        model = Family.linear  # the one family that has these options
+    for flag in given.keys() - _ALLOWED.get(model, _FOR_NETWORKS):
+        raise ValueError(f"--{flag} does not go with --model {model}.")
+    if group and time:
+        raise ValueError("--group does not go with --time.")
+    if by and not report:
+        raise ValueError("--by needs --report, which shows the segments.")
+    source = shared.scan(table)
+    if random:
+        given["random"] = _random_effects(random, source.columns)
+    estimator = _estimator(model, given, seed).set_params(**_limits(bounds, step))
+    with shared.client() as client:
+        gt.fit_table(
+            estimator,
+            source,
+            _only(target),
+            features=split_names(features, source.columns),
+            ignore=split_names(ignore, source.columns),
+            weight=weight,
+            y_std=y_std,
+            groups=group or time,
+            censored=censored,
+            output=output,
+            report=report,
+            by=by,
+            client=client,
+        )
+    show_fit(estimator)
+    say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
+
+
+def _only(targets: list[str]) -> str:
+    if len(targets) > 1:
+        raise ValueError("Give --target once.")
+    return targets[0]
+
+
+def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
+    passed_on = {name: given[name] for name in ("robust", "random", "device") if name in given}
+    if family == Family.auto:
+        cv = "time" if "time" in given else None
+        return gt.AutoRegressor(
+            time_limit=given.get("time-limit"), cv=cv, random_state=seed, **passed_on
+        )
+    if family in (Family.linear, Family.map):
+        return gt.BayesianLinearRegressor(
+            basis=gt.Polynomial(given["degree"]) if "degree" in given else None,
+            prior_precision=0 if "flat" in given else None,
+            predictive="map" if family == Family.map else "posterior",
+            **passed_on,
+        )
+    if family == Family.kernel:
+        return gt.KernelRegressor()
+    return gt.NeuralRegressor(head=family.value, random_state=seed, **passed_on)
+
+
+def _limits(bounds: str | None, step: str | None) -> dict[str, Any]:
+    """The estimator's options, for those of the two flags that were given."""
+    limits: dict[str, Any] = {}
+    if bounds is not None:
+        limits["bounds"] = None if bounds.lower() == "none" else parse_range("--bounds", bounds)
+    if step is not None:
+        limits["step"] = None if step.lower() == "none" else _number("--step", step)
+    return limits
+
+
+def parse_range(flag: str, text: str) -> tuple[float | None, float | None]:
+    """LOW:HIGH, of which either may be left out."""
+    if text.count(":") != 1:
+        raise ValueError(f"{flag} takes LOW:HIGH, such as 0:1 or 0:, not {text!r}.")
+    low, high = (_number(flag, end) if end.strip() else None for end in text.split(":"))
+    return low, high
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{flag}: {text!r} is not a number, such as 0.5.") from None
+
+
+def _random_effects(entries: list[str], columns: list[str]) -> dict[str, list[str]]:
+    """From flags such as Subject, plate,sample or Subject:Days,Dose."""
+    effects: dict[str, list[str]] = {}
+    for entry in entries:
+        groups, _, slopes = (entry, "", "") if entry in columns else entry.partition(":")
+        for name in split_names([groups], columns):
+            effects.setdefault(name, []).extend(split_names([slopes], columns) if slopes else [])
+    return effects

@@ -1,0 +1,147 @@
+"""What each column of a training table is for."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.utils.validation import has_fit_parameter
+
+from giveortake._core.messages import find_column, log
+from giveortake._core.types import Array
+from giveortake._data.rows import Rows
+from giveortake._data.table import Table, as_table
+from giveortake._jobs.tables import FLAGS, Outcome
+from giveortake._tables.options import as_list
+from giveortake._tables.source import Chunk, TableSource, naming
+
+_LEAK_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    outcome: Outcome
+    features: list[str]
+    extras: dict[str, str]
+    """For an argument of `fit`, its column."""
+    wanted: frozenset[str]
+    """The features that the user named."""
+    takes_flags: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        source: TableSource,
+        outcome: Outcome,
+        features: Sequence[str] | None,
+        ignore: Sequence[str],
+        given: dict[str, str | None],
+    ) -> Roles:
+        def find(names: str | Sequence[str] | None) -> list[str]:
+            return [find_column(name, source.columns) for name in as_list(names)]
+
+        extras = {argument: find(name)[0] for argument, name in given.items() if name is not None}
+        for argument in extras:
+            if not has_fit_parameter(model, argument):
+                raise ValueError(f"{type(model).__name__} takes no {argument}.")
+        if outcome.target in [*find(features), *extras.values()]:
+            raise ValueError(f"The target {outcome.target!r} cannot be an input too.")
+        wanted = find(features)
+        others = dict(extras)
+        if getattr(model, "cv", None) == "time" and "groups" in extras and not features:
+            wanted = [others.pop("groups")]
+        left_out = {*outcome.columns, *find(ignore), *([] if features else others.values())}
+        if not features:
+            left_out |= _stored_index(source, {*left_out, *wanted})
+        named = find(features) or source.columns
+        chosen = [name for name in dict.fromkeys(named) if name not in left_out]
+        chosen += [name for name in find(_random_columns(model)) if name not in chosen]
+        if not chosen:
+            raise ValueError("No column is left to learn from.")
+        numbers = [name for argument, name in extras.items() if argument != "groups"]
+        source.expect(dict.fromkeys(numbers, "number"))
+        return cls(outcome, chosen, extras, frozenset(wanted), has_fit_parameter(model, "censored"))
+
+    @property
+    def target(self) -> str:
+        return self.outcome.target
+
+    def read(self, chunk: Chunk) -> tuple[pl.DataFrame, Array]:
+        """The rows that have a target, and their positions in the whole table."""
+        frame, positions = self.outcome.read(chunk, [*self.features, *self.extras.values()])
+
+        def refuse(bad: pl.Series, name: str, problem: str) -> None:
+            if bad.any():
+                at = bad.arg_true()[0]
+                row = chunk.rows[positions[at] - chunk.start]
+                cell = frame[name][at] or "zero or a gap"
+                raise ValueError(f"{chunk.file}: Row {row}, column {name!r}: {cell} {problem}.")
+
+        for argument, name in self.extras.items():
+            refuse(_unusable(frame[name], argument), name, f"cannot serve as {argument}")
+        if not self.takes_flags:
+            refuse(frame[FLAGS] != 0, self.target, "is only a limit, which this model cannot use")
+        return frame, positions
+
+    def inputs(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([frame[name] for name in self.features])
+
+    def table(self, frame: pl.DataFrame) -> Table:
+        return replace(as_table(self.inputs(frame), min_rows=0), wanted=self.wanted)
+
+    def arguments(self, frame: pl.DataFrame) -> dict[str, Any]:
+        """For `fit`, beside X and y."""
+        arguments = {argument: frame[name] for argument, name in self.extras.items()}
+        return arguments | {"censored": frame[FLAGS]} if frame[FLAGS].abs().sum() else arguments
+
+    def rows(self, chunk: Chunk) -> Rows:
+        frame, positions = self.read(chunk)
+        weights = frame[self.extras["sample_weight"]] if self.extras else None
+        with naming(chunk.file):
+            y = frame[self.target]
+            return Rows.of(self.table(frame), y, weights, positions, 0, frame[FLAGS])
+
+    def warn_of_leaks(self, frame: pl.DataFrame) -> None:
+        """A column that all but equals the target is usually a copy of it, absent in real use."""
+        frame = frame[:_LEAK_ROWS]
+        target = frame[self.target].cast(pl.Float64).to_numpy()
+        for name in (name for name in self.features if frame[name].dtype.is_numeric()):
+            values = frame[name].cast(pl.Float64).to_numpy()
+            present = np.isfinite(values)
+            x, y = values[present], target[present]
+            if len(x) < 5 or not (x.std() and y.std()):
+                continue
+            # By itself, an input on a perfect line is a calibration and no leak.
+            rescaled = len(self.features) > 1 and abs(np.corrcoef(x, y)[0, 1]) > 0.9999
+            if rescaled or np.quantile(np.abs(x - y), 0.9) < 0.05 * y.std():
+                warnings.warn(
+                    f"Column {name!r} all but equals the target {self.target!r}. If it will not "
+                    "be known when you predict, leave it out with --ignore.",
+                    stacklevel=3,
+                )
+
+
+def _stored_index(source: TableSource, spoken_for: set[str]) -> set[str]:
+    """The index that pandas or Dask kept in a Parquet file: row labels, and no measurement."""
+    names = [name for name in source.index_columns if name not in spoken_for]
+    for name in names:
+        log.info("Column %r is left out: the file's stored index. --features keeps it.", name)
+    return set(names)
+
+
+def _unusable(values: pl.Series, argument: str) -> pl.Series:
+    if argument == "groups":
+        return values.is_null()
+    if argument == "y_std":  # a blank error takes the typical one
+        return (values.cast(pl.Float64) <= 0).fill_null(False)
+    return (values.cast(pl.Float64) < 0).fill_null(True)
+
+
+def _random_columns(model: Any) -> list[str]:
+    random = getattr(model, "random", None)
+    return [random] if isinstance(random, str) else list(random or ())

@@ -1,0 +1,62 @@
+"""What was decided about a model's target and rows, in sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from giveortake._core.types import FilePath
+from giveortake._estimators.base import censoring_of, predictor_of
+from giveortake._metrics import evaluate
+from giveortake._report.findings import number
+from giveortake._targets.links import Log
+
+_NAMED_ROWS = 10
+_OTHER_FORMATS = {".pdf", ".doc", ".docx", ".pptx", ".xlsx", ".csv", ".json", ".md", ".png", ".svg"}
+
+
+def target_note(model: Any) -> list[str]:
+    links = [link for link in predictor_of(model).target.links if not isinstance(link, Log)]
+    rules = ", and ".join(link.rule() for link in links)
+    return [f"Every possible value is {rules}."] if links else []
+
+
+def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
+    """`labels` name the rows as their file does; by default they are positions."""
+    positions = getattr(model, "outliers_", ())
+    if not len(positions):
+        return []
+    names = [str(position) for position in positions] if labels is None else list(labels)
+    shown = ", ".join(names[:_NAMED_ROWS])
+    if len(names) > _NAMED_ROWS:
+        shown += f" and {len(names) - _NAMED_ROWS} more"
+    fate = "They move the fit; --robust shrugs them off."
+    if getattr(model, "robust", False):
+        fate = "The fit shrugs them off; --no-robust would follow them."
+    return [f"Rows whose target looks like a slip: {shown}. {fate}"]
+
+
+def subject_note(model: Any) -> list[str]:
+    """Which of the two cases the held-out figures describe, and the figures of the other."""
+    groupings = predictor_of(model).encoding.groupings
+    if not groupings:
+        return []
+    name = " and ".join(column.name for column in groupings)
+    sentence = f"The held-out figures describe a new {name}."
+    if (known := getattr(model, "held_out_known_", None)) is not None:
+        scores = evaluate(known.dist, known.y, censored=censoring_of(model, known.rows))
+        sentence += (
+            f" For further rows of a known {name}, predictions are typically off by "
+            f"{number(scores['mae'])}, and the 90% interval held for {scores['coverage']:.0%}."
+        )
+    return [sentence]
+
+
+def check_page_name(path: FilePath | None) -> None:
+    """Refuse a name that promises another format than the page has."""
+    if path is not None and Path(path).suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(
+            f"The report is a web page, so name it {Path(path).with_suffix('.html').name}, "
+            f"not {Path(path).name}. A browser can print it as a PDF."
+        )

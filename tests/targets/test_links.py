@@ -1,0 +1,92 @@
+import logging
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import giveortake as gt
+from giveortake._targets.limits import choose_links
+from giveortake._targets.observed import Observed, truncate
+from giveortake._targets.target import Target
+
+rng = np.random.default_rng(0)
+normal = rng.normal(size=400)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 2), (30, 31), (-np.inf, -40), (0.3, np.inf)])
+def test_a_truncated_normal_is_scipys(low, high):
+    found, oracle = truncate(np.array([low]), np.array([high])), stats.truncnorm(low, high)
+    inside = oracle.median()
+    assert_allclose(found.log_likelihood, stats.norm.logpdf(inside) - oracle.logpdf(inside))
+    assert_allclose([found.mean[0], found.variance[0]], oracle.stats(), 1e-4)
+
+
+def test_the_derivatives_of_an_intervals_likelihood():
+    observed = Observed(np.ones(3), np.array([1, 0.5, -np.inf]), np.array([1, 1.5, 1]))
+    at = observed.given_normal(np.full(3, 0.2), 2.0)
+    moved = observed.given_normal(np.full(3, 0.2 + 1e-7), 2.0).log_likelihood
+    wider = observed.given_normal(np.full(3, 0.2), 2.0 * (1 + 1e-7)).log_likelihood
+    assert_allclose((moved - at.log_likelihood) / 1e-7, at.mean / 2, 1e-5)
+    assert_allclose((wider - at.log_likelihood) / 1e-7, at.by_log_std, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("y", "bounds", "step"),
+    [
+        (normal, None, None),
+        (normal + 20, None, None),
+        (np.exp(normal), (0, None), None),
+        (np.maximum(normal, 0), (0, None), None),
+        (np.minimum(normal, 1.3), (None, 1.3), None),
+        (rng.poisson(3, 400), (0, None), 1),
+        (rng.beta(2, 1.5, 400), (0, 1), None),
+        (np.minimum(90 + 10 * normal, 100), (None, 100), None),
+        (np.clip(np.round(3.2 + normal), 1, 5), (1, 5), 1),
+        (rng.integers(2, 6, 400), (0, 5), 1),
+        (np.clip(np.round(6 + 2.5 * normal), 1, 10) / 2, (0.5, 5), 0.5),
+        (normal > 0, (0, 1), 1),
+        (np.round(normal, 2), None, None),
+        (np.array([-2, 5, 9, 30]), None, None),
+    ],
+)
+def test_what_is_inferred(y, bounds, step):
+    y = y.astype(float)
+    target = Target(choose_links("auto", "auto", y, np.zeros(len(y)), trending=False))
+    assert (target.bounds, target.step) == (bounds, step)
+
+
+def test_counts_get_their_true_chances_and_the_users_word_wins(caplog, tmp_path):
+    X = rng.normal(size=(2090, 1))
+    rate = np.exp(0.3 + 0.8 * X[:, 0])
+    y = rng.poisson(rate)
+    with caplog.at_level(logging.INFO, "giveortake"):
+        gt.AutoRegressor(random_state=0).fit(X[:90], y[:90]).save(tmp_path / "m.gt")
+    assert "a whole number, and at least 0" in caplog.text
+    model = gt.load(tmp_path / "m.gt")
+    assert (model.bounds_, model.step_) == ((0, None), 1)
+    dist = model.predict_dist(X[90:])
+    assert np.abs(dist.pmf(0) - np.exp(-rate[90:])).mean() < 0.08
+    ends = model.predict_interval(X)
+    assert ends.min() == 0 and not np.any(ends % 1)
+    assert np.isfinite(dist[:2].logpdf([-1, 0.5])).all()
+    free = gt.AutoRegressor(bounds=None, step=None, target_transform=None).fit(X[:90], y[:90])
+    assert free.bounds_ is None and free.predict_interval(X).min() < 0
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "message"),
+    [
+        ({"bounds": (0, 4)}, None, "between 0 and 4, but y is 5 at row 3"),
+        ({"step": 2}, None, "multiple of 2, but y is 1 at row 1"),
+        ({"bounds": (0, None)}, [-1, 0, 0, 0], "at least 0, but y is below 0 at row 0"),
+        ({"target_transform": "log"}, None, "above 0.*at row 0"),
+        ({}, [0, 0, 2, 0], "-1, 0 or 1, but is 2 at row 2"),
+        ({}, [False, True, False, False], "which side"),
+        ({"bounds": (3, 1)}, None, "bounds must be"),
+        ({"bounds": (0.5, None), "step": 1}, None, "each of bounds"),
+    ],
+)
+def test_a_contradiction_names_its_row(options, flags, message):
+    with pytest.raises(ValueError, match=message):
+        gt.AutoRegressor(**options).fit(np.arange(4.0)[:, None], [0, 1, 2, 5], censored=flags)

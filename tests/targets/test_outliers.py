@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import giveortake as gt
+from giveortake._data.rows import Rows, fit_encoding
+from giveortake._data.training import training_set
+from giveortake._targets.outliers import screen
+
+
+def screened(X, y):
+    rows = Rows.of(X, y)
+    data = training_set(rows, fit_encoding(rows, True), np.random.default_rng(0))
+    return data.positions[screen(data)].tolist()
+
+
+@pytest.mark.parametrize(("n", "slip"), [(40, -999), (80, -999), (80, 40), (90, 3000)])
+def test_a_wild_row_changes_next_to_nothing(n, slip, caplog):
+    rng = np.random.default_rng(n)
+    X, new = rng.uniform(-2, 2, (n, 2)), rng.uniform(-2, 2, (200, 2))
+    y = 50 + 10 * np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.5, n)
+    truth = 50 + 10 * np.sin(2 * new[:, 0]) + new[:, 1]
+
+    def error_and_width(model):
+        dist = model.predict_dist(new)
+        return np.array([np.abs(dist.mean() - truth).mean(), np.ptp(dist.interval(), 0).mean()])
+
+    clean = gt.AutoRegressor(random_state=0).fit(X, y)
+    assert not len(clean.outliers_)
+    y[5] += slip
+    model = gt.AutoRegressor(random_state=0).fit(X, y)
+    assert model.outliers_.tolist() == [5]
+    assert "left out" in caplog.text
+    assert np.all(error_and_width(model) < 1.3 * error_and_width(clean))
+
+
+def test_robust_false_keeps_every_row():
+    x = np.arange(30.0)
+    y = np.where(x == 9, -999, x + np.sin(x * x))
+    model = gt.AutoRegressor(robust=False, random_state=0).fit(x[:, None], y)
+    assert not len(model.outliers_) and 9 in model.held_out_.rows
+
+
+def test_a_code_for_missing_is_found_however_often_it_comes():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 3)), rng.poisson(4, 300)
+    y[::25] = -999
+    assert screened(X, y) == list(range(0, 300, 25))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: rng.standard_t(3, n),
+        lambda rng, n: rng.lognormal(0, 1.5, n),
+        lambda rng, n: rng.pareto(1.5, n),
+        lambda rng, n: rng.lognormal(7, 1, n) * (rng.random(n) < 0.03),
+    ],
+)
+def test_a_real_tail_is_kept(draw):
+    rng = np.random.default_rng(0)
+    alarms = [bool(screened(rng.normal(size=(n, 2)), draw(rng, n))) for n in [60, 200, 600] * 30]
+    assert np.mean(alarms) < 0.06
+
+
+def test_a_narrow_peak_and_a_giant_input_are_no_slips():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 10, 80)
+    assert (
+        screened(x[:, None], 50 * np.exp(-((x - 4.05) ** 2) / 0.02) + rng.normal(0, 0.2, 80)) == []
+    )
+    x[-1] = 900
+    assert screened(x[:, None], 3 * x + rng.normal(0, 0.05 * x + 0.1)) == []
