@@ -110,7 +110,7 @@ model = gt.AutoRegressor().fit(x[:, None], np.sin(x) + np.resize([0.1, -0.1], 15
 print(*sorted(model.leaderboard_["model"]))
 """
     done = run_python(code, without=("torch",))
-    assert done.stdout.split() == ["ensemble", "kernel", "linear"]
+    assert done.stdout.split() == ["ensemble", "kernel", "linear", "trees"]
     assert done.stderr.count("\n") == 1 and "PyTorch is not installed" in done.stderr
 
 

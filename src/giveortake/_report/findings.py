@@ -14,6 +14,7 @@ REPORT_ROWS = 20_000
 _FAMILIES = {
     "linear": "the linear model",
     "kernel": "the Gaussian process",
+    "trees": "the trees",
     "neural": "the neural networks",
 }
 _ROWS = {
