@@ -114,3 +114,14 @@ def test_named_groups_are_found_in_the_rows(tmp_path):
         assert_allclose(model.predict_interval(rows), expected)
     with pytest.raises(ValueError, match="Give groups"):
         model.predict_interval(frame[["x"]])
+
+
+def test_named_groups_are_read_from_a_file(tmp_path):
+    X, y = counts(400, 0, None)
+    frame = pd.DataFrame({"x": X[:, 0], "site": np.where(X[:, 0] > 1, 7, 8)})
+    model = gt.ConformalRegressor(gt.BayesianLinearRegressor(), random_state=0)
+    model.fit(frame[["x"]], y, groups=frame["site"])
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    gt.predict_table(model, tmp_path / "new.csv", tmp_path / "out.csv")
+    found = gt.read_table(tmp_path / "out.csv")["lower", "upper"]
+    assert_allclose(found, model.predict_interval(frame, groups=frame["site"]))

@@ -84,7 +84,9 @@ def test_rows_stay_paired_after_a_shuffle(client, step, method):
     with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
         moved = SHUFFLES[step](lazy)
         model = gt.BayesianLinearRegressor().fit(moved[["x"]], moved["y"], moved["w"])
+        score = model.score(moved[["x"]], moved["y"], moved["w"])
     assert_allclose(model.coef_, local.coef_, 1e-9)
+    assert_allclose(score, local.score(frame[["x"]], frame["y"], frame["w"]), 1e-9)
 
 
 def test_an_order_left_to_chance_is_refused_or_named(caplog):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +16,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import from_collections, is_dask
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
+from giveortake._estimators.scoring import Scored
 from giveortake._model_file import archive
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
@@ -41,7 +42,7 @@ class Saveable(BaseEstimator):
             delattr(self, name)
 
 
-class Regressor(RegressorMixin, Saveable):
+class Regressor(Scored, Saveable):
     """An estimator whose prediction is a distribution.
 
     Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
@@ -98,7 +99,7 @@ class Regressor(RegressorMixin, Saveable):
         if isinstance(X, Rows | Stream):
             return X
         if is_dask(X):
-            return from_collections(X, y, sample_weight)
+            return from_collections(X, y, sample_weight, censored)
         return Rows.of(X, y, sample_weight, censored=censored)
 
     def _finish(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import fold, log, quoted
+from giveortake._core.messages import find_column, fold, log, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
@@ -41,14 +41,19 @@ def predict_table(
         The cluster that predicts the chunks.
     """
     check_coverage(coverage)
-    if getattr(model, "_grouped", False):
+    groups = getattr(model, "groups_name_", None)
+    if getattr(model, "_grouped", False) and groups is None:
         raise ValueError(
-            "This conformal model holds by group. Call its predict_interval(X, groups=…) in Python."
+            "This conformal model holds by group, but its groups had no name to look for. Fit it "
+            "with a named column as groups, or call predict_interval(X, groups=…) in Python."
         )
     source = open_table(table)
     check_outputs([output], source.files)
     typed = output != "-" and table_form(output) in (".parquet", ".xlsx")
     names, prefix, taken = model_inputs(model, source), "", set(map(fold, source.columns))
+    if groups is not None:
+        with naming(source.label):
+            groups = find_column(groups, source.columns)
     while taken & {prefix + name for name in _ADDED}:
         prefix += "gt_"
     if prefix:
@@ -59,7 +64,7 @@ def predict_table(
     plain: set[str] = set()
     if typed and source.has_text:
         plain = set.intersection(*map(_plain_numbers, source.chunks("Reading")))
-    work = partial(_predicted, model, names, coverage, prefix, plain)
+    work = partial(_predicted, model, names, groups, coverage, prefix, plain)
     counts = np.zeros(2, int)
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -76,7 +81,13 @@ def predict_table(
 
 
 def _predicted(
-    model: Any, names: list[str], coverage: float, prefix: str, plain: set[str], chunk: Chunk
+    model: Any,
+    names: list[str],
+    groups: str | None,
+    coverage: float,
+    prefix: str,
+    plain: set[str],
+    chunk: Chunk,
 ) -> pl.DataFrame:
     chunk = chunk.loaded()
     X = chunk.read(names)
@@ -86,7 +97,8 @@ def _predicted(
             columns: list[Array] = list(predictor.gather(X, partial(_block, predictor, coverage)).T)
             columns[-1] = columns[-1].astype(bool)
         else:
-            columns = [model.predict(X), *model.predict_interval(X, coverage).T]
+            labels = None if groups is None else chunk.read([groups])[groups]
+            columns = [model.predict(X), *model.predict_interval(X, coverage, labels).T]
     added = [
         pl.Series(prefix + name, values) for name, values in zip(_ADDED, columns, strict=False)
     ]
