@@ -8,14 +8,17 @@ if _TYPE_CHECKING:
     from giveortake import distributions, plot
     from giveortake._estimators.auto import AutoRegressor
     from giveortake._estimators.conformal.regressor import ConformalRegressor
+    from giveortake._estimators.curve import CurveRegressor
     from giveortake._estimators.kernel import KernelRegressor
     from giveortake._estimators.linear import BayesianLinearRegressor
     from giveortake._estimators.loading import load
     from giveortake._estimators.neural import NeuralRegressor
     from giveortake._estimators.search import LinearSearch
     from giveortake._families.linear.basis import Polynomial, Spline
+    from giveortake._jobs.curves import fit_curves
     from giveortake._jobs.evaluate import evaluate_table
     from giveortake._jobs.fit import fit_table
+    from giveortake._jobs.invert import invert_table
     from giveortake._jobs.predict import predict_table
     from giveortake._metrics import evaluate, scorer
     from giveortake._report.page import report
@@ -26,6 +29,7 @@ _HOMES = {
     "AutoRegressor": "_estimators.auto",
     "BayesianLinearRegressor": "_estimators.linear",
     "ConformalRegressor": "_estimators.conformal.regressor",
+    "CurveRegressor": "_estimators.curve",
     "KernelRegressor": "_estimators.kernel",
     "LinearSearch": "_estimators.search",
     "NeuralRegressor": "_estimators.neural",
@@ -33,7 +37,9 @@ _HOMES = {
     "Spline": "_families.linear.basis",
     "evaluate": "_metrics",
     "evaluate_table": "_jobs.evaluate",
+    "fit_curves": "_jobs.curves",
     "fit_table": "_jobs.fit",
+    "invert_table": "_jobs.invert",
     "load": "_estimators.loading",
     "predict_table": "_jobs.predict",
     "read_table": "_tables.source",
@@ -47,6 +53,7 @@ __all__ = [
     "AutoRegressor",
     "BayesianLinearRegressor",
     "ConformalRegressor",
+    "CurveRegressor",
     "KernelRegressor",
     "LinearSearch",
     "NeuralRegressor",
@@ -55,7 +62,9 @@ __all__ = [
     "distributions",
     "evaluate",
     "evaluate_table",
+    "fit_curves",
     "fit_table",
+    "invert_table",
     "load",
     "plot",
     "predict_table",

@@ -14,7 +14,7 @@ from giveortake._estimators.conformal.spread import ours
 from giveortake._model_file import archive
 
 # Importing an estimator registers every record that it can hold.
-_ESTIMATORS = ("auto", "kernel", "linear", "neural", "search")
+_ESTIMATORS = ("auto", "curve", "kernel", "linear", "neural", "search")
 
 
 def load(path: FilePath) -> Any:

@@ -1,17 +1,20 @@
 """Plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from giveortake.plot._checks import calibration, errors, pit, predicted
+from giveortake.plot._curve import curve, residuals
 from giveortake.plot._effects import effect, fit
 from giveortake.plot._models import coefficients, history, search
 
 __all__ = [
     "calibration",
     "coefficients",
+    "curve",
     "effect",
     "errors",
     "fit",
     "history",
     "pit",
     "predicted",
+    "residuals",
     "search",
 ]
