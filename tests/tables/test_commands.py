@@ -1,10 +1,12 @@
 """Awkward files through the command line."""
 
+import datetime as dt
 import errno
 import io
 import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from support import reference
@@ -25,7 +27,7 @@ FILES = {
     "comment_prose.dat": ("length", "load", 2, 12, "header in row 5"),
     "comment_quote.csv": ("y", "x", 2, 12, "header in row 2"),
     "labelled_header.dat": ("length", "load", 2, 12, "header in row 9"),
-    "preamble_no_header.txt": ("column 2", "column 1", 2, 12, "no header"),
+    "preamble_no_header.txt": ("column_2", "column 1", 2, 12, "no header"),
     "long_preamble.csv": ("y", "x", 2, 12, "header in row 301"),
     "percent_text.csv": ("uptake", "humidity", 0.5, 30, "in %"),
     "unit_in_every_cell.csv": ("uptake", "mass", 0.5, 30, "in kg"),
@@ -76,3 +78,69 @@ def test_a_closed_pipe_on_each_platform(monkeypatch, platform, error, expected):
         patch.setattr(sys, "platform", platform)
         found = is_closed_pipe(error)
     assert found == expected
+
+
+def noisy(n_rows=30):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(10, 20, n_rows).round(2)
+    return pd.DataFrame({"x": x, "y": 2 * x + rng.normal(size=n_rows)})
+
+
+def fit(path, *flags):
+    result = run("fit", path, "-t", "y", "--model", "linear", "-o", path.with_name("m.gt"), *flags)
+    return path.with_name("m.gt"), result.stderr
+
+
+def test_a_named_index_is_an_input_only_on_request(tmp_path):
+    table = noisy()
+    table.set_index(table["y"].rank().rename("place")).to_parquet(path := tmp_path / "t.parquet")
+    saved, said = fit(path)
+    assert list(gt.load(saved).feature_names_in_) == ["x"]
+    assert "'place' is left out" in said
+    assert "place" in run("predict", saved, path).stdout
+    assert "place" in gt.load(fit(path, "--features", "x,place")[0]).feature_names_in_
+
+
+def test_a_saved_model_refuses_another_unit(tmp_path):
+    table = noisy()
+    for unit in ("kg", "lb"):
+        table.assign(x=table["x"].astype(str) + unit).to_csv(tmp_path / f"{unit}.csv", index=False)
+    saved, _ = fit(tmp_path / "kg.csv")
+    with pytest.raises(ValueError, match="'x' is in lb, but the model was fitted to it in kg"):
+        gt.predict_table(gt.load(saved), tmp_path / "lb.csv")
+
+
+@pytest.mark.parametrize("output", ["o.csv", "o.parquet", "o.xlsx"])
+def test_odd_parquet_columns_pass_through_every_command(tmp_path, output):
+    zone = dt.timezone(dt.timedelta(hours=5, minutes=30))
+    days = pd.date_range("2024-01-01", periods=30)
+    odd = {
+        "zoned": days.tz_localize(zone),
+        "month": days.to_period("W"),
+        "key": [b"\xff", b"a"] * 15,
+    }
+    names = {"^a$": ["u", "v", "w"] * 10, "*": np.arange(30) % 7 * 1.5, "^b$": days[::-1]}
+    noisy().assign(**odd, **names).to_parquet(path := tmp_path / "t.parquet")
+    saved, _ = fit(path)
+    run("predict", saved, path, "-o", tmp_path / output)
+    run("evaluate", saved, tmp_path / output)
+    assert gt.read_table(tmp_path / output)["^a$"].to_list() == names["^a$"]
+
+
+def test_a_column_of_text_is_text_in_any_batch(tmp_path):
+    codes = ["A", "B", "C", "1", "2024-01-01"]
+    noisy().assign(code=codes * 6).to_csv(path := tmp_path / "t.csv", index=False)
+    saved, _ = fit(path)
+
+    def predicted(batch):
+        path.write_text("code,x\n" + "".join(f"{code},12.5\n" for code in batch))
+        return list(pl.read_csv(io.StringIO(run("predict", saved, path).stdout))["prediction"])
+
+    assert [predicted([code])[0] for code in codes] == pytest.approx(predicted(codes))
+
+
+def test_a_long_decimal_in_a_text_file_reaches_excel_whole(tmp_path):
+    long = "0.12345678901234567890123"
+    noisy().assign(share=long).to_csv(path := tmp_path / "t.csv", index=False)
+    run("predict", fit(path)[0], path, "-o", tmp_path / "o.xlsx")
+    assert gt.read_table(tmp_path / "o.xlsx", text="share")["share"][0] == long

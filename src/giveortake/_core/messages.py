@@ -63,11 +63,17 @@ def find_column(name: str, names: list[str]) -> str:
     if name in names:
         return name
     matches = [other for other in names if fold(other) == fold(name)]
+    matches = matches or [other for other in names if _words(other) == _words(name)]
     if len(matches) == 1:
         return matches[0]
     close = matches or difflib.get_close_matches(name, names, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {quoted(names, 20)}."
     raise ValueError(f"There is no column {name!r}. {hint}")
+
+
+def _words(name: str) -> list[str]:
+    """A name without the underscores that stand for spaces, or the # that a header starts with."""
+    return fold(name).removeprefix("# ").replace("_", " ").split()
 
 
 def check_choice(option: str, value: object, choices: Iterable[object]) -> None:

@@ -63,7 +63,7 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
             return "empty" if _all_gaps(floats) else "number", floats
         if not infer and 0 < len(array) <= _FEW_CELLS and all(type(c) is str for c in array):
             return "text", Labels.of(array.tolist())
-    series = as_series(values, infer)
+    series = as_series(values, infer).alias("")  # polars would take a name like ^a$ for a pattern
     if series.dtype.is_float():
         return read_column(series.to_numpy())
     if series.null_count() == len(series):
@@ -77,9 +77,8 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
     if series.dtype.is_numeric():
         return "number", series.cast(pl.Float64).to_numpy()
     if series.dtype.is_nested():
-        raise ValueError(
-            f"Column {series.name!r} holds {series.dtype}; a cell must hold one value."
-        )
+        name = getattr(values, "name", "")
+        raise ValueError(f"Column {name!r} holds {series.dtype}; a cell must hold one value.")
     if infer and series.dtype == pl.String and _mostly_dates(series):
         return "date", iso_days(series, str(getattr(values, "name", "")))
     return "text", Labels.of(series.cast(pl.String))

@@ -45,7 +45,7 @@ def fit_table(
     """Fit `model` to a table file, folder or glob, in bounded memory, and return it.
 
     Rows without a target are skipped and counted. The model remembers the target's name as
-    `target_name_` and how many rows it got as `n_rows_`.
+    `target_name_`, how many rows it got as `n_rows_`, and any units in the file as `units_`.
 
     Parameters
     ----------
@@ -78,6 +78,8 @@ def fit_table(
     if n_read > n_rows:
         log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
     model.target_name_, model.n_rows_ = outcome.target, n_rows
+    if source.units:
+        model.units_ = source.units
     if outcome.censored:
         model.censored_name_ = outcome.censored
     suspects = row_labels(source, getattr(model, "outliers_", np.arange(0)))

@@ -119,9 +119,11 @@ def _plain_numbers(chunk: Chunk) -> set[str]:
 
     def plain(text: pl.Series) -> bool:
         values = text.cast(pl.Float64, strict=False)
-        code = text.str.contains(r"^\+|^-?0\d|^-?\d{16,}$")
+        code = text.str.contains(r"^\+|^-?0\d|^-?\d{16,}$|[1-9](\.?\d){18,}[1-9]")
         return bool(((text == "") | (values.is_finite() & ~code).fill_null(False)).all())
 
     return {
-        c.name for c in chunk.raw() if (plain(c) if c.dtype == pl.String else c.dtype.is_numeric())
+        c.name
+        for c in chunk.raw()
+        if (plain(c.alias("")) if c.dtype == pl.String else c.dtype.is_numeric())
     }

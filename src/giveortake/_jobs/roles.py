@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import has_fit_parameter
 
-from giveortake._core.messages import find_column, log
+from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.table import Table, as_table
@@ -129,8 +129,8 @@ class Roles:
 def _stored_index(source: TableSource, spoken_for: set[str]) -> set[str]:
     """The index that pandas or Dask kept in a Parquet file: row labels, and no measurement."""
     names = [name for name in source.index_columns if name not in spoken_for]
-    for name in names:
-        log.info("Column %r is left out: the file's stored index. --features keeps it.", name)
+    if names:
+        log.info("The stored index %s is left out. To use it, give --features.", quoted(names))
     return set(names)
 
 

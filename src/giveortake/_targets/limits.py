@@ -14,7 +14,9 @@ from giveortake._targets.links import Bounds, Link, Step
 
 # Fewer values than this are whole, or all positive, too easily by chance.
 _LEAST_ROWS = 20
-# A step other than 1 is inferred only for a short scale, such as half stars.
+# A step other than 1 is inferred only for a short scale, such as half stars or knots in fives.
+_MOST_STEPS = 50
+# A longer scale than this has no ends that its counts could show.
 _MOST_CELLS = 25
 # Where two rows at random tie less often, a value's cell is narrow beside any noise.
 _COARSE_TIES = 0.01
@@ -93,7 +95,7 @@ def _is_coarse(y: Array) -> bool:
 def _infer_step(y: Array) -> float | None:
     """The step of a short scale that is mostly filled, or else 1 for whole numbers."""
     values = np.unique(y)
-    if 3 <= len(values) <= min(_MOST_CELLS, len(y) / 5):
+    if 3 <= len(values) <= min(_MOST_STEPS, len(y) / 5):
         step = float(f"{np.diff(values).min():.9g}")
         filled = len(values) >= 0.7 * (np.ptp(values) / step + 1)
         if filled and not Step(step).impossible(values).any():
@@ -152,7 +154,9 @@ def _ends_abruptly(y: Array, step: float) -> bool:
 def _full_score(y: Array, step: float | None) -> float | None:
     """1 or 100, if the values come close to it and never pass it, as shares do."""
     top = 1.0 if y.max() <= 1 else 100.0
-    close = np.count_nonzero(y >= top - y.std() / 2)
+    # Many a measure stays under 100 by chance, and few stay between 0 and 1.
+    reach = y.std() * (1.5 if top == 1 else 0.5)
+    close = np.count_nonzero(y >= top - reach)
     possible = step is None or math.isclose(top / step, round(top / step))
     enough = len(y) >= _LEAST_ROWS and close >= max(3, 0.01 * len(y))
     return top if y.max() <= top and possible and enough else None

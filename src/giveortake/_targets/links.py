@@ -72,6 +72,8 @@ class Bounds:
         return Observed(observed.value, low, np.where(on_high, np.inf, observed.high))
 
     def outward(self, dist: Distribution) -> Distribution:
+        if isinstance(dist, LogTransformed) and self.low <= -dist.shift and np.isinf(self.high):
+            return dist  # the logarithm keeps it within bounds already
         return Limited(dist, bounds=self.pair)
 
     def impossible(self, y: Array) -> Array:
