@@ -7,8 +7,10 @@ from scipy import stats
 
 import giveortake as gt
 from giveortake._targets.limits import choose_links
+from giveortake._targets.links import Log
 from giveortake._targets.observed import Observed, truncate
 from giveortake._targets.target import Target
+from giveortake.distributions import Normal
 
 rng = np.random.default_rng(0)
 normal = rng.normal(size=400)
@@ -90,3 +92,10 @@ def test_counts_get_their_true_chances_and_the_users_word_wins(caplog, tmp_path)
 def test_a_contradiction_names_its_row(options, flags, message):
     with pytest.raises(ValueError, match=message):
         gt.AutoRegressor(**options).fit(np.arange(4.0)[:, None], [0, 1, 2, 5], censored=flags)
+
+
+def test_on_a_log_scale_only_a_sure_model_goes_far_past_the_data():
+    target = Target.fit([Log(0.0)], np.exp(normal), np.ones(400))
+    dist = target.finish(Normal([8.0, 8.0], [0.5, 9.0], epistemic_std=[0.1, 8.9]))
+    assert dist.median()[0] == pytest.approx(np.exp(8), 0.01)
+    assert dist.median()[1] < np.exp(normal.max())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from giveortake._blending.contest import Contest
 from giveortake._blending.stack import Stack
 from giveortake._core.messages import progress
+from giveortake._core.threads import map_parallel
 from giveortake._data.folds import random_splits
 from giveortake._data.rows import HeldOut
 from giveortake._families.family import Model
@@ -45,12 +47,16 @@ def settle(contest: Contest, with_board: bool = True) -> Result:
         scores = evaluate(predicted, held.y, sample_weight=held.weights, censored=held.censored)
         return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
 
+    def family_line(index: int) -> dict[str, Any]:
+        alone = trial.target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
+        return line(list(contest.entries)[index], float(blend.shares[index]), alone)
+
     board = []
     if with_board:
-        for index, name in enumerate(contest.entries):
-            alone = trial.target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
-            board.append(line(name, float(blend.shares[index]), alone))
-        board = [line("ensemble", 1.0, dist), *sorted(board, key=lambda scores: scores["nll"])]
+        jobs = [partial(line, "ensemble", 1.0, dist)]
+        jobs += [partial(family_line, index) for index in range(len(contest.entries))]
+        first, *others = map_parallel(lambda job: job(), jobs)
+        board = [first, *sorted(others, key=lambda scores: scores["nll"])]
     entries = contest.entries.values()
     model = Stack.of([e.model for e in entries], blend.stretched([e.stretch for e in entries]))
     return Result(model, trial.target, HeldOut(held.positions, held.y, dist), board)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from giveortake._blending.contest import Contest
+from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Family, Task
@@ -55,4 +56,5 @@ def choose_scale(task: Task, lowest: float, scouts: Sequence[Family]) -> Task:
         return evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)["nll"]
 
     logged = with_log(task, shift)
-    return logged if score(logged) < score(task) else task
+    plain_score, log_score = map_parallel(score, [task, logged])
+    return logged if log_score < plain_score else task

@@ -34,6 +34,8 @@ class Target:
     centre: float = 0.0
     scale: float = 1.0
     """The latent value's mean and standard deviation."""
+    highest: float = np.inf
+    """On a log scale, a component goes past this latent value only as far as it is sure."""
 
     @classmethod
     def fit(
@@ -43,7 +45,8 @@ class Target:
         centre, scale = moments(observed.value, weights)
         scale = max(scale, 1e-12 * abs(centre)) or 1e-12
         least_std = _least_std(y[observed.low == observed.high])
-        return cls(list(links), least_std, float(centre), float(scale))
+        highest = float(np.quantile(observed.value, 0.99))
+        return cls(list(links), least_std, float(centre), float(scale), highest)
 
     def link(self, kind: type[Kind]) -> Kind | None:
         return next((link for link in self.links if isinstance(link, kind)), None)
@@ -89,6 +92,10 @@ class Target:
             # exp would let one stray component of no weight run away with the mean.
             reach = 10 * self.scale + 5
             means = np.clip(means, self.centre - reach, self.centre + reach)
+            if np.isfinite(self.highest):
+                doubt = (ignorance / self.scale**2) ** 2
+                means = means - np.maximum(means - self.highest, 0) * doubt / (1 + doubt)
+            # Wider than this, a log-normal's mean lies beyond nearly all of its mass.
             widest = np.clip(1.5 * self.scale, 1.0, 3.0) ** 2
             noise, ignorance = np.minimum(noise, widest), np.minimum(ignorance, widest)
         if self.least_std:
