@@ -60,7 +60,7 @@ class CurveRegressor(Regressor, Invertible):
     start : dict, optional
         Values to start some or all parameters from. They choose among several minima.
     noise : {"auto", "constant", "proportional"}, default "auto"
-        "proportional" grows with the signal, above a floor if the data show one.
+        "proportional" grows with the signal, above a floor that is learnt with it.
     fixed : dict, optional
         Parameters to hold at a value.
     limits : dict, optional
@@ -94,7 +94,7 @@ class CurveRegressor(Regressor, Invertible):
     >>> substrate = [0.02, 0.06, 0.11, 0.22, 0.56, 1.1]
     >>> model = CurveRegressor("michaelis-menten").fit(substrate, [61, 102, 131, 156, 196, 204])
     >>> round(model.params_["Vmax"]), round(model.params_std_["Vmax"])
-    (213, 8)
+    (213, 7)
     >>> model.invert(150)["estimate"].round(2).to_list()
     [0.15]
     """

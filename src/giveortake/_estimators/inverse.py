@@ -147,7 +147,7 @@ class Invertible:
         >>> model = gt.BayesianLinearRegressor(prior_precision=0)
         >>> model = model.fit([[0], [10], [20], [30], [40]], [0.1, 20.3, 39.8, 60.1, 79.9])
         >>> round(model.detection_limits()["detection"], 2)
-        0.57
+        0.59
         """
         beta = alpha if beta is None else beta
         _check_risk("alpha", alpha)

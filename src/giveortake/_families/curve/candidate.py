@@ -170,7 +170,7 @@ class Candidate:
             return np.inf
         return float(2 * size * n_rows / (n_rows - size - 1) - 2 * self._log_likelihood)
 
-    @property
+    @cached_property
     def _is_tight(self) -> bool:
         """Whether the errors are so small that no interval can be open."""
         fit, curve = self.fit, self.fit.problem.curve
@@ -205,7 +205,7 @@ class Candidate:
             return Traced(straight(fit.point, fit.tangent, fit.df), None)
         with np.errstate(all="ignore"):
             problem, tangent = self._explored
-            return trace(problem, fit.point, tangent, fit.df)
+            return trace(problem, fit.point, tangent, fit.df, self._is_tight)
 
     def _profile(self) -> Profile:
         return self._traced.profile
@@ -214,7 +214,7 @@ class Candidate:
         landmarks = None if self._is_tight else self._traced.landmarks
         with np.errstate(all="ignore"):
             problem, tangent = self._explored
-            return draw(problem, self.fit.point, tangent, self.fit.df, landmarks)
+            return draw(problem, self.fit.point, tangent, self.fit.df, landmarks, self._is_tight)
 
 
 def _model(

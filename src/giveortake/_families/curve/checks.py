@@ -11,7 +11,8 @@ from giveortake._families.curve.named import Named
 
 # A plate holds a hundred curves, and a warning on one of them should still mean something.
 _MISFIT_CHANCE = 0.001
-_FLAT_CHANCE = 0.05
+# Low, since a curve that can bend anywhere finds some pattern in mere noise.
+_FLAT_CHANCE = 0.01
 # A plateau counts as reached if the standards cover this much of the way to it.
 _REACHED = 2 / 3
 # A positive parameter whose interval spans this factor is known to no useful degree.

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.curve.formula import parse
-from giveortake._families.curve.operations import OPERATIONS
-
-
-class _Plan(NamedTuple):
-    """The steps of a formula, sorted by what is to be done with them. Numbers are positions."""
-
-    constants: list[Any]
-    inputs: list[int]
-    parameters: list[int]
-    forward: list[tuple[int, str, tuple[int, ...]]]
-    backward: list[tuple[int, str, tuple[int, ...], int]]
-    """From the result down: a step, and which of its arguments depends on a parameter."""
+from giveortake._families.curve.plan import Plan, linear_among, plan_for
 
 
 @record("curve")
@@ -48,17 +37,13 @@ class Curve:
 
     @cached_property
     def limited(self) -> bool:
-        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+        return any(map(math.isfinite, self.low.tolist() + self.high.tolist()))
 
     @cached_property
     def linear(self) -> Array:
         """Which coordinates one exact step can solve for, given the others."""
-        chosen: list[str] = []
-        plain = ~self.positive & np.isinf(self.low) & np.isinf(self.high)
-        for name, is_plain in zip(self.parameters, plain, strict=True):
-            if is_plain and parse(self.text).is_linear_in([*chosen, name]):
-                chosen.append(name)
-        return np.array([name in chosen for name in self.parameters])
+        plain = ~self.positive & (self.low == -np.inf) & (self.high == np.inf)
+        return linear_among(self.text, self.parameters, tuple(plain.tolist()))
 
     def natural(self, points: Array) -> Array:
         """The parameters' values."""
@@ -72,26 +57,27 @@ class Curve:
 
     def values(self, points: Array, x: Array) -> Array:
         """Shape (k, rows)."""
-        return self._forward(points, x)[-1]
+        return self._forward(points, x)[-1].reshape(len(points), len(x))
 
-    def tangents(self, points: Array, x: Array) -> Array:
+    def tangents(self, points: Array, x: Array, only_linear: bool = False) -> Array:
         """The derivative by each coordinate, and then the value: shape (k, parameters + 1, rows).
 
         Rows do not interact, so one sweep back through the steps gives every derivative.
         """
+        plan = self._linear_plan if only_linear else self._plan
         results = self._forward(points, x)
-        slopes: dict[int, Any] = {len(results) - 1: 1.0}
-        for at, operation, arguments, which in self._plan.backward:
-            pull_back = OPERATIONS[operation].pull_backs[which]
-            slope = pull_back(slopes[at], results[at], *[results[i] for i in arguments])
-            below = arguments[which]
-            slopes[below] = slopes[below] + slope if below in slopes else slope
-        tangents = np.empty((len(points), len(self.parameters) + 1, len(x)))
-        for column, at in enumerate(self._plan.parameters):
-            tangents[:, column] = slopes[at] * results[at] if self.positive[column] else slopes[at]
-        # Zero times infinity, as at a dose of zero, where the curve has stopped moving.
-        np.copyto(tangents, 0.0, where=~np.isfinite(tangents))
+        slopes: list[Any] = [None] * len(results)
+        slopes[-1] = 1.0
+        for at, pull_back, first, last, below in plan.backward:
+            slope = pull_back(slopes[at], results[at], results[first], results[last])
+            slopes[below] = slope if slopes[below] is None else slopes[below] + slope
+        tangents = np.empty((len(points), len(plan.wanted) + 1, len(x)))
+        for column, (at, positive) in enumerate(plan.wanted):
+            tangents[:, column] = slopes[at] * results[at] if positive else slopes[at]
         tangents[:, -1] = results[-1]
+        if not math.isfinite(np.vdot(tangents, tangents)):
+            # Zero times infinity, as at a dose of zero, where the curve has stopped moving.
+            np.copyto(tangents[:, :-1], 0.0, where=~np.isfinite(tangents[:, :-1]))
         return tangents
 
     def _forward(self, points: Array, x: Array) -> list[Any]:
@@ -99,32 +85,25 @@ class Curve:
         results = plan.constants.copy()
         for column, at in enumerate(plan.inputs):
             results[at] = x[:, column]
-        for column, at in enumerate(plan.parameters):
-            coordinate = points[:, column, None]
-            results[at] = np.exp(coordinate) if self.positive[column] else coordinate
-        for at, operation, arguments in plan.forward:
-            results[at] = OPERATIONS[operation].apply(*[results[i] for i in arguments])
+        # Plain numbers are several times quicker than arrays of one.
+        coordinates = points[0] if len(points) == 1 else points.T[..., None]
+        for (at, positive), coordinate in zip(plan.wanted, coordinates, strict=True):
+            results[at] = np.exp(coordinate) if positive else coordinate
+        for at, apply, first, second in plan.forward:
+            if second is None:
+                results[at] = apply(results[first])
+            else:
+                results[at] = apply(results[first], results[second])
         return results
 
     @cached_property
-    def _plan(self) -> _Plan:
-        steps = parse(self.text).steps
-        named = {step.name: at for at, step in enumerate(steps) if step.operation == "name"}
-        if sorted(named) != sorted([*self.inputs, *self.parameters, *self.fixed]):
-            raise ValueError(f"The formula {self.text!r} does not match its inputs and parameters.")
-        plan = _Plan(
-            [np.float64(self.fixed.get(step.name, step.number)) for step in steps],
-            [named[name] for name in self.inputs],
-            [named[name] for name in self.parameters],
-            [],
-            [],
-        )
-        moving = set(plan.parameters)
-        for at, step in enumerate(steps):
-            if step.arguments:
-                plan.forward.append((at, step.operation, step.arguments))
-            for which, argument in enumerate(step.arguments):
-                if argument in moving:
-                    moving.add(at)
-                    plan.backward.insert(0, (at, step.operation, step.arguments, which))
-        return plan
+    def _plan(self) -> Plan:
+        return self._planned([True] * len(self.parameters))
+
+    @cached_property
+    def _linear_plan(self) -> Plan:
+        return self._planned(self.linear.tolist())
+
+    def _planned(self, wanted: list[bool]) -> Plan:
+        roles = tuple(zip(self.parameters, self.positive.tolist(), wanted, strict=True))
+        return plan_for(self.text, self.inputs, roles, tuple(self.fixed.items()))

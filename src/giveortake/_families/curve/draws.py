@@ -15,7 +15,7 @@ from scipy import special
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.curve.solver import Problem, Tangent, descend
+from giveortake._families.curve.solver import LEAP, Problem, Tangent, descend
 
 # The ranks of the draws, in groups that are averaged: narrow in the tails, where curves differ.
 _GROUPS = np.array([0, 2, 5, 11, 22, 38, 58, 74, 85, 91, 94])
@@ -34,9 +34,16 @@ class Draws:
 
 
 def draw(
-    problem: Problem, point: Array, tangent: Tangent, df: float, landmarks: Array | None
+    problem: Problem,
+    point: Array,
+    tangent: Tangent,
+    df: float,
+    landmarks: Array | None,
+    tight: bool,
 ) -> Draws:
-    """`landmarks` are more points to start from, for a curve that its tangent describes badly."""
+    """`landmarks` are more points to start from, for a curve that its tangent describes badly.
+    A `tight` fit is nearly linear.
+    """
     shifts = _shifts(tangent.basis.shape[1], round(min(max(df, 4), 100)))
     moved = problem._replace(y=problem.y + shifts @ (tangent.basis.T / problem.precision_root))
     starts = problem.curve.clipped(point + shifts @ tangent.root.T)
@@ -48,7 +55,8 @@ def draw(
         starts = np.where(
             (moved.squares(nearest) < moved.squares(starts))[:, None], nearest, starts
         )
-    found = descend(moved, starts, steps=30, tolerance=0.0, floor=_TOLERANCE, damping=1e-5)
+    floor = LEAP if tight else _TOLERANCE
+    found = descend(moved, starts, steps=30, tolerance=0.0, floor=floor, damping=1e-5, leap=tight)
     return Draws(shifts, np.where(np.isfinite(found.squares)[:, None], found.points, point))
 
 

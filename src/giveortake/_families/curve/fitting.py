@@ -13,8 +13,8 @@ from scipy import optimize
 from giveortake._core.types import Array
 from giveortake._families.curve.curve import Curve
 from giveortake._families.curve.noise import Noise, Settings, choose_form, typical_of
-from giveortake._families.curve.settling import settle
-from giveortake._families.curve.solver import Problem, Tangent, descend
+from giveortake._families.curve.settling import improved, settle
+from giveortake._families.curve.solver import Problem, Tangent
 from giveortake._targets.observed import Observed
 
 ROBUST_DF = 4.0
@@ -99,6 +99,12 @@ def fit_curve(curve: Curve, rows: Readings, search: Search, noise: str, robust: 
     variances = np.ones(len(rows.x)) if rows.known is None else rows.known
     problem, scatter = fitter.problem(working, variances)
     point, tangent, converged = settle(problem, search(problem), scatter)
+    if not np.isfinite(tangent.residuals).all():
+        where = ", ".join(f"{x:g}" for x in problem.x[np.isfinite(tangent.residuals).argmin()])
+        raise ValueError(
+            f"The formula {curve.text!r} is undefined at some rows, such as at {where}. Check for "
+            "a logarithm or a division at zero, or give a start."
+        )
     state = _State(point, working, variances, Noise(1.0), problem, scatter, tangent, converged)
     if robust or rows.known is not None or not rows.observed.exact:
         state = fitter.renewed(state)
@@ -164,9 +170,7 @@ class _Fitter:
             variances = self._variances(signal, working, form.at(signal), rank)
             working = self._working(signal, variances, working)
             problem, scatter = self.problem(working, variances)
-            point = descend(
-                problem, point[None], steps=10, tolerance=0.0, floor=_STILL**2, damping=1e-7
-            ).points[0]
+            point = improved(problem, point)
             previous, signal = signal, self.signal(point)
             moved = np.abs(signal - previous) / np.sqrt(variances) + np.abs(variances / before - 1)
             still = turn >= 2 and bool(moved.max() < 10 * _STILL)

@@ -23,8 +23,8 @@ from giveortake.distributions._simple import from_parts
 _WIDTH = 0.6
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _NODES, _NODE_WEIGHTS = _NODES * np.sqrt(1 - _WIDTH**2), _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
-# In standard deviations. The expected value is taken to be the fitted curve if it lies this near,
-# as it does among the standards. That costs a 90% interval under 0.01 of its coverage.
+# In standard deviations of the noise. The expected value is taken to be the fitted curve if it lies
+# this near, as it does among the standards. That costs a 90% interval under 0.01 of its coverage.
 _SNAP = 0.2
 # Its square is still a number.
 _LARGEST = 1e120
@@ -111,7 +111,7 @@ class CurveModel:
         # The noise that a component's own signal would have, short of its far tails.
         noise = self.noise.variance(signal[:, None] + means / np.sqrt(factors)) * factors
         bias = means @ weights
-        snap = _SNAP * np.sqrt((noise + ignorance + means * means) @ weights)
+        snap = _SNAP * np.sqrt(noise @ weights)
         means += (signal - np.minimum(np.maximum(bias, -snap), snap))[:, None]
         return mixture(weights, means, noise, ignorance, np.arange(len(weights)))
 

@@ -12,12 +12,12 @@ from scipy import special
 class Operation(NamedTuple):
     apply: Callable[..., Any]
     pull_backs: tuple[Callable[..., Any], ...]
-    """For each argument: (slope by the result, result, *arguments) -> slope by the argument."""
+    """For each argument: (slope by the result, result, first and last argument) -> its slope."""
 
 
 def _unary(apply: Callable[..., Any], derivative: Callable[[Any, Any], Any]) -> Operation:
     """`derivative` takes the argument and the result."""
-    return Operation(apply, (lambda slope, result, a: slope * derivative(a, result),))
+    return Operation(apply, (lambda slope, result, a, _: slope * derivative(a, result),))
 
 
 def _same(slope: Any, *_: Any) -> Any:

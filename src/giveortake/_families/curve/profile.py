@@ -63,11 +63,11 @@ def student_quantile(df: float, level: float) -> float:
     return float(special.stdtrit(df, level))
 
 
-def trace(problem: Problem, point: Array, tangent: Tangent, df: float) -> Traced:
+def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bool) -> Traced:
     """Climb each side by ladders of a few rungs, all sides at once.
 
     The first ladder lies where the tangent says, and is usually enough. A later one starts from
-    the last good rung, with longer or shorter steps.
+    the last good rung, with longer or shorter steps. A `tight` fit is nearly linear.
     """
     curve, size = problem.curve, len(point)
     goal = student_quantile(df, _WIDEST)
@@ -102,7 +102,14 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float) -> Traced
             nearer = problem.squares(stay) < problem.squares(starts)
             starts = np.where(nearer[:, None], stay, starts)
         found = descend(
-            problem, starts, steps=25, tolerance=1e-3, floor=_TOLERANCE, free=free, damping=1e-5
+            problem,
+            starts,
+            steps=25,
+            tolerance=0.03 if tight else 1e-3,
+            floor=_TOLERANCE,
+            free=free,
+            damping=1e-5,
+            leap=tight,
         )
         heights = np.sqrt(np.maximum(found.squares - least, 0.0)).reshape(len(feet), -1).tolist()
         for side, rungs, points in zip(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from giveortake._core.types import Array
 from giveortake._families.curve.solver import Problem, Tangent, descend
@@ -13,10 +14,12 @@ MOST_STEPS = 300
 # As shares of the sum of squares: a gain that no interval would show; one that leaves each
 # parameter within a ten-thousandth of its error; and one near rounding.
 _ROUGH, _CLOSE, _FINE = 1e-5, 1e-9, 1e-15
-_QUICK_STEPS = 6
-# The last step, which costs nothing, is trusted up to this share of a parameter's size or error.
-# What it leaves is smaller again by the rate of convergence.
-_LAST_STEP = 1e-6
+_QUICK_STEPS = 10
+# Plain steps must each gain at most this share of the one before, so that what the last leaves is
+# far smaller than the step itself.
+_QUICK_RATE = 0.02
+# They need this share of each column of the Jacobian to be its own, since they square the matrix.
+_OWN_SHARE = 1e-3
 
 
 class Settled(NamedTuple):
@@ -30,34 +33,25 @@ def settle(problem: Problem, point: Array, scatter: float = 0.0) -> Settled:
 
     Where the minimum lies at infinity, the point is left where going on stopped mattering.
     """
+    if (quick := _newton(problem, point, scatter)) is not None:
+        return quick
     weighted = problem.y * problem.precision_root
     # Residuals cannot be told from zero below the rounding of y.
     rounding = 1e-31 * float(weighted @ weighted)
 
-    def go(start: Array, tolerance: float, steps: int, projected: bool) -> tuple[Array, float]:
+    def go(start: Array, tolerance: float) -> tuple[Array, float]:
         found = descend(
             problem,
             start[None],
-            steps=steps,
+            steps=MOST_STEPS,
             tolerance=tolerance,
             floor=tolerance * scatter + rounding,
-            projected=projected,
             damping=1e-7,
         )
         return found.points[0], float(found.squares[0]) + scatter
 
-    close = go(point, _CLOSE, _QUICK_STEPS, projected=False)[0]
-    tangent = Tangent.at(problem, close)
-    along = _remaining(problem, close, tangent)
-    step = tangent.root @ along
-    if np.all(np.abs(step) <= _LAST_STEP * np.where(problem.curve.positive, 10, np.abs(close))):
-        residuals = tangent.residuals - tangent.basis @ along
-        return Settled(
-            problem.curve.clipped(close + step), tangent._replace(residuals=residuals), True
-        )
-
-    rough, rough_squares = go(close, _ROUGH, MOST_STEPS, projected=False)
-    fine, squares = go(rough, _FINE, MOST_STEPS, projected=False)
+    rough, rough_squares = go(point, _ROUGH)
+    fine, squares = go(rough, _FINE)
     tangent = Tangent.at(problem, fine)
     along = _remaining(problem, fine, tangent)
     reached = bool(along @ along <= _ROUGH * squares + 1e4 * rounding)
@@ -69,6 +63,40 @@ def settle(problem: Problem, point: Array, scatter: float = 0.0) -> Settled:
     if rough_squares - squares < 1e3 * _ROUGH * squares:
         return Settled(rough, rough_tangent, False)
     return Settled(fine, tangent, False)
+
+
+def improved(problem: Problem, point: Array) -> Array:
+    """A step or a few downhill, for a problem that is about to change again. Its squares are χ²."""
+    products = problem.products(point[None])[0]
+    _, step, failed = lapack.dposv(products[:-1, :-1], products[:-1, -1])
+    moved = point + step
+    if not (failed or problem.curve.limited) and problem.squares(moved[None]) <= products[-1, -1]:
+        return moved
+    return descend(problem, point[None], steps=10, tolerance=0.0, floor=_CLOSE).points[0]
+
+
+def _newton(problem: Problem, point: Array, scatter: float) -> Settled | None:
+    """Plain Gauss–Newton steps, at a third of the cost of guarded ones. None unless all goes well."""
+    before, last_gain = np.inf, 0.0
+    for _ in range(_QUICK_STEPS):
+        both = problem.linearised(point[None])[0]
+        products = both @ both.T
+        squares, gradient = products[-1, -1], products[:-1, -1]
+        triangle, step, failed = lapack.dposv(products[:-1, :-1], gradient)
+        if failed or not squares < before:
+            return None
+        point, gain = point + step, step @ gradient
+        if problem.curve.limited and np.any(problem.curve.clipped(point) != point):
+            return None
+        if gain <= _CLOSE * (squares + scatter) and gain <= _QUICK_RATE * last_gain:
+            if (triangle.diagonal() ** 2 / products.diagonal()[:-1]).min() < _OWN_SHARE**2:
+                return None
+            root = lapack.dtrtri(lapack.dpotrf(products[:-1, :-1], clean=True)[0])[0]
+            residuals = both[-1] - step @ both[:-1]
+            tangent = Tangent(both[:-1].T @ root, root, np.zeros(len(point), bool), residuals)
+            return Settled(point, tangent, True)
+        before, last_gain = squares * (1 + 1e-12), gain
+    return None
 
 
 def _remaining(problem: Problem, point: Array, tangent: Tangent) -> Array:

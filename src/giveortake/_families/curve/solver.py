@@ -21,6 +21,8 @@ _LEAST_DAMPING_AFTER_A_MISS = 1e-6
 # Below this share of the largest singular value, a direction is rounding error.
 _RANK_TOLERANCE = 1e-10
 _BLOCK_VALUES = 2**19
+LEAP = 0.25
+"""In χ². A step of half a standard error, in a tight fit, misses by a few hundredths of one."""
 
 
 class Problem(NamedTuple):
@@ -36,12 +38,17 @@ class Problem(NamedTuple):
         residuals = (self.y - self.curve.values(points, self.x)) * self.precision_root
         return np.fmin(np.einsum("kn,kn->k", residuals, residuals), np.inf)
 
-    def products(self, points: Array) -> Array:
+    def products(self, points: Array, only_linear: bool = False) -> Array:
         """[J r]ᵀ[J r] for each point: the curvature, the gradient and the sum of squares."""
-        both = self.curve.tangents(points, self.x)
-        np.subtract(self.y, both[:, -1], out=both[:, -1])
-        both *= self.precision_root
+        both = self.linearised(points, only_linear)
         return both @ both.transpose(0, 2, 1)
+
+    def linearised(self, points: Array, only_linear: bool = False) -> Array:
+        """The weighted [J r], of shape (k, parameters + 1, rows)."""
+        both = self.curve.tangents(points, self.x, only_linear)
+        both[:, -1] = self.y - both[:, -1]
+        both *= self.precision_root
+        return both
 
     def for_points(self, chosen: Array | slice) -> Problem:
         return self if self.y.ndim == 1 else self._replace(y=self.y[chosen])
@@ -59,10 +66,14 @@ class Descent(NamedTuple):
 def project(problem: Problem, points: Array, free: Array | None = None) -> Descent:
     """Solve exactly for the linear parameters, given the others."""
     linear = problem.curve.linear
-    products = problem.products(points)
-    reach = _reach(products) * (linear if free is None else linear & free)
+    if not np.count_nonzero(linear):
+        return Descent(points, problem.squares(points))
+    products = problem.products(points, only_linear=True)
+    reach = _reach(products) if free is None else _reach(products) * free[:, linear]
     step, gain = _step(products, reach, _RIDGE)
-    return Descent(points + step, np.fmin(products[:, -1, -1] - gain, np.inf))
+    moved = points.copy()
+    moved[:, linear] += step
+    return Descent(moved, np.fmin(products[:, -1, -1] - gain, np.inf))
 
 
 def descend(
@@ -75,12 +86,14 @@ def descend(
     free: Array | None = None,
     projected: bool = False,
     damping: float = 1e-3,
+    leap: bool = False,
 ) -> Descent:
     """Go downhill from each start, until a step would gain under `floor + tolerance · squares`.
 
     `free`, of the shape of `starts`, says which coordinates may move. Solving anew for the linear
     parameters straightens the valleys that they cause, and doubles the cost of a step. It is done
-    from the first step that fails, or with `projected` from the start.
+    from the first step that fails, or with `projected` from the start. With `leap`, the last step
+    is taken on trust, which is safe only where the problem is nearly linear.
     """
     curve = problem.curve
     damped = ~curve.linear
@@ -88,7 +101,7 @@ def descend(
 
     def visit(points: Array) -> tuple[Array, Array]:
         points = curve.clipped(points)
-        if projected and not damped.all():
+        if projected:
             points = project(problem, points, free).points
         return points, problem.products(points)
 
@@ -107,8 +120,9 @@ def descend(
         going = gain > floor + tolerance * squares
         n_going = np.count_nonzero(going) if remaining else 0
         if n_going < len(rows):
-            found.points[rows] = points
-            found.squares[rows] = np.fmin(squares, np.inf)
+            trusted = leap and remaining > 0
+            found.points[rows] = curve.clipped(points + step) if trusted else points
+            found.squares[rows] = np.fmin(squares - gain if trusted else squares, np.inf)
             if not n_going:
                 break
             rows, points, products, step = rows[going], points[going], products[going], step[going]
@@ -117,7 +131,7 @@ def descend(
             free = None if free is None else free[going]
         tried, tried_products = visit(points + step)
         better = tried_products[:, -1, -1] < squares
-        if not projected and np.count_nonzero(better) < len(rows):
+        if not projected and np.count_nonzero(better) < len(rows) and curve.linear.any():
             projected = True
             tried, tried_products = visit(tried)
             better = tried_products[:, -1, -1] < squares
@@ -173,8 +187,8 @@ class Tangent(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, point: Array) -> Tangent:
-        both = problem.curve.tangents(point[None], problem.x)[0]
-        jacobian = (both[:-1] * problem.precision_root).T
+        both = problem.linearised(point[None])[0]
+        jacobian = both[:-1].T
         lengths = np.sqrt(np.einsum("np,np->p", jacobian, jacobian)) + 1e-290
         left, singular, right = np.linalg.svd(jacobian / lengths, full_matrices=False)
         kept = singular > _RANK_TOLERANCE * singular[0]
@@ -182,11 +196,13 @@ class Tangent(NamedTuple):
         blind = np.einsum("rp,rp->p", right, right) < 1 - 1e-6
         root = right.T / singular / lengths[:, None]
         if not blind.any():
-            # Singular vectors have no fixed sign or order. This basis depends on neither.
-            left, root = left @ right, root @ right
-        return cls(left, root, blind, (problem.y - both[-1]) * problem.precision_root)
+            # Singular vectors have no fixed sign or order. Gram and Schmidt's basis has both.
+            turn, triangle = np.linalg.qr(singular[:, None] * right)
+            turn *= np.sign(triangle.diagonal())
+            left, root = left @ turn, root @ turn
+        return cls(left, root, blind, both[-1])
 
     @property
     def errors(self) -> Array:
         """The standard error of each coordinate, where the weights are true precisions."""
-        return np.where(self.blind, np.inf, np.sqrt(np.einsum("pr,pr->p", self.root, self.root)))
+        return np.where(self.blind, np.inf, np.sqrt(np.vecdot(self.root, self.root)))

@@ -33,7 +33,7 @@ class Specification:
     def of(cls, curve: Any, table: Table) -> Specification:
         if not isinstance(curve, str):
             raise ValueError(
-                f"curve must be a built-in name, a formula or a list of them, as text; got {curve!r}."
+                f"curve must be a built-in name, a formula as text, or a list; got {curve!r}."
             )
         if name := built_in_name(curve):
             named = NAMED[name]

@@ -37,11 +37,6 @@ def best_point(problem: Problem, named: Named | None, start: dict[str, float]) -
             return point
         given = np.full(len(given), np.nan)
     found = _search(problem, given) if named is None else _from_grid(problem, named, given)
-    if not np.isfinite(found.squares[0]):
-        raise ValueError(
-            f"The formula {curve.text!r} is undefined at some rows, for every value of the "
-            "parameters that was tried. Check for a logarithm or a division at zero, or give start."
-        )
     return found.points[0]
 
 
