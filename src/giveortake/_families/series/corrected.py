@@ -14,7 +14,7 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.family import Entry, Family, Model, Shared, Task
-from giveortake._families.series.family import Series
+from giveortake._families.series.family import Series, left_out
 from giveortake._families.series.model import SeriesModel
 from giveortake._targets.target import Target
 from giveortake.distributions import Mixture
@@ -66,12 +66,8 @@ class Corrected:
         assert isinstance(entry.model, SeriesModel)
         latest = self._latest(task)
         data = latest.data
-        fitted = entry.model.predict(data.features)
-        # Scaled up to what they would be had each row been left out of the fit.
-        leverage = np.minimum(
-            (fitted.epistemic_std() / fitted.aleatoric_std()) ** 2, _MOST_LEVERAGE
-        )
-        left = (latest.observed.value - fitted.mean()) / (1 - leverage)
+        values = latest.observed.value
+        left = values - left_out(entry.model, data.features, values, _MOST_LEVERAGE)[0]
         residuals = replace(
             latest, data=replace(data, y=left), target=Target.fit([], left, data.weights)
         )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +23,9 @@ _LEAST_TIMES = 4
 # The filter carries every input along. A wider table is left to the other families.
 _MOST_FEATURES = 400
 _SHARE_OF_TIME = 0.25
+# Rounds of guessing at censored values, and how many rows all of them together may fit.
+_GUESSES, _GUESSED_ROWS = 5, 30_000
+_MOST_LEVERAGE = 0.95
 
 
 @dataclass(frozen=True)
@@ -39,18 +44,24 @@ class Series:
         return np.count_nonzero(self.inputs(task)) <= _MOST_FEATURES
 
     def fit(self, task: Task) -> Entry:
+        progress("Fitting trend and seasons")
         n_rows = len(task.data.y)
         if n_rows not in self.fitted:
-            self.fitted[n_rows] = self._model(task)
+            self.fitted[n_rows] = on_one_core(lambda: self._model(task))
         model = self.fitted[n_rows]
         return Entry(model, np.arange(0), model.predict(task.data.features[:0]), DOUBT)
 
     def _model(self, task: Task) -> SeriesModel:
-        progress("Fitting trend and seasons")
         data, deadline = task.data, task.within(_SHARE_OF_TIME).deadline
         assert data.times is not None
-        rows = data.features, self.inputs(task), data.times, task.observed.value, data.weights
-        return on_one_core(lambda: fit_series(self.timeline, *rows, task.rng, deadline=deadline))
+        rows = self.timeline, data.features, self.inputs(task), data.times
+        fit = partial(fit_series, *rows, weights=data.weights, rng=task.rng, deadline=deadline)
+        values = task.observed.value
+        if task.observed.open.any():
+            for _ in range(min(_GUESSED_ROWS // len(values), _GUESSES)):
+                if time.perf_counter() < deadline:
+                    values = _guessed(task, fit(values, averaged=False), values)
+        return fit(values)
 
     def inputs(self, task: Task) -> Array:
         """The features to learn from that tell neither the time nor the series."""
@@ -60,3 +71,25 @@ class Series:
             if np.isin(places, taken).any():
                 used[places] = False
         return used
+
+
+def left_out(
+    model: SeriesModel, features: Array, values: Array, most: float
+) -> tuple[Array, Array]:
+    """About the mean and std of training rows, had each been left out of the fit.
+
+    No row is taken to have set more than the share `most` of its own fitted value.
+    """
+    fitted = model.predict(features)
+    noise = fitted.aleatoric_std()
+    kept = 1 - np.minimum((fitted.epistemic_std() / noise) ** 2, most)
+    return values - (values - fitted.mean()) / kept, noise / np.sqrt(kept)
+
+
+def _guessed(task: Task, model: SeriesModel, values: Array) -> Array:
+    """A step of stochastic EM: for each row that gives only a limit, a value that it may have."""
+    observed = task.observed
+    mean, std = left_out(model, task.data.features, values, _MOST_LEVERAGE)
+    inside = observed.given_normal(mean, std)
+    draws = inside.mean + np.sqrt(inside.variance) * task.rng.standard_normal(len(values))
+    return np.where(observed.open, np.clip(mean + std * draws, observed.low, observed.high), values)

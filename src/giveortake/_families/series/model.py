@@ -26,9 +26,9 @@ _PAGE, _MARGIN = 192, 48
 _KNOTS = 64
 # In steps. Less than this after the last time is that time, but for rounding.
 _SAME_TIME = 1e-6
-# Rows that do not say when they are get the times of the coming eighth of the span, like the
-# held-out rows.
-_UNTIMED_SPANS = (np.arange(16) + 0.5) / 16 / 8
+# Rows that do not say when they are may be this many spans ahead: quantiles of an exponential
+# with a mean of a tenth, a little more than that of the held-out rows.
+_UNTIMED_SPANS = -np.log((np.arange(24) + 0.5) / 24) / 10
 
 
 @record("series.history")
@@ -86,7 +86,7 @@ class SeriesModel:
         moments = np.array(self._moments(features, steps))
         if untimed.any():
             some = features[untimed]
-            coming = self.dial.span * (1 + _UNTIMED_SPANS)
+            coming = self.dial.span + np.ceil(self.dial.span * _UNTIMED_SPANS)
             each = np.array([self._moments(some, np.full(len(some), at)) for at in coming])
             moments[:, untimed] = each.mean(0)
             moments[1, untimed] += each[:, 0].var(0)
