@@ -25,6 +25,9 @@ _FURTHEST = 6.0
 _ITERATIONS = 60
 _NUDGE = 1e-3
 _DRAWS_PER_SETTING = 6
+# Beforehand: that a series wanders, that it keeps to a line and seasons, and that it stands still.
+_CHANCES = (0.7, 0.1, 0.2)
+_NEGLIGIBLE = 1e-4
 JITTER = 1e-11
 """The share of the largest variance that is added to each, so that exact data can be factored."""
 
@@ -131,21 +134,43 @@ class Evidence:
         return float(common.cost + log_determinant + point @ point) / 2, common, roots
 
     def best(self, deadline: float = np.inf) -> Array:
+        size = len(self.panel.parts.usual)
+        return self._climbed(np.zeros(size), np.ones(size, dtype=bool), deadline)
+
+    def posterior(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points and their shares, with two for what no log-normal prior allows: that nothing
+        wanders, and that time does not matter at all."""
+        parts = self.panel.parts
+        peaks, costs = [best], [self.cost(best)]
+        for absent in (parts.wandering, parts.timely):
+            peaks.append(self._climbed(np.where(absent, -_FURTHEST, peaks[-1]), ~absent))
+            costs.append(self.cost(peaks[-1]) - absent.sum() * _FURTHEST**2 / 2)
+        chances = special.softmax(np.log(_CHANCES) - np.array(costs))
+        points, shares = self._around(best, count, rng)
+        points, shares = (
+            np.vstack([points, *peaks[1:]]),
+            np.append(shares * chances[0], chances[1:]),
+        )
+        kept = shares > _NEGLIGIBLE
+        return points[kept], shares[kept] / shares[kept].sum()
+
+    def _climbed(self, start: Array, free: Array, deadline: float = np.inf) -> Array:
         def watch(_: Array) -> None:
             if time.perf_counter() > deadline:
                 raise StopIteration
 
-        size = len(self.panel.parts.usual)
         return optimize.minimize(
             self.cost_and_slope,
-            np.zeros(size),
+            start,
             jac=True,
-            bounds=[(-_FURTHEST, _FURTHEST)] * size,
+            bounds=optimize.Bounds(
+                np.where(free, -_FURTHEST, start), np.where(free, _FURTHEST, start)
+            ),
             callback=watch,
             options={"maxiter": _ITERATIONS, "maxcor": 30, "gtol": 0.05, "ftol": 1e-6},
         ).x
 
-    def around(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _around(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Up to `count` points from the posterior, and their shares.
 
         They are drawn from the normal that fits at the peak, and resampled by how it errs.

@@ -46,7 +46,7 @@ def fit_series(
     points, shares = best[None], np.ones(1)
     count = min(_FILTERED_CELLS // len(cells), _SETTINGS)
     if averaged and count >= _FEWEST_SETTINGS and time.perf_counter() < deadline:
-        points, shares = evidence.around(best, count, rng)
+        points, shares = evidence.posterior(best, count, rng)
     settings = np.array([evidence.setting(point) for point in points])
     belief = average([believe(panel, setting) for setting in settings], shares)
     setting = shares @ settings

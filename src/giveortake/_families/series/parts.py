@@ -74,6 +74,19 @@ class Parts:
     pooled: Array
     fixed: Array
     """The prior variances of coefficients that no setting changes."""
+    tide: slice
+    """Its coefficients, which follow those of the level, the trend and the seasons."""
+
+    @property
+    def wandering(self) -> Array:
+        """Which parts keep changing at random."""
+        return self.drives.any((1, 2)) | self.pooled[:, self.tide].any(1)
+
+    @property
+    def timely(self) -> Array:
+        """Which parts change with time at all."""
+        steady = slice(DRIFT, self.tide.start)
+        return self.wandering | self.pooled[:, steady].any(1) | self.starts[:, steady].any((1, 2))
 
     def process(self, setting: Array) -> Process:
         start = np.tensordot(setting, self.starts, 1)
@@ -146,4 +159,4 @@ def list_parts(dial: Dial, inputs: Inputs, sizes: Sizes, several: bool) -> Parts
         parts.append(common(_EFFECTS[kind] * share, dial.n_common + columns))
     fixed = common(1.0, LEVEL, _OPEN_LEVEL * sizes.overall).pooled
     usuals, starts, drives, pooled = (np.array(values) for values in zip(*parts, strict=True))
-    return Parts(rates, usuals, starts, drives, pooled, fixed)
+    return Parts(rates, usuals, starts, drives, pooled, fixed, slice(dial.n_lasting, dial.n_common))
