@@ -84,3 +84,9 @@ def test_a_report_that_fails_leaves_the_old_model(folder, monkeypatch):
     monkeypatch.setattr("giveortake._report.page.render", fail)
     run("fit t.csv -t y --model linear --report r.html", fails=True)
     assert (folder / "model.gt").read_text() == "old"
+
+
+def test_no_repeated_flag_is_dropped_in_silence():
+    assert "select takes one --target" in run("select t.csv -t x -t y", True, x=x, y=y)
+    output = run("fit t.csv -t y --degree 1 --degree 2")
+    assert "--degree is given more than once" in output and "x^2" in output

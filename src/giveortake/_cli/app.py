@@ -12,10 +12,13 @@ from typer import Option
 import giveortake as gt
 from giveortake._cli import options
 from giveortake._cli.fit import ModelOutput, fit
+from giveortake._cli.group import Commands
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.terminal import say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 Criterion = StrEnum("Criterion", "evidence cv loo")
 
