@@ -1,0 +1,207 @@
+"""Joint draws: a Gaussian copula in which rows share the model's ignorance.
+
+A row's normal score is its loadings times normals that all rows have in common, plus a normal of
+its own. The row's distribution then turns the score into a value, so no marginal is changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.threads import map_rows, row_blocks
+from giveortake._core.types import Array
+from giveortake._data.columns import TextColumn
+from giveortake._families.family import Shared
+from giveortake._predictor.predictor import Predictor
+from giveortake.distributions import Distribution, Mixture, StudentT
+from giveortake.distributions._scores import Core, at_scores, squared_scales
+
+# So many values at a time stay in the cache; fewer rows than this waste time in Python.
+_BLOCK_VALUES, _LEAST_ROWS = 2**17, 8
+# Where rows differ in their degrees of freedom, the scale is interpolated between so many.
+_DF_NODES = 17
+# N held-out rows fix a pool's mean error to a variance of 1/N of a row's. Its models' own loadings
+# carry most of that; this share of it is added for those that do not.
+_LEVEL_DOUBT = 0.25
+# The streams of normals, apart from those of the groups.
+_DENSE, _OWN, _SCALE, _GROUPED = range(4)
+
+
+class Copula(NamedTuple):
+    """Some rows' distributions, and how their normal scores move together."""
+
+    dist: Distribution
+    shared: Shared
+    """In units of the scores. The first dense column moves every row the same way."""
+    ignorance: Array
+    """The share of each score's variance that is ignorance."""
+    one_scale: bool
+    """Whether the rows are Student-t because one spread, the same for all, is uncertain."""
+
+    @classmethod
+    def of(cls, predictor: Predictor, cells: Array) -> Copula:
+        """Ignorance for which the model gives no loadings follows the loadings that it does
+        give. In a row with an unseen level, it is shared with the other rows of that level."""
+        dist = predictor.dist(cells)
+        core = Core.of(dist).dist
+        noise, ignorance = squared_scales(core)
+        total = np.maximum(noise + ignorance, np.finfo(float).tiny)
+        dense, grouped = predictor.shared(cells)
+        given = shared_variance(Shared(dense, grouped))
+        level = np.zeros(len(total))
+        if _is_pool(core):
+            level = total * _LEVEL_DOUBT / predictor.encoding.n_rows
+        wanted = np.maximum(ignorance - level, 0)
+        if grouped:  # the rows of a group may have some of their noise in common too
+            wanted = np.clip(given, wanted, total - level)
+        strangers = _unseen_levels(predictor, cells)
+        unseen = np.where(np.isnan(strangers), 0.0, np.maximum(wanted - given, 0))
+        wanted = wanted - unseen
+        level = np.where(given > 0, level, level + wanted)
+        factors = np.sqrt(wanted / total / np.where(given > 0, given, np.inf))[:, None]
+        dense = np.hstack([np.sqrt(level / total)[:, None], dense * factors])
+        groups = [(keys, loadings * factors) for keys, loadings in grouped]
+        groups.append((strangers, np.sqrt(unseen / total)[:, None]))
+        heavy_noise = np.isfinite(getattr(predictor.model, "tail", np.inf))
+        one_scale = isinstance(core, StudentT) and not heavy_noise
+        return cls(dist, Shared(dense, tuple(groups)), ignorance / total, one_scale)
+
+    def own(self) -> Array:
+        """The std of the part of each score that no other row has."""
+        dense, grouped = self.shared
+        keyed = tuple((keys, part * ~np.isnan(keys)[:, None]) for keys, part in grouped)
+        return np.sqrt(np.maximum(1 - shared_variance(Shared(dense, keyed)), 0))
+
+    def take(self, rows: slice | Array) -> Copula:
+        dense, grouped = self.shared
+        shared = Shared(dense[rows], tuple((keys[rows], part[rows]) for keys, part in grouped))
+        return Copula(self.dist[rows], shared, self.ignorance[rows], self.one_scale)
+
+
+@dataclass(frozen=True)
+class Luck:
+    """The random numbers of some draws. Any block of rows can ask for them, in any order."""
+
+    seed: int
+    n: int
+    mixing: Array = field(default_factory=lambda: np.ones((1, 1)))
+    """A root of the correlation between the targets' noises."""
+    aligned: bool = False
+    """Whether the targets' dense loadings mean the same, so that they correlate as noises do."""
+    _kept: dict[tuple, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, n: int, rng: int | np.random.Generator | None) -> Luck:
+        if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n must be a number of draws, 1 or more; got {n!r}.")
+        return cls(int(np.random.default_rng(rng).integers(2**63)), int(n))
+
+    def stream(self, *name: int) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64([self.seed, *name]))
+
+    def dense(self, target: int, width: int) -> Array:
+        """Of shape (width, n), and the same for every block."""
+        if (target, width) not in self._kept:
+            n_targets = len(self.mixing)
+            each = [
+                self.stream(_DENSE, t).standard_normal((width, self.n)) for t in range(n_targets)
+            ]
+            mixed = np.tensordot(self.mixing[target], each, 1)
+            if not self.aligned:
+                mixed[1:] = each[target][1:]
+            self._kept[target, width] = mixed
+        return self._kept[target, width]
+
+    def add_grouped(self, scores: Array, shared: Shared, target: int) -> None:
+        for index, (keys, loadings) in enumerate(shared.grouped):
+            rows = np.flatnonzero(~np.isnan(keys) & loadings.any(1))
+            names = (keys[rows] + 0.0).astype(np.float64).view(np.uint64)
+            for name in np.unique(names).tolist():
+                some = rows[names == name]
+                stream = self.stream(_GROUPED + index, target, name)
+                scores[some] += loadings[some] @ stream.standard_normal((loadings.shape[1], self.n))
+
+    def stretches(self, df: Array) -> Array:
+        """For each row and draw, the factor that makes a normal a Student-t."""
+        if df.min() == df.max():
+            return self._stretch(float(df[0]))
+        nodes = np.linspace(1 / df.max(), 1 / df.min(), _DF_NODES)
+        shares = np.column_stack([np.interp(1 / df, nodes, each) for each in np.eye(_DF_NODES)])
+        return np.exp(shares @ np.log([self._stretch(1 / node, keep=False) for node in nodes]))
+
+    def _stretch(self, df: float, keep: bool = True) -> Array:
+        if (df,) in self._kept:
+            return self._kept[df,]
+        levels = special.ndtr(self.stream(_SCALE).standard_normal(self.n))
+        stretch = np.sqrt(df / special.chdtri(df, levels))
+        if keep:
+            self._kept[df,] = stretch
+        return stretch
+
+
+def sample(predictors: Sequence[Predictor], cells: Sequence[Array], luck: Luck) -> Array:
+    """Joint draws of every target, of shape (n, rows, targets)."""
+    n_rows = len(cells[0])
+    result = np.empty((len(predictors), n_rows, luck.n))
+
+    def fill(rows: slice) -> None:
+        copulas = [Copula.of(p, own[rows]) for p, own in zip(predictors, cells, strict=True)]
+        draw(copulas, luck, rows.start, result[:, rows])
+
+    if n_rows:
+        map_rows(fill, n_rows, min(predictor.block_rows for predictor in predictors))
+    return result.T
+
+
+def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
+    """Fill `out`, of shape (targets, rows, n). Each `block` has noise of its own."""
+    stream, owns = luck.stream(_OWN, block), [copula.own() for copula in copulas]
+    for rows in row_blocks(out.shape[1], max(_BLOCK_VALUES // luck.n, _LEAST_ROWS)):
+        noise = stream.standard_normal(out[:, rows].shape)
+        if len(copulas) > 1:
+            noise = np.tensordot(luck.mixing, noise, 1)
+        for target, whole in enumerate(copulas):
+            copula, scores = whole.take(rows), noise[target]
+            scores *= owns[target][rows, None]
+            scores += copula.shared.dense @ luck.dense(target, copula.shared.dense.shape[1])
+            luck.add_grouped(scores, copula.shared, target)
+            out[target, rows] = _values(copula, scores, luck, stream)
+
+
+def shared_variance(shared: Shared) -> Array:
+    parts = [shared.dense, *(loadings for _, loadings in shared.grouped)]
+    return np.sum([np.einsum("nk,nk->n", part, part) for part in parts], axis=0)
+
+
+def _values(copula: Copula, scores: Array, luck: Luck, stream: np.random.Generator) -> Array:
+    core, finish = Core.of(copula.dist)
+    if not isinstance(core, StudentT):
+        return finish(at_scores(core, scores))
+    if copula.one_scale:
+        scores *= luck.stretches(core.df)
+    else:
+        df = core.df[:, None]
+        scores *= np.sqrt(df / stream.chisquare(df, scores.shape))
+    scores *= core.scale[:, None]
+    scores += core.loc[:, None]
+    return finish(scores)
+
+
+def _is_pool(dist: Distribution) -> bool:
+    """One model has the uncertainty of its own level among its loadings. A pool may not."""
+    return isinstance(dist, Mixture) and bool(dist.members.any())
+
+
+def _unseen_levels(predictor: Predictor, cells: Array) -> Array:
+    """A key for each row's first level that training never saw, or NaN."""
+    keys = np.full(len(cells), np.nan)
+    for index, column in reversed(list(enumerate(predictor.encoding.columns))):
+        if isinstance(column, TextColumn) and not column.ignored:
+            codes = cells[:, index]
+            keys = np.where(codes < 0, codes - index / cells.shape[1], keys)
+    return keys

@@ -1,0 +1,180 @@
+"""Totals and means of many rows, with the ignorance that the rows share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from giveortake._core.messages import find_column
+from giveortake._core.threads import map_parallel, map_rows, row_blocks
+from giveortake._core.types import Array
+from giveortake._data.cells import as_series
+from giveortake._data.lazy import is_dask, numeric, paired_blocks
+from giveortake._data.rows import numbers_for
+from giveortake._data.table import as_table
+from giveortake._predictor.draws import Copula, Luck, draw
+from giveortake._predictor.predictor import Predictor
+from giveortake._predictor.sums import Kept, Sums, sum_by
+from giveortake._targets.links import Log
+from giveortake._targets.target import Target
+from giveortake.distributions import Distribution, Limited, Mixture
+from giveortake.distributions._base import concatenate
+from giveortake.distributions._simple import from_parts
+from giveortake.distributions._total import Total, smoothed
+
+# Blocks whose sums are held at once, and Dask partitions that one task joins.
+_BLOCKS_AT_ONCE, _BRANCHES = 64, 8
+# These place the ends of a 90% interval to 1.4% of its half-width, or 3% with many segments.
+_DRAWS, _DRAWS_FOR_MANY, _MANY_SEGMENTS = 8192, 2048, 200
+_DRAWN_ROWS = 256
+
+
+def sums_of(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> list[Sums]:
+    """For each target. `weights` and `by` are values, names of columns of X, or None."""
+    if not is_dask(X):
+        sums = sums_in_memory(predictors, X, weights, by)
+    else:
+        sums = _sums_on_dask(predictors, X, weights=weights, by=by)
+    if not sums:
+        raise ValueError("There are no rows to total.")
+    return sums
+
+
+def sums_in_memory(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> list[Sums]:
+    """An empty list where there are no rows."""
+    table = as_table(X, min_rows=0, infer=False)
+    n_rows = table.n_rows
+    if not n_rows:
+        return []
+    weights, by = (
+        table.series(table.names.index(find_column(given, table.names)))
+        if isinstance(given, str)
+        else given
+        for given in (weights, by)
+    )
+    if weights is None:
+        weights = np.broadcast_to(1.0, n_rows)
+    else:
+        weights = numbers_for("weights", numeric(weights), n_rows)
+    labels = _labels(by, n_rows)
+
+    def slabs(predictor: Predictor) -> Iterator[Sums]:
+        for slab in row_blocks(n_rows, _BLOCKS_AT_ONCE * predictor.block_rows):
+            cells = predictor.read(table[slab])
+            work = partial(_block, predictor, cells, weights[slab], labels[slab])
+            yield Sums.joined(map_rows(work, len(cells), predictor.block_rows))
+
+    return [Sums.reduced(slabs(predictor)) for predictor in predictors]
+
+
+def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
+    """The distribution of each segment's weighted sum, or of its weighted mean."""
+    figures = sums.figures
+    factors = np.ones(len(sums.labels))
+    if mean:
+        if np.any(np.abs(figures.weight) <= 1e-12 * figures.size):
+            raise ValueError("Some weights add up to 0, so there is a total but no mean.")
+        factors = 1 / figures.weight
+    noise, ignorance = (variance * factors**2 for variance in sums.variances())
+    if sums.kept is None:
+        df = np.full(len(noise), np.inf)
+        if figures.doubt.any():
+            df[:] = figures.size.sum() / figures.doubt.sum()
+            np.divide(figures.size, figures.doubt, out=df, where=figures.doubt > 0)
+        return from_parts(df, figures.mean * factors, noise, ignorance)
+    positive = _never_negative(predictor.target) and not figures.negative.any()
+    form: Distribution = _form(predictor, sums, sums.kept, factors, positive)
+    step = None if mean or figures.fractional.any() else predictor.target.step
+    if positive or step:
+        form = Limited(form, (0.0 if positive else None, None), step)
+    return Total(figures.mean * factors, noise, ignorance, form)
+
+
+def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, rows: slice) -> Sums:
+    return Sums.of(predictor, cells[rows], weights[rows], by[rows])
+
+
+def _labels(by: Any, n_rows: int) -> pl.Series:
+    if by is None:
+        return pl.Series([None]).new_from_index(0, n_rows)
+    if np.ndim(by) != 1 or len(by) != n_rows:
+        raise ValueError(
+            f"by must be the name of a column, or one value for each of the {n_rows} rows; got "
+            f"shape {np.shape(by)}."
+        )
+    if str(getattr(by, "dtype", "")) == "category":
+        by = np.asarray(by)  # numbers among the categories sort as numbers
+    whole = isinstance(getattr(by, "dtype", None), np.dtype) and by.dtype.kind in "iu"
+    labels = (pl.Series(np.asarray(by)) if whole else as_series(by, infer=False)).alias("")
+    if labels.dtype in (pl.Categorical, pl.Enum):
+        return labels.cast(pl.String)
+    return labels.fill_nan(None) if labels.dtype.is_float() else labels
+
+
+def _sums_on_dask(predictors: Sequence[Predictor], X: Any, **given: Any) -> list[Sums]:
+    from dask import delayed
+
+    lazy = {name: values for name, values in given.items() if not isinstance(values, str)}
+    blocks = paired_blocks(X, **lazy)
+    leaf = delayed(partial(sums_in_memory, predictors), traverse=False)
+    level = [
+        leaf(part, *(blocks[name][at] if name in blocks else given[name] for name in given))
+        for at, part in enumerate(blocks["X"])
+    ]
+    while len(level) > 1:
+        level = [delayed(_joined)(*level[rows]) for rows in row_blocks(len(level), _BRANCHES)]
+    return level[0].compute()
+
+
+def _joined(*parts: list[Sums]) -> list[Sums]:
+    return [Sums.joined(each) for each in zip(*filter(None, parts), strict=True)]
+
+
+def _never_negative(target: Target) -> bool:
+    low, log = (target.bounds or (None, None))[0], target.link(Log)
+    return (low is not None and low >= 0) or (log is not None and log.shift <= 0)
+
+
+def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive: bool) -> Mixture:
+    """The kept rows are drawn one by one, and all the others as one."""
+    n_segments = len(sums.labels)
+    luck = Luck(0, _DRAWS if n_segments <= _MANY_SEGMENTS else _DRAWS_FOR_MANY)
+    variances = np.add(*sums.variances())
+    starts = np.searchsorted(kept.segments, np.arange(n_segments + 1))
+
+    def some(segments: Array) -> Mixture:
+        rows = kept.take(slice(starts[segments[0]], starts[segments[-1] + 1]))
+        copula = Copula.of(predictor, rows.cells)
+        draws = np.empty((1, len(rows.cells), luck.n))
+        draw([copula], luck, int(segments[0]), draws)
+        totals = sum_by(
+            rows.segments - segments[0], draws[0] * rows.weights[:, None], len(segments)
+        )
+        drawn = Sums.from_copula(copula, rows.cells, rows.weights, pl.Series(rows.segments))
+        for at in np.flatnonzero(sums.figures.rows[segments] > drawn.figures.rows):
+            segment = segments[at]
+            dense = sums.dense[segment] - drawn.dense[at]
+            variance = variances[segment] - sum(drawn.variances())[at] - 2 * dense @ drawn.dense[at]
+            own = np.random.default_rng(segment).standard_normal(luck.n)
+            errors = dense @ luck.dense(0, len(dense))
+            errors += np.sqrt(max(variance - dense @ dense, 0)) * own
+            mean = sums.figures.mean[segment] - drawn.figures.mean[at]
+            totals[at] += _rest(mean, errors, predictor.target.logged and positive)
+        floors = np.full(len(segments), 0.0 if positive else -np.inf)
+        return smoothed(totals * factors[segments, None], floors)
+
+    cuts = np.flatnonzero(np.diff(starts[:-1] // _DRAWN_ROWS)) + 1
+    return concatenate(map_parallel(some, np.split(np.arange(n_segments), cuts)))
+
+
+def _rest(mean: float, errors: Array, skewed: bool) -> Array:
+    """Normal values, or where errors are factors, log-normal ones of the same mean and variance."""
+    std = errors.std()
+    if not (skewed and mean > 0 and std > 0):
+        return mean + errors
+    spread = np.sqrt(np.log1p((std / mean) ** 2))
+    return mean * np.exp(spread * errors / std - spread**2 / 2)
