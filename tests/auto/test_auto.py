@@ -2,6 +2,7 @@ import itertools
 import time
 
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.model_selection import TimeSeriesSplit
 from support import covered, noisy_line, reference, run_python
@@ -133,3 +134,19 @@ def test_a_very_skewed_target_keeps_a_sane_standard_deviation():
         dist = fit(X, np.exp(X[:, 0] + rng.normal(size=80))).predict_dist(X)
         ratios.append(np.median(dist.std() / np.exp(X[:, 0])) / np.sqrt(np.e * (np.e - 1)))
     assert 0.7 < np.median(ratios) < 1.7
+
+
+def test_a_dose_that_groups_the_rows_stays_a_dose():
+    rng = np.random.default_rng(0)
+    X = pl.DataFrame({"dose": np.repeat(np.arange(0, 100, 10), 3), "heat": rng.normal(size=30)})
+    model = fit(X, X["dose"] / 2 + rng.normal(size=30), groups=X["dose"])
+    assert model.predict({"dose": 25, "heat": 0.0}) == pytest.approx(12.5, abs=1)
+
+
+def test_named_groups_beside_x_may_be_given_again_or_not():
+    rng = np.random.default_rng(0)
+    X, who = pl.DataFrame({"x": rng.normal(size=48)}), pl.Series("who", np.arange(48) % 8)
+    model = fit(X, 10 * np.sin(who * 2) + rng.normal(0, 0.3, 48), groups=who)
+    assert (model.n_features_in_, model.feature_names_in_.tolist()) == (1, ["x"])
+    assert model.predict({"x": 0.0, "who": 1}) == pytest.approx(10 * np.sin(2), abs=0.7)
+    assert model.predict_dist([[0.0]]).std() == model.predict_dist({"x": 0.0}).std() > 5

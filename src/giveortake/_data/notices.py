@@ -35,10 +35,14 @@ def announce(encoding: Encoding) -> None:
                 log.warning("Column %r is text, though it looks like numbers.", column.name)
 
 
+def names_subjects(name: str) -> bool:
+    return bool(_SUBJECT_NAME.search(name))
+
+
 def hint_at_subjects(table: Table) -> None:
     """Name the first column whose labels recur and whose name or labels suggest subjects."""
     for name, kind, data in zip(table.names, table.kinds, table.columns, strict=True):
-        telling = bool(_SUBJECT_NAME.search(name))
+        telling = names_subjects(name)
         if kind != "text" and not (telling and kind == "number" and np.all(data % 1 == 0)):
             continue
         levels = [level for level in as_labels(kind, data).levels if level is not None]

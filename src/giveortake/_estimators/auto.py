@@ -126,6 +126,7 @@ class AutoRegressor(Regressor):
         check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
         data = self._begin(X, y, sample_weight, censored)
         groups, subject = group_values(data, groups), None
+        width = len(data.table.names) if isinstance(data, Rows) else None
         if groups is not None and not self._timed:
             data, subject = with_subjects(data, groups)
         elif isinstance(data, Rows) and not self._timed:
@@ -149,7 +150,10 @@ class AutoRegressor(Regressor):
         predictor = Predictor(task.encoding, result.model, result.target)
         # A forecast's inputs drift by nature, and its spread is calibrated for that.
         far_variance = 0.0 if self._timed else result.target.scale**2
-        return self._finish(predictor, result.held_out, task.data.sample(), far_variance)
+        self._finish(predictor, result.held_out, task.data.sample(), far_variance)
+        if width is not None and width < self.n_features_in_:  # the groups were no part of X
+            self.n_features_in_, self.feature_names_in_ = width, self.feature_names_in_[:width]
+        return self
 
     @property
     def leaderboard_(self) -> pl.DataFrame:

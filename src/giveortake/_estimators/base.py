@@ -54,6 +54,8 @@ class Regressor(Invertible, Scored, Saveable):
     _saved: ClassVar[tuple[str, ...]] = ("_predictor",)
     _block_rows = 1024
     _predictor: Predictor
+    n_features_in_: int
+    feature_names_in_: Array
     held_out_: HeldOut | None
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from giveortake._core.messages import find_column
+from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array
 from giveortake._data.cells import as_labels, read_column
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import ranks, row_groups
+from giveortake._data.notices import names_subjects
 from giveortake._data.rows import Data, Rows, in_memory
 from giveortake._data.training import TrainingSet
 from giveortake._families.family import Task
@@ -61,6 +62,11 @@ def with_subjects(data: Data, groups: Any) -> tuple[Rows, str | None]:
         own = as_labels(table.kinds[index], table.columns[index])
         same_labels = table.kinds[index] == "text" or np.array_equal(table.columns[index], values)
         if same_labels and _same_groups(own.codes, codes):
+            if table.kinds[index] != "text" and _is_quantity(rows, index, codes):
+                log.info(
+                    "Column %r stays a quantity, held out by value. --text makes it a label.", other
+                )
+                return rows, None
             return rows, other
     if not (table.named and isinstance(name, str) and name) or name in table.names:
         return rows, None
@@ -68,7 +74,20 @@ def with_subjects(data: Data, groups: Any) -> tuple[Rows, str | None]:
     return replace(rows, table=table.with_column(name, kind, labels[rows.positions])), name
 
 
-def _same_groups(first: Any, second: Any) -> bool:
+def _is_quantity(rows: Rows, index: int, codes: Array) -> bool:
+    """Whether the numbers that group the rows are a dose or a year, and no subjects' labels."""
+    table = rows.table
+    if table.kinds[index] == "date" or len(table.names) == 1 or np.any(table.columns[index] % 1):
+        return True
+    if names_subjects(table.names[index]):
+        return False
+    # Neighbouring labels say nothing of each other: von Neumann's ratio is then 1 ± 1/√groups.
+    means = np.bincount(codes, rows.y) / np.bincount(codes)
+    limit = max(1 - 2.5 / np.sqrt(len(means)), 0.25)
+    return len(means) > 3 and bool(np.mean(np.diff(means) ** 2) < limit * 2 * means.var(ddof=1))
+
+
+def _same_groups(first: Array, second: Array) -> bool:
     n_pairs = len(np.unique(first * (second.max() + 1) + second))
     return n_pairs == len(np.unique(first)) == second.max() + 1
 
