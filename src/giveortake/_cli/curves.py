@@ -9,8 +9,10 @@ from typing import Annotated, Any
 from typer import Option
 
 import giveortake as gt
+from giveortake._cli.options import Shared
 from giveortake._cli.terminal import say, show_table
 
+_OWN_FLAGS = {"noise", "start", "fix", "limit"}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx")
 
 
@@ -31,38 +33,42 @@ Start = Annotated[list[str] | None, _flag("Start a parameter here.", metavar="NA
 Fix = Annotated[list[str] | None, _flag("Hold a parameter at a value.", metavar="NAME=VALUE")]
 Limit = Annotated[list[str] | None, _flag("Keep a parameter between.", metavar="NAME=LOW:HIGH")]
 Lod = Annotated[bool, _flag("Show the decision, detection and quantification limits.", "--lod")]
-Alpha = Annotated[float | None, _flag("The risk behind those limits: 0.05 unless given.")]
+Alpha = Annotated[float | None, _flag("The same at this risk, in place of 0.05.")]
 
 
-def curve_estimator(
-    curves: list[str],
-    noise: str | None,
-    start: list[str] | None,
-    fix: list[str] | None,
-    limit: list[str] | None,
-    **more: Any,
-) -> Any:
-    limits = {}
-    for name, text in _entries("--limit", limit).items():
-        if text.count(":") != 1:
-            raise ValueError(
-                f"--limit takes NAME=LOW:HIGH, as in top=0:100 or top=0:; got {text!r}."
-            )
-        limits[name] = tuple(
-            _number("--limit", end) if end.strip() else None for end in text.split(":")
-        )
+def check_flags(curves: list[str] | None, given: dict[str, Any], model: str) -> None:
+    """`given` holds the flags that only some models have."""
+    if not curves:
+        for flag in given.keys() & _OWN_FLAGS:
+            raise ValueError(f"--{flag} needs --curve.")
+        return
+    if model != "auto":
+        raise ValueError(f"--curve does not go with --model {model}.")
+    for flag in given.keys() - _OWN_FLAGS - {"y-std", "robust"}:
+        raise ValueError(f"--{flag} does not go with --curve.")
+
+
+def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
+    def numbers(flag: str) -> dict[str, float] | None:
+        return {name: _number(flag, text) for name, text in _entries(flag, given).items()} or None
+
     # Commas separate names, but belong to a formula.
     curves = [name for text in curves for name in ([text] if "(" in text else text.split(","))]
     return gt.CurveRegressor(
         curves[0] if len(curves) == 1 else curves,
-        {name: _number("--start", text) for name, text in _entries("--start", start).items()}
-        or None,
-        noise or "auto",
-        fixed={name: _number("--fix", text) for name, text in _entries("--fix", fix).items()}
-        or None,
-        limits=limits or None,
-        **more,
+        numbers("start"),
+        given.get("noise", "auto"),
+        fixed=numbers("fix"),
+        limits={name: _range(text) for name, text in _entries("limit", given).items()} or None,
+        robust=given.get("robust", False),
     )
+
+
+def limits_risk(lod: bool, alpha: float | None) -> float | None:
+    """The α at which detection limits were asked for, if they were."""
+    if alpha is not None and not 0 < alpha < 0.5:
+        raise ValueError(f"--alpha must lie between 0 and 0.5, as 0.05 does; got {alpha}.")
+    return 0.05 if lod and alpha is None else alpha
 
 
 def show_curve(model: Any) -> None:
@@ -93,23 +99,23 @@ def show_curve(model: Any) -> None:
     say(f"{noise_sentence(model)} {fit_sentence(model)}")
 
 
-def show_limits(model: Any, alpha: float | None) -> None:
+def show_limits(model: Any, alpha: float) -> None:
     from giveortake._report.findings import number
 
-    alpha = 0.05 if alpha is None else alpha
     limits = model.detection_limits(alpha)
     listed = ", ".join(f"{name} limit {number(limit)}" for name, limit in limits.items())
     say(f"At α = β = {alpha:g}: {listed}.")
 
 
 def fit_each(
+    shared: Shared,
     estimator: Any,
     source: Any,
     target: str,
     by: str,
     output: Path | None,
     alpha: float | None,
-    **options: Any,
+    options: dict[str, Any],
 ) -> None:
     """`--curve` with `--by`. A table as `output` gets the parameters; any other name, the models.
 
@@ -117,12 +123,17 @@ def fit_each(
     """
     from giveortake._jobs.tables import check_outputs
 
+    if shared.scheduler or shared.workers:
+        raise ValueError("--scheduler and --workers do not go with --curve and --by.")
     check_outputs([output, options.get("report")], source.files)
     table, models = gt.fit_curves(estimator, source, target, by, alpha=alpha, **options)
+    if str(output) == "-":
+        gt.write_table(table, "-")
+        return
     _show_parameters(table)
     if output is None:
         say("Save this table, with intervals, by -o FILE.csv; or each model by -o NAME.gt.")
-    elif str(output) == "-" or output.suffix.lower() in _TABLE_SUFFIXES:
+    elif output.suffix.lower() in _TABLE_SUFFIXES:
         gt.write_table(table, str(output))
         say(f"Saved the parameters as {output}.")
     else:
@@ -167,19 +178,26 @@ def _shown(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _entries(flag: str, given: list[str] | None) -> dict[str, str]:
-    """From repeated flags, or from one with commas."""
+def _entries(flag: str, given: dict[str, Any]) -> dict[str, str]:
+    """From a repeated flag, or from one with commas."""
     entries = {}
-    for entry in (part for text in given or () for part in text.split(",")):
+    for entry in (part for text in given.get(flag, ()) for part in text.split(",")):
         name, sign, value = entry.partition("=")
         if not sign or name.strip() in entries:
-            raise ValueError(f"{flag} takes NAME=VALUE, once for each name; got {entry!r}.")
+            raise ValueError(f"--{flag} takes NAME=VALUE, once for each name; got {entry!r}.")
         entries[name.strip()] = value
     return entries
+
+
+def _range(text: str) -> tuple[float | None, float | None]:
+    if text.count(":") != 1:
+        raise ValueError(f"--limit takes NAME=LOW:HIGH, as in top=0:100 or top=0:; got {text!r}.")
+    low, high = (_number("limit", end) if end.strip() else None for end in text.split(":"))
+    return low, high
 
 
 def _number(flag: str, text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"{flag} needs a number; got {text!r}.") from None
+        raise ValueError(f"--{flag} needs a number; got {text!r}.") from None

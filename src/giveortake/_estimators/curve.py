@@ -18,7 +18,6 @@ from giveortake._core.types import Array
 from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._estimators.inverse import Invertible
 from giveortake._estimators.linear import _known_variances
 from giveortake._families.curve.candidate import Candidate, Choices
 from giveortake._families.curve.deferred import Deferred
@@ -47,7 +46,7 @@ class CurvePredictor(Predictor):
 
 
 @record("curve regressor")
-class CurveRegressor(Regressor, Invertible):
+class CurveRegressor(Regressor):
     """A curve of known form, with its parameters, their errors, and the input behind a reading.
 
     Parameters
@@ -159,7 +158,7 @@ class CurveRegressor(Regressor, Invertible):
 
         model = best.model(standards.features(best.specification))
         self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
-        self.held_out_ = partial(_held_out, best, target, sample)
+        self.held_out_, self._sample = partial(_held_out, best, target, sample), sample
         self._result, self.curve_, self.doubts_ = result, result.name, list(result.doubts)
         self.params_, self.params_std_ = dict(result.values), dict(result.errors)
         self.noise_ = "proportional" if result.growing_noise else "constant"
@@ -231,8 +230,6 @@ class CurveRegressor(Regressor, Invertible):
         if chose_noise:
             form = "grows with the signal" if result.growing_noise else "is taken as constant"
             log.info("The noise %s. Override that with --noise.", form)
-        if len(suspects := getattr(self, "outliers_", ())):
-            log.info("%d row(s) look like outliers, and count for little.", len(suspects))
         for doubt in result.doubts:
             warnings.warn(doubt, Doubt, stacklevel=3)
 

@@ -128,6 +128,7 @@ def _other_inputs(model: Any, source: TableSource, solved: str) -> list[str]:
         if column.name != solved and (column.name in needed or optional):
             kinds[find_column(column.name, source.columns)] = column.kind
     source.expect(kinds)
+    source.expect_units(getattr(model, "units_", {}))
     return list(kinds)
 
 

@@ -141,8 +141,8 @@ def _held(side: Array, inside: Array, crossing: Array) -> tuple[Array, Array, Ar
     into separate pieces that each hold a solution.
 
     `side` says at each point whether the band lies above the reading, below it, or holds it (0).
-    Pieces that touch neither the standards nor the solution do not count: far out, any band is
-    wide enough for any reading.
+    Pieces that touch neither the standards nor the solution count only if there is no other: far
+    out, most bands are wide enough for any reading.
     """
     left, right = side[:, :-1], side[:, 1:]
     touched = ((left != right) | (left == 0)) & ~np.isnan(left + right)
@@ -150,6 +150,7 @@ def _held(side: Array, inside: Array, crossing: Array) -> tuple[Array, Array, Ar
     begins[:, 1:] &= ~(touched[:, :-1] & (left[:, 1:] == 0))
     piece = np.where(touched, begins.cumsum(1), 0)
     anchors = touched & (inside | (np.arange(len(inside)) == crossing[:, None]))
+    anchors |= touched & ~anchors.any(1, keepdims=True)
     lowest = np.where(anchors, piece, len(inside) + 1).min(1, keepdims=True)
     highest = np.where(anchors, piece, -1).max(1, keepdims=True)
     counted = (piece >= lowest) & (piece <= highest)

@@ -14,9 +14,8 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from giveortake._core.atomic import atomic_write
-from giveortake._core.types import Array, FilePath
-from giveortake._data.rows import numbers_for
+from giveortake._core.types import Array
+from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
 from giveortake._families.curve.units import parameter_units
@@ -54,18 +53,16 @@ class Sheet:
         return f"{column} ({unit})" if unit and not _UNIT_IN_NAME.search(column) else column
 
 
-def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Array | None = None) -> Sheet:
+def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Any) -> Sheet:
     target = str(getattr(y, "name", None) or getattr(model, "target_name_", "y"))
-    return Sheet(model, X, numbers_for("y", y, len(predictor_of(model).read(X))), target, censored)
+    n_rows = len(predictor_of(model).read(X))
+    values, flags = numbers_for("y", y, n_rows), censoring_for(censored, n_rows)
+    return Sheet(model, X, values, target, flags, units=getattr(model, "units_", {}))
 
 
-def write_curve_page(
-    sheets: Sequence[Sheet],
-    path: FilePath,
-    coverage: float = 0.9,
-    alpha: float = 0.05,
-    reading: str = "",
-) -> None:
+def render_curves(
+    sheets: Sequence[Sheet], coverage: float = 0.9, alpha: float = 0.05, footer: str = ""
+) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("giveortake._report", "."),
         autoescape=True,
@@ -77,10 +74,9 @@ def write_curve_page(
         target=sheets[0].target,
         alpha=alpha,
         slack=_RECOVERY_SLACK,
-        reading=reading,
+        footer=footer,
     )
-    with atomic_write(path) as file:
-        file.write(page.encode())
+    return page.encode()
 
 
 def units_of(sheet: Sheet) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,10 @@ class Curve:
     """The limits of the coordinates."""
     least_input: float = -np.inf
     """The curve has no meaning below this."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the plans, whose functions cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def limited(self) -> bool:

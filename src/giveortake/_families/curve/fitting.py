@@ -20,6 +20,9 @@ from giveortake._targets.observed import Observed
 ROBUST_DF = 4.0
 """The usual choice (Lange, Little and Taylor 1989): few rows cannot tell one tail from another."""
 _MOST_ROUNDS = 200
+# Noise that grows has two parts, and each is known from only some of the rows. This share of the
+# degrees of freedom gave intervals their coverage in simulations with 8 standards in duplicate.
+_SHARE_FOR_EACH_PART = 2 / 3
 # In noise standard deviations: the weights have settled when no fitted value moves further.
 _STILL = 1e-4
 # An interval far from the curve says next to nothing, but its working value must stay finite.
@@ -191,8 +194,8 @@ class _Fitter:
             variances = self._variances(signal, working, form, rank)
             noise = form.times(float(variances[0] / form.variance(signal[0])))
             factor = float(np.mean(variances / state.variances))
-            if form.constant and form.relative:
-                df = max(df - 1, 1.0)
+            if form.relative:
+                df = max(df * _SHARE_FOR_EACH_PART, 1.0)
         else:
             variances, typical = state.variances, typical_of(known, signal)
             further = float(variances[0] - known[0])

@@ -72,7 +72,8 @@ def choose_form(
     if df <= 0 or not settings.mean.any():
         return Noise(1.0)
     largest = np.abs(settings.mean).max()
-    floors = np.concatenate([[1e6, 0.0], _knees(settings.mean)])[:, None] ** 2
+    knees = _knees(settings.mean)
+    floors = np.concatenate([[1e6, 0.0], knees])[:, None] ** 2
     both = np.column_stack([directions, (settings.mean - signal) / largest])
     pairs = (both[:, :, None] * both[:, None]).reshape(len(both), -1)
 
@@ -90,13 +91,15 @@ def choose_form(
     log_squares = np.linalg.slogdet(products)[1] - log_curvature
     scores = -0.5 * (np.log(variances) @ settings.mass + log_curvature + df * log_squares)
     scores = np.fmax(scores, -1e300)
-    posterior = (_PRIOR * np.exp(scores[1:] - scores[1:].max())).cumsum()
-    log_odds = np.log(posterior[-1]) + scores[1:].max() - scores[0]
+    posterior = _PRIOR * np.exp(scores[1:] - scores[1:].max())
+    log_odds = np.log(posterior.sum()) + scores[1:].max() - scores[0]
     if may_be_constant and not log_odds > np.log(_STRONG_ODDS):
         return Noise(1.0)
-    # The likelihood is often flat over the knees, and its peak then lies at an extreme.
-    median = 1 + posterior.searchsorted(posterior[-1] / 2)
-    return Noise(float(floors[median, 0] * largest**2), 1.0)
+    # The likelihood is often flat over the knees, and its peak then lies at an extreme. What they
+    # settle is the noise at the weakest signal, so the logarithm of that is averaged.
+    weakest = (3 * knees[0]) ** 2
+    typical = np.exp(posterior @ np.log(floors[1:, 0] + weakest) / posterior.sum())
+    return Noise(max(float(typical - weakest), 0.0) * largest**2, 1.0)
 
 
 def _knees(signal: Array) -> Array:

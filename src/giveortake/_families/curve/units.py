@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from giveortake._core.types import Array
@@ -64,7 +66,7 @@ def _spelt(exponents: dict[str, float]) -> str:
         return next(iter(used))
 
     def factor(unit: str, power: float) -> str:
-        word = unit if unit.isalnum() or len(unit) == 1 else f"({unit})"
+        word = unit if re.fullmatch(r"\w+|.|\[.*\]", unit) else f"({unit})"
         return word if power == 1 else f"{word}^{power:g}"
 
     above = "·".join(factor(unit, power) for unit, power in used.items() if power > 0)
