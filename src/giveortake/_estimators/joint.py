@@ -15,8 +15,12 @@ from giveortake.distributions import Distribution
 
 
 class Joint:
-    def _fitted(self) -> Predictor:
-        raise NotImplementedError
+    """`sample` and `predict_total`, for an estimator that holds a predictor for each target."""
+
+    def _predictors(self) -> list[Predictor]:
+        from giveortake._estimators.base import predictor_of
+
+        return [predictor_of(self)]
 
     def sample(self, X: Any, n: int = 1, rng: int | np.random.Generator | None = None) -> Array:
         """Joint draws of the target, noise included, of shape (n, rows).
@@ -39,7 +43,7 @@ class Joint:
         >>> draws.shape, bool(np.corrcoef(draws.T)[0, 1] > 0.8)
         ((1000, 2), True)
         """
-        predictor, luck = self._fitted(), Luck.of(n, rng)
+        predictor, luck = self._predictors()[0], Luck.of(n, rng)
         cells = predictor.read(X.compute() if is_dask(X) else X)
         return sample([predictor], [cells], luck)[..., 0]
 
@@ -70,5 +74,5 @@ class Joint:
         >>> total.mean().round(), total.aleatoric_std().round(), total.epistemic_std().round()
         (array([200.]), array([10.]), array([50.]))
         """
-        predictor = self._fitted()
+        predictor = self._predictors()[0]
         return total(predictor, sums_of([predictor], X, weights, by)[0], mean)

@@ -15,7 +15,7 @@ from giveortake._core.types import Array
 from giveortake._data.cells import as_series
 from giveortake._data.lazy import is_dask, numeric, paired_blocks
 from giveortake._data.rows import numbers_for
-from giveortake._data.table import as_table
+from giveortake._data.table import Table, as_table
 from giveortake._predictor.draws import Copula, Luck, draw
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.sums import Kept, Sums, sum_by
@@ -46,29 +46,24 @@ def sums_of(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> l
 
 def sums_in_memory(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> list[Sums]:
     """An empty list where there are no rows."""
-    table = as_table(X, min_rows=0, infer=False)
-    n_rows = table.n_rows
+    tables = [predictor._table(X) for predictor in predictors]
+    n_rows = tables[0].n_rows
     if not n_rows:
         return []
-    weights, by = (
-        table.series(table.names.index(find_column(given, table.names)))
-        if isinstance(given, str)
-        else given
-        for given in (weights, by)
-    )
+    weights, by = _values(X, weights), _values(X, by)
     if weights is None:
         weights = np.broadcast_to(1.0, n_rows)
     else:
         weights = numbers_for("weights", numeric(weights), n_rows)
     labels = _labels(by, n_rows)
 
-    def slabs(predictor: Predictor) -> Iterator[Sums]:
+    def slabs(predictor: Predictor, table: Table) -> Iterator[Sums]:
         for slab in row_blocks(n_rows, _BLOCKS_AT_ONCE * predictor.block_rows):
-            cells = predictor.read(table[slab])
+            cells = table.block(slab)
             work = partial(_block, predictor, cells, weights[slab], labels[slab])
             yield Sums.joined(map_rows(work, len(cells), predictor.block_rows))
 
-    return [Sums.reduced(slabs(predictor)) for predictor in predictors]
+    return [Sums.reduced(slabs(*pair)) for pair in zip(predictors, tables, strict=True)]
 
 
 def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
@@ -96,6 +91,13 @@ def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
 
 def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, rows: slice) -> Sums:
     return Sums.of(predictor, cells[rows], weights[rows], by[rows])
+
+
+def _values(X: Any, given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    table = as_table(X, infer=False)
+    return table.series(table.names.index(find_column(given, table.names)))
 
 
 def _labels(by: Any, n_rows: int) -> pl.Series:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import CubicSpline
 
+from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake.distributions._base import Distribution
 from giveortake.distributions._limited import Limited
@@ -17,14 +16,20 @@ from giveortake.distributions._log import LogTransformed
 from giveortake.distributions._mixture import Mixture
 from giveortake.distributions._simple import Normal, StudentT
 
-# A table of quantiles spans these scores. The 3 draws in 1,000 beyond are solved one by one.
-_REACH = 3.0
-_FIRST_CELLS = 24
-# A spline cuts each cell into so many, within which a straight line will do.
-_CUTS = 4
-# A cell is trusted if a spline through only every other knot errs by less than this chance
-# nearby. The spline through all of them errs by about a tenth as much.
-_COARSE_ERROR = 2e-3
+# Up to so many draws a row are solved for one by one. More are read from a table of quantiles.
+_FEW_DRAWS = 16
+# The table spans these scores. The 1 draw in 1,000 beyond them is solved for.
+_REACH = 3.3
+# For 1,000 draws: the table's cells, and the points at which each round takes the cdf. Both grow
+# as the root of the draws, so that the table's error stays far below what the draws could show.
+_CELLS, _POINTS, _USUAL_DRAWS, _MOST_GROWTH = 320, 32, 1000, 16
+# In stds from the mean. By Cantelli's inequality they bracket the table of any distribution.
+_FIRST_POINTS = np.sinh(np.linspace(-5.4, 5.4, 28))
+# A row is done when its points are nowhere further apart than those of one round.
+_MOST_ROUNDS = 7
+# Φ(z) is (1 + tanh(az + bz³ + cz⁵)) / 2 to within 3e-5, at a tenth of the cost.
+_TANH_TERMS, _TANH_REACH = (0.797507884, 0.037005646, -0.000351517), 6.0
+_CACHED_VALUES = 2**16
 # Past this score a level is 1 in floating point.
 _FURTHEST = 8.0
 
@@ -59,7 +64,9 @@ def at_scores(dist: Normal | Mixture, scores: Array) -> Array:
         return dist.loc[:, None] + dist.scale[:, None] * scores
     if dist.means.shape[1] == 1:
         return dist.means + dist.stds * scores
-    return _mixture_at(dist, scores, _FIRST_CELLS)
+    if scores.shape[1] <= _FEW_DRAWS:
+        return dist._quantile(_levels(scores.T)).T
+    return _looked_up(dist, scores)
 
 
 def normal_scores(dist: Distribution, y: Array, sides: Array) -> tuple[Array, Array]:
@@ -83,54 +90,77 @@ def normal_scores(dist: Distribution, y: Array, sides: Array) -> tuple[Array, Ar
     return mean, np.where(wide, np.maximum(variance, 0), 0.0)
 
 
-def _mixture_at(dist: Mixture, scores: Array, n_cells: int) -> Array:
-    """From a table of each row's quantiles, where that is both cheaper and smooth."""
+def _looked_up(dist: Mixture, scores: Array) -> Array:
     n_rows, n_draws = scores.shape
-    if n_draws <= n_cells:
-        return dist._quantile(_levels(scores.T)).T
-    starts, slopes = _table(dist, n_cells)
-    width = starts.shape[1]
-    places = scores * (n_cells * _CUTS / (2 * _REACH))
-    places += width / 2
-    np.clip(places, 0, width - 1, out=places)
+    growth = np.clip(np.sqrt(n_draws / _USUAL_DRAWS), 1, _MOST_GROWTH)
+    n_cells = int(_CELLS * growth)
+    table = _table(dist, np.linspace(-_REACH, _REACH, n_cells + 1), int(_POINTS * growth))
+    rises = np.diff(table, axis=1, append=0.0)
+    places = np.clip(scores, -_REACH, _REACH * (1 - 1e-9))
+    beyond = np.flatnonzero(places != scores)
+    places *= n_cells / (2 * _REACH)
+    places += (n_cells / 2 + (n_cells + 1) * np.arange(n_rows))[:, None]
     cells = places.astype(np.intp)
     places -= cells
-    cells += width * np.arange(n_rows)[:, None]
-    places *= slopes.take(cells)
-    values = np.add(places, starts.take(cells), out=places)
-    missed = np.isnan(values)
-    again = np.flatnonzero(np.count_nonzero(missed, axis=1) > 2 * n_cells + n_draws / 100)
-    if len(again):
-        values[again] = _mixture_at(dist[again], scores[again], 3 * n_cells)
-        missed[again] = False
-    rows, draws = np.divmod(np.flatnonzero(missed), n_draws)
-    if len(rows):
+    places *= rises.take(cells)
+    values = np.add(places, table.take(cells), out=places)
+    if len(beyond):
+        rows, draws = np.divmod(beyond, n_draws)
         values[rows, draws] = dist[rows]._quantile(_levels(scores[rows, draws]))
     return values
 
 
-def _table(dist: Mixture, n_cells: int) -> tuple[Array, Array]:
-    """Each fine cell's first value and rise, with NaN in those not to be trusted."""
-    knots, to_fine, to_errors = _splines(n_cells)
-    exact = dist._quantile(special.ndtr(knots)[:, None]).T
-    middle = exact[:, [n_cells // 2]]
-    fine = (exact - middle) @ to_fine
-    rises = np.diff(fine, axis=1)
-    pairs = rises.reshape(len(dist), n_cells // 2, 2 * _CUTS)
-    chance = np.diff(special.ndtr(knots[::2])) / (2 * _CUTS)
-    trusted = np.abs((exact - middle) @ to_errors) * chance < _COARSE_ERROR * pairs.min(2)
-    pairs[~trusted] = np.nan
-    beyond = ((0, 0), (1, 1))
-    return np.pad(fine[:, :-1] + middle, beyond), np.pad(rises, beyond, constant_values=np.nan)
+def _table(dist: Mixture, goals: Array, n_points: int) -> Array:
+    """Each row's quantiles at the scores `goals`, by interpolation in its cdf. Each round adds
+    points where the last put evenly spaced scores, which closes in on any narrow component."""
+    centre = dist.mean()[:, None]
+    apart, stds = dist.means - centre, dist.stds
+    unit = np.sqrt((dist.weights * (apart**2 + stds**2)).sum(1, keepdims=True))
+    parts = np.array([dist.weights, apart / unit, unit / stds], dtype=np.float32)
+    table, rows = np.empty((len(dist), len(goals))), np.arange(len(dist))
+    points = np.tile(_FIRST_POINTS, (len(dist), 1))
+    scores = np.sort(_scores_at(points, parts))
+    step = 2 * _REACH / n_points
+    for turn in range(_MOST_ROUNDS):
+        offset = (0.5 + 0.618 * turn) % 1
+        more = _interpolated(step * (np.arange(-1, n_points + 1) + offset) - _REACH, scores, points)
+        points = np.sort(np.hstack([points, more]))
+        scores = np.sort(np.hstack([scores, _scores_at(more, parts[:, rows])]))
+        done = np.diff(np.clip(scores, -_REACH, _REACH)).max(1) < step
+        done |= turn == _MOST_ROUNDS - 1
+        if done.any():
+            table[rows[done]] = _interpolated(goals, scores[done], points[done])
+        if done.all():
+            break
+        rows, points, scores = rows[~done], points[~done], scores[~done]
+    return centre + unit * table
 
 
-@cache
-def _splines(n_cells: int) -> tuple[Array, Array, Array]:
-    """The knots, and the matrices that take values there to fine values and to coarse errors."""
-    knots, each = np.linspace(-_REACH, _REACH, n_cells + 1), np.eye(n_cells + 1)
-    fine = CubicSpline(knots, each)(np.linspace(-_REACH, _REACH, n_cells * _CUTS + 1))
-    errors = CubicSpline(knots[::2], each[::2])(knots[1::2]) - each[1::2]
-    return knots, fine.T.copy(), errors.T.copy()
+def _scores_at(points: Array, parts: Array) -> Array:
+    """`parts` holds the weights, the means and one over the stds, each of shape (rows, k)."""
+    first, second, third = _TANH_TERMS
+    signed = np.empty(points.shape)
+    for rows in row_blocks(
+        len(points), max(_CACHED_VALUES // points.shape[1] // parts.shape[2], 1)
+    ):
+        weights, means, sharpness = parts[:, rows]
+        z = points[rows, None].astype(np.float32) - means[..., None]
+        z *= sharpness[..., None]
+        np.clip(z, -_TANH_REACH, _TANH_REACH, out=z)
+        squares = z * z
+        factors = third * squares
+        factors += second
+        factors *= squares
+        factors += first
+        z *= factors
+        signed[rows] = (weights[:, None] @ np.tanh(z, out=z))[:, 0]
+    return special.ndtri(np.clip((1 + signed) / 2, 1e-6, 1 - 1e-6))
+
+
+def _interpolated(goals: Array, scores: Array, points: Array) -> Array:
+    """`np.interp` for each row: the rows are laid end to end."""
+    starts = 2 * _FURTHEST * np.arange(len(scores))[:, None]
+    return np.interp(goals + starts, (scores + starts).ravel(), points.ravel())
 
 
 def _levels(scores: Array) -> Array:
