@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from giveortake._blending.blend import Blend
 from giveortake._blending.contest import Contest
 from giveortake._blending.stack import Stack
 from giveortake._core.messages import progress
 from giveortake._core.threads import map_parallel
+from giveortake._core.types import Splits
 from giveortake._data.folds import random_splits
 from giveortake._data.rows import HeldOut
 from giveortake._families.family import Model
 from giveortake._metrics import evaluate
 from giveortake._targets.target import Target
-from giveortake.distributions import Distribution
+from giveortake.distributions import Distribution, Mixture
 
 _BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
 # A blend has a dozen numbers. Few rows need many folds to choose them as the whole would.
@@ -36,12 +38,21 @@ class Result:
 def settle(contest: Contest, with_board: bool = True) -> Result:
     """No held-out row is scored by weights that it helped to choose."""
     progress("Weighing the models")
-    trial, held = contest.trial(), contest.task.data.take(contest.rows)
-    n_folds = _FOLDS_FOR_FEW if len(held.y) < _FEW_ROWS else _FOLDS_FOR_MANY
-    splits = random_splits(held.units, n_folds, contest.task.rng)
+    trial = contest.trial()
+    n_folds = _FOLDS_FOR_FEW if len(contest.rows) < _FEW_ROWS else _FOLDS_FOR_MANY
+    splits = random_splits(trial.units, n_folds, contest.task.rng)
     blend = trial.blend()
     kept = np.flatnonzero(blend.shares)
-    dist = trial.target.finish(trial.only(kept).cross_fitted(splits, start=blend.only(kept)))
+    latent = trial.only(kept).cross_fitted(splits, start=blend.only(kept))
+    return describe(contest, blend, latent, splits, with_board)
+
+
+def describe(
+    contest: Contest, blend: Blend, latent: Mixture, splits: Splits, with_board: bool = True
+) -> Result:
+    """From a blend, and the held-out rows under blends that were chosen on the `splits`."""
+    trial, held = contest.trial(), contest.task.data.take(contest.rows)
+    dist = trial.target.finish(latent)
 
     def line(name: str, weight: float, predicted: Distribution) -> dict[str, Any]:
         scores = evaluate(predicted, held.y, sample_weight=held.weights, censored=held.censored)

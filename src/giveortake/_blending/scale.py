@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from giveortake._blending.contest import Contest
+from giveortake._blending.families import SCOUTS
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Family, Task
+from giveortake._families.family import Task
 from giveortake._metrics import evaluate
 from giveortake._targets.links import Bounds, Link, Log
 from giveortake._targets.target import Target
@@ -37,21 +38,25 @@ def log_shift(y: Array, lowest: float) -> float | None:
     return 0.0 if lowest > 0 else float(np.quantile(positive, 0.1, method="lower"))
 
 
-def choose_scale(task: Task, lowest: float, scouts: Sequence[Family]) -> Task:
-    """On whichever scale the scouts predict held-out rows better. No y is below `lowest`."""
+def scouted(task: Task) -> Contest:
+    """A quick contest on a sample of the held-out rows."""
+    rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
+    return Contest.run(task.take(rows), SCOUTS)
+
+
+def choose_scale(task: Task, lowest: float, probe: Callable[[Task], Contest] = scouted) -> Task:
+    """On whichever scale a probe predicts held-out rows better. No y is below `lowest`."""
     shift = log_shift(task.data.y, lowest)
     bounds = task.target.link(Bounds)
     if shift is None or (bounds is not None and -np.inf < bounds.low < 0):
         return task
     seed = int(task.rng.integers(2**31))
-    rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
 
     def score(candidate: Task) -> float:
         # An eighth of the time in all.
-        probe = candidate.take(rows).within(1 / 16)
-        probe = replace(probe, rng=np.random.default_rng(seed), final=False)
-        contest = Contest.run(probe, scouts)
-        trial, held = contest.trial(), probe.data.take(contest.rows)
+        turn = replace(candidate.within(1 / 16), rng=np.random.default_rng(seed), final=False)
+        contest = probe(turn)
+        trial, held = contest.trial(), contest.task.data.take(contest.rows)
         dist = trial.target.finish(trial.blend(shaped=False).apply(trial.parts))
         return evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)["nll"]
 

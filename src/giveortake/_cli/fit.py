@@ -55,7 +55,9 @@ def fit(
     step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
     censored: Annotated[str | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
     y_std: Annotated[str | None, _target("Known errors (linear).", "COLUMN")] = None,
-    group: Annotated[str | None, _rows("Each row's subject (auto, networks).")] = None,
+    group: Annotated[
+        str | None, _rows("Each row's subject (auto, networks), or its series with --time.")
+    ] = None,
     random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
     model: Annotated[Family, _model("The kind of model.")] = Family.auto,
@@ -85,8 +87,6 @@ def fit(
         model = Family.linear  # the one family that has these options
     for flag in given.keys() - _ALLOWED.get(model, _FOR_NETWORKS):
         raise ValueError(f"--{flag} does not go with --model {model}.")
-    if group and time:
-        raise ValueError("--group does not go with --time.")
     if by and not report:
         raise ValueError("--by needs --report, which shows the segments.")
     source = shared.scan(table)
@@ -102,7 +102,9 @@ def fit(
             ignore=split_names(ignore, source.columns),
             weight=weight,
             y_std=y_std,
-            groups=group or time,
+            groups=[time, *split_names([group], source.columns)]
+            if group and time
+            else group or time,
             censored=censored,
             output=output,
             report=report,

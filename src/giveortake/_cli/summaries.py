@@ -23,6 +23,8 @@ def show_fit(model: Any) -> None:
                 for name, weight, nll, crps, rmse, held in model.leaderboard_.rows()
             ),
         )
+    if lines := notes.horizon_lines(model):
+        show_table(notes.HORIZON_HEADINGS, lines)
     if hasattr(model, "summary"):
         show_coefficients(model)
     rows, y, dist = model.held_out_

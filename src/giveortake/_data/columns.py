@@ -65,6 +65,8 @@ class NumberColumn:
     hourly: bool = False
     ignored: bool = False
     cycles: list[Cycle] = field(default_factory=list)
+    optional: bool = False
+    """Whether it is a time that only the series model reads, and that new rows may lack."""
 
     grouping = False
 
@@ -74,12 +76,13 @@ class NumberColumn:
 
     def features(self) -> list[Feature]:
         """The value, then the cycles of a date, then the flag for gaps."""
-        features = [Feature(self.name, "", not self.ignored)]
+        used = not (self.ignored or self.optional)
+        features = [Feature(self.name, "", used)]
         for cycle in self.cycles:
             features.append(Feature(self.name, f" ({cycle.name} sine)", cycle.used))
             features.append(Feature(self.name, f" ({cycle.name} cosine)", cycle.used))
-        if self.gaps:
-            features.append(Feature(self.name, " is missing", not self.ignored))
+        if self.gaps or self.optional:
+            features.append(Feature(self.name, " is missing", used))
         return features
 
     def values(self, kind: str, data: Array | Labels) -> Array:
@@ -95,12 +98,12 @@ class NumberColumn:
         for cycle in self.cycles:
             angle = 2 * np.pi * (values / cycle.days % 1)
             parts += [np.where(missing, 0.0, wave(angle)) for wave in (np.sin, np.cos)]
-        if self.gaps:
+        if self.gaps or self.optional:
             parts.append(missing)
         return np.array(parts).T
 
     def unknown(self, values: Array) -> Array:
-        return np.isnan(values) & (self.gaps == 0)
+        return np.isnan(values) & (self.gaps == 0 and not self.optional)
 
     def outside(self, values: Array) -> Array:
         slack = 1e-9 * (self.high - self.low)  # for the rounding of a file or a change of units
@@ -171,6 +174,10 @@ class TextColumn:
 
     kind = "text"
     continuous = False
+
+    @property
+    def optional(self) -> bool:
+        return self.grouping
 
     def features(self) -> list[Feature]:
         features = []

@@ -164,7 +164,7 @@ class Encoding:
         try:
             return names.index(find_column(column.name, names))
         except ValueError as error:
-            if column.ignored or column.grouping:
+            if column.ignored or column.optional:
                 return None
             raise ValueError(f"The model needs a column that is missing. {error}") from None
 
@@ -179,9 +179,9 @@ class Encoding:
         width = len(table.names)
         if width == len(self.columns):
             return list(range(width))
-        if width == len(self.columns) - len(self.groupings):
+        if width == sum(not column.optional for column in self.columns):
             positions = iter(range(width))
-            return [None if column.grouping else next(positions) for column in self.columns]
+            return [None if column.optional else next(positions) for column in self.columns]
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {len(self.columns)} features "
             "as input."

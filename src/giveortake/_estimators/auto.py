@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from giveortake._blending.contest import Contest
 from giveortake._blending.default import fit_blend, fit_subjects
-from giveortake._blending.families import SCOUTS
-from giveortake._blending.horizon import fit_forecast
+from giveortake._blending.horizon import fit_forecast, forecast_probe
 from giveortake._blending.result import Result
-from giveortake._blending.scale import choose_scale, with_log
+from giveortake._blending.scale import choose_scale, scouted, with_log
 from giveortake._blending.slips import find_slips
 from giveortake._core.messages import check_choice, log, progress
 from giveortake._core.records import record
@@ -31,6 +33,7 @@ from giveortake._estimators.tasks import (
     positions_of_wild,
     with_subjects,
 )
+from giveortake._estimators.times import read_times
 from giveortake._families.family import Task
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import choose_links, given_links, is_auto
@@ -56,8 +59,9 @@ class AutoRegressor(Regressor):
         held-out rows better.
     cv : int, "time" or scikit-learn splitter, optional
         How rows are held out. With "time", later rows are predicted from earlier ones, in the
-        order of `groups` or else of the rows. By default rows are held out at random, replicates
-        together, or in five folds of whole groups if `fit` gets `groups`.
+        order of `groups` or else of the rows, and trend and seasons are continued. By default
+        rows are held out at random, replicates together, or in five folds of whole groups if
+        `fit` gets `groups`.
     random_state : int, optional
     bounds : (low, high), "auto" or None, default "auto"
         The least and the greatest possible target; None for an open side.
@@ -75,6 +79,9 @@ class AutoRegressor(Regressor):
     bounds_, step_ : as given or inferred, or None
     outliers_ : ndarray
         Positions of the training rows that were too wild to learn from.
+    horizons_ : polars.DataFrame
+        With `cv="time"`: the held-out rmse, mae, and 90% coverage and width, for horizons `from`
+        and `to` so many of a `unit` after the last known time.
     held_out_ : named tuple (rows, y, dist)
         The predictions behind the ensemble's line of the leaderboard. With `groups`, they
         describe new subjects, and `held_out_known_` describes further rows of known ones.
@@ -87,7 +94,7 @@ class AutoRegressor(Regressor):
     (2, 2)
     """
 
-    _saved = ("_predictor", "_board")
+    _saved = ("_predictor", "_board", "_horizons")
 
     def __init__(
         self,
@@ -119,32 +126,16 @@ class AutoRegressor(Regressor):
         """Fit to rows in memory or to Dask collections. Weights are frequencies.
 
         `groups` gives each row's subject, or with `cv="time"` its time: as values, or as the name
-        of a column of X. `censored` is −1 where the truth is below y, and +1 where it is above.
+        of a column of X. A list of names gives the time and then the columns that name the series.
+        `censored` is −1 where the truth is below y, and +1 where it is above.
         """
-        start = time.perf_counter()
-        deadline = start + self._seconds()
+        deadline = time.perf_counter() + self._seconds()
         check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
         data = self._begin(X, y, sample_weight, censored)
-        groups, subject = group_values(data, groups), None
         width = len(data.table.names) if isinstance(data, Rows) else None
-        if groups is not None and not self._timed:
-            data, subject = with_subjects(data, groups)
-        elif isinstance(data, Rows) and not self._timed:
-            hint_at_subjects(data.table)
         self._check_given(data)
         self.outliers_ = np.arange(0)
-        encoding, rows = self._rows(data, groups, subject)
-        if self.robust and len(wild := screen(rows)):
-            data = self._without(data, rows, wild)
-            encoding, rows = self._rows(data, groups, subject)
-        task = self._task(data, encoding, rows, deadline)
-        result = self._blend(task, self._splits(data, task, groups), subject)
-        time_for_more = task.seconds_left > time.perf_counter() - start
-        looks_again = self.robust and time_for_more and not self._timed
-        if looks_again and len(wild := find_slips(task, result)):
-            data = self._without(data, rows, wild)
-            task = self._task(data, *self._rows(data, groups, subject), deadline)
-            result = self._blend(task, self._splits(data, task, groups), subject)
+        task, result = (self._forecast if self._timed else self._regress)(data, groups, deadline)
         self._board = result.board
         self.target_transform_ = "log" if result.target.logged else None
         predictor = Predictor(task.encoding, result.model, result.target)
@@ -158,6 +149,10 @@ class AutoRegressor(Regressor):
     @property
     def leaderboard_(self) -> pl.DataFrame:
         return pl.DataFrame(self._board)
+
+    @property
+    def horizons_(self) -> pl.DataFrame:
+        return pl.DataFrame(self._horizons)
 
     @property
     def _timed(self) -> bool:
@@ -174,13 +169,43 @@ class AutoRegressor(Regressor):
         links = given_links(bounds, step)
         check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
 
+    def _regress(self, data: Data, groups: Any, deadline: float) -> tuple[Task, Result]:
+        start = time.perf_counter()
+        groups, subject = group_values(data, groups), None
+        if groups is not None:
+            data, subject = with_subjects(data, groups)
+        elif isinstance(data, Rows):
+            hint_at_subjects(data.table)
+        encoding, rows = self._rows(data, groups, subject)
+        if self.robust and len(wild := screen(rows)):
+            data = self._without(data, rows, wild)
+            encoding, rows = self._rows(data, groups, subject)
+        task = self._task(data, encoding, rows, deadline)
+        result = self._blend(task, self._splits(data, task, groups), subject)
+        time_for_more = task.seconds_left > time.perf_counter() - start
+        if self.robust and time_for_more and len(wild := find_slips(task, result)):
+            data = self._without(data, rows, wild)
+            task = self._task(data, *self._rows(data, groups, subject), deadline)
+            result = self._blend(task, self._splits(data, task, groups), subject)
+        return task, result
+
+    def _forecast(self, data: Data, groups: Any, deadline: float) -> tuple[Task, Result]:
+        data, encoding, times, timeline = read_times(data, groups)
+        rng = make_rng(self.random_state)
+        rows = training_set(data, encoding, rng, times=times)
+        if self.robust and len(wild := screen(rows)):
+            data = self._without(data, rows, wild)
+            rows = rows.take(np.flatnonzero(~np.isin(rows.positions, self.outliers_)))
+        probe = partial(forecast_probe, timeline=timeline)
+        task = self._task(data, encoding, rows, deadline, probe)
+        splits = given_splits("time", rows.units, rows.positions, len(times), rows.times, rng)
+        result, self._horizons = fit_forecast(task, splits, timeline)
+        return task, result
+
     def _rows(self, data: Data, groups: Any, subject: str | None) -> tuple[Encoding, TrainingSet]:
         """The rows with their features and their folds."""
         keys, rng = row_groups(data, groups), make_rng(self.random_state)
         encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
-        if self._timed:
-            times = in_memory(data).positions.astype(float) if keys is None else keys
-            return encoding, training_set(data, encoding, rng, times=times)
         return encoding, training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
 
     def _without(self, data: Data, rows: TrainingSet, wild: Array) -> Data:
@@ -194,7 +219,14 @@ class AutoRegressor(Regressor):
         )
         return without(data, positions)
 
-    def _task(self, data: Data, encoding: Encoding, rows: TrainingSet, deadline: float) -> Task:
+    def _task(
+        self,
+        data: Data,
+        encoding: Encoding,
+        rows: TrainingSet,
+        deadline: float,
+        probe: Callable[[Task], Contest] = scouted,
+    ) -> Task:
         """With the target's bounds and step, and on its best scale."""
         y, censored = all_outcomes(data, rows)
         links = choose_links(self.bounds, self.step, y, censored, trending=self._timed)
@@ -202,7 +234,7 @@ class AutoRegressor(Regressor):
         task = Task(rows, target, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
         if self.target_transform == "auto":
             progress("Choosing the scale of the target")
-            return choose_scale(task, y.min(), SCOUTS)
+            return choose_scale(task, y.min(), probe)
         return with_log(task, 0.0) if self.target_transform == "log" else task
 
     def _splits(self, data: Data, task: Task, groups: Any) -> Splits | None:
@@ -215,8 +247,6 @@ class AutoRegressor(Regressor):
         return given_splits(cv, rows.units, rows.positions, given.n_given, keys, task.rng)
 
     def _blend(self, task: Task, splits: Splits | None, subject: str | None) -> Result:
-        if splits is not None and self._timed:
-            return fit_forecast(task, splits)
         if splits is None or subject is None:
             return fit_blend(task, splits)
         result, known = fit_subjects(task, splits, subject)

@@ -35,7 +35,7 @@ def fit_table(
     ignore: Sequence[str] = (),
     weight: str | None = None,
     y_std: str | None = None,
-    groups: str | None = None,
+    groups: str | Sequence[str] | None = None,
     censored: str | None = None,
     output: FilePath | None = None,
     report: FilePath | None = None,
@@ -55,7 +55,8 @@ def fit_table(
     features, ignore : list of str, optional
         The only columns to learn from, and columns to leave out.
     weight, y_std, groups : str, optional
-        Columns to pass to `fit` and not to learn from. The times for `cv="time"` stay an input.
+        Columns to pass to `fit` and not to learn from. The times for `cv="time"` stay an input,
+        and `groups` may then list the time's column and those that name the series.
     censored : str, optional
         A column of < or −1 where the truth is below the target, and > or 1 where it is above.
         Cells of the target such as `<0.05` need no such column.

@@ -31,6 +31,9 @@ class Roles:
     wanted: frozenset[str]
     """The features that the user named."""
     takes_flags: bool
+    timed: list[str] | None = None
+    """The columns of the time and of the series, if the user named the series."""
+    ignores_groups: bool = False
 
     @classmethod
     def of(
@@ -40,7 +43,7 @@ class Roles:
         outcome: Outcome,
         features: Sequence[str] | None,
         ignore: Sequence[str],
-        given: dict[str, str | None],
+        given: dict[str, str | Sequence[str] | None],
     ) -> Roles:
         def find(names: str | Sequence[str] | None) -> list[str]:
             return [find_column(name, source.columns) for name in as_list(names)]
@@ -55,17 +58,27 @@ class Roles:
         others = dict(extras)
         if getattr(model, "cv", None) == "time" and "groups" in extras and not features:
             wanted = [others.pop("groups")]
+        timed = None
+        if not isinstance(given["groups"], str | None):
+            timed = find(given["groups"])
+            _check_timed(model, timed, outcome.target, find(ignore))
+            wanted = [*wanted, *timed]
         left_out = {*outcome.columns, *find(ignore), *([] if features else others.values())}
         if not features:
             left_out |= _stored_index(source, {*left_out, *wanted})
         named = find(features) or source.columns
         chosen = [name for name in dict.fromkeys(named) if name not in left_out]
         chosen += [name for name in find(_random_columns(model)) if name not in chosen]
+        chosen += [name for name in dict.fromkeys(timed or ()) if name not in chosen]
         if not chosen:
             raise ValueError("No column is left to learn from.")
         numbers = [name for argument, name in extras.items() if argument != "groups"]
         source.expect(dict.fromkeys(numbers, "number"))
-        return cls(outcome, chosen, extras, frozenset(wanted), has_fit_parameter(model, "censored"))
+        takes_flags = has_fit_parameter(model, "censored")
+        ignores_groups = getattr(model, "cv", None) == "time" and extras.get("groups") in find(
+            ignore
+        )
+        return cls(outcome, chosen, extras, frozenset(wanted), takes_flags, timed, ignores_groups)
 
     @property
     def target(self) -> str:
@@ -96,7 +109,11 @@ class Roles:
 
     def arguments(self, frame: pl.DataFrame) -> dict[str, Any]:
         """For `fit`, beside X and y."""
-        arguments = {argument: frame[name] for argument, name in self.extras.items()}
+        arguments: dict[str, Any] = {key: frame[name] for key, name in self.extras.items()}
+        if self.timed:
+            arguments["groups"] = self.timed
+        elif self.ignores_groups:  # with a name, the times would become an input after all
+            arguments["groups"] = arguments["groups"].alias("")
         return arguments | {"censored": frame[FLAGS]} if frame[FLAGS].abs().sum() else arguments
 
     def rows(self, chunk: Chunk) -> Rows:
@@ -124,6 +141,14 @@ class Roles:
                     "be known when you predict, leave it out with --ignore.",
                     stacklevel=3,
                 )
+
+
+def _check_timed(model: Any, names: list[str], target: str, ignored: list[str]) -> None:
+    if getattr(model, "cv", None) != "time":
+        raise ValueError('groups lists columns only for cv="time": the time, and then the series.')
+    for name in set(names) & {target, *ignored}:
+        role = "the target" if name == target else "ignored"
+        raise ValueError(f"Column {name!r} cannot give the time or the series, and be {role}.")
 
 
 def _stored_index(source: TableSource, spoken_for: set[str]) -> set[str]:

@@ -62,9 +62,10 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
         raise ValueError("The model was fitted without column names, so it cannot read a table.")
     given = set(map(fold, source.columns))
     needed = [column for column in encoding.columns if not column.ignored]
-    for column in encoding.groupings:
-        if fold(column.name) not in given:
-            log.info("There is no column %r, so each row is taken as a new one's.", column.name)
+    for column in encoding.columns:
+        if column.optional and fold(column.name) not in given:
+            taken = "as a new one's" if column.grouping else "to come soon after the last"
+            log.info("There is no column %r, so each row is taken %s.", column.name, taken)
             needed = [other for other in needed if other is not column]
     with naming(source.label):
         kinds = {find_column(column.name, source.columns): column.kind for column in needed}

@@ -12,6 +12,8 @@ from giveortake.distributions import Distribution
 
 REPORT_ROWS = 20_000
 _FAMILIES = {
+    "series": "trend and seasons",
+    "series + trees": "trend and seasons with trees",
     "linear": "the linear model",
     "kernel": "the Gaussian process",
     "trees": "the trees",

@@ -12,6 +12,7 @@ from giveortake._metrics import evaluate
 from giveortake._report.findings import number
 from giveortake._targets.links import Log
 
+HORIZON_HEADINGS = ["ahead", "rows", "typical error", "90% held", "width"]
 _NAMED_ROWS = 10
 _OTHER_FORMATS = {".pdf", ".doc", ".docx", ".pptx", ".xlsx", ".csv", ".json", ".md", ".png", ".svg"}
 
@@ -40,7 +41,7 @@ def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
 def subject_note(model: Any) -> list[str]:
     """Which of the two cases the held-out figures describe, and the figures of the other."""
     groupings = predictor_of(model).encoding.groupings
-    if not groupings:
+    if not groupings or hasattr(model, "horizons_"):
         return []
     name = " and ".join(column.name for column in groupings)
     sentence = f"The held-out figures describe a new {name}."
@@ -51,6 +52,17 @@ def subject_note(model: Any) -> list[str]:
             f"{number(scores['mae'])}, and the 90% interval held for {scores['coverage']:.0%}."
         )
     return [sentence]
+
+
+def horizon_lines(model: Any) -> list[list[str]]:
+    """A forecast's held-out figures, as cells under `HORIZON_HEADINGS`."""
+    lines = []
+    for line in model.horizons_.to_dicts() if hasattr(model, "horizons_") else []:
+        ahead = " to ".join(dict.fromkeys(number(line[end]) for end in ("from", "to")))
+        unit = line["unit"].removesuffix("s") if ahead == "1" else line["unit"]
+        figures = number(line["mae"]), f"{line['coverage']:.0%}", number(line["width"])
+        lines.append([f"{ahead} {unit}".strip(), f"{line['rows']:,}", *figures])
+    return lines
 
 
 def check_page_name(path: FilePath | None) -> None:

@@ -135,6 +135,8 @@ def render(evidence: Evidence) -> bytes:
         notes=_notes(evidence),
         scores=scores,
         leaderboard=model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
+        horizons=notes.horizon_lines(model),
+        horizon_headings=[heading.capitalize() for heading in notes.HORIZON_HEADINGS],
         coefficients=linear.summary().to_dicts() if hasattr(linear, "summary") else [],
         checks=_checks(evidence),
         effects=_effects(evidence, linear),

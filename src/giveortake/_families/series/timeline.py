@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.columns import NO_CODE
 
 
 @record("series.timeline")
@@ -37,10 +39,8 @@ class Timeline:
         """Equal within a series; negative for an unseen one, and NaN where it has no name."""
         if not self.names:
             return np.zeros(len(features))
-        labels = features[:, self.names[0]]
-        for name in self.names[1:]:
-            labels = _paired(labels, features[:, name])
-        return labels
+        codes = features[:, self.names].T
+        return reduce(_paired, np.where(codes == NO_CODE, np.nan, codes))
 
 
 def _paired(first: Array, second: Array) -> Array:
