@@ -55,9 +55,7 @@ def fit(
     step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
     censored: Annotated[str | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
     y_std: Annotated[str | None, _target("Known errors (linear).", "COLUMN")] = None,
-    group: Annotated[
-        str | None, _rows("Each row's subject (auto, networks), or its series with --time.")
-    ] = None,
+    group: Annotated[str | None, _rows("Each row's subject or series (auto, networks).")] = None,
     random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
     model: Annotated[Family, _model("The kind of model.")] = Family.auto,
@@ -93,6 +91,9 @@ def fit(
     if random:
         given["random"] = _random_effects(random, source.columns)
     estimator = _estimator(model, given, seed).set_params(**_limits(bounds, step))
+    groups: str | list[str] | None = group or time
+    if group and time:
+        groups = [time, *split_names([group], source.columns)]
     with shared.client() as client:
         gt.fit_table(
             estimator,
@@ -102,9 +103,7 @@ def fit(
             ignore=split_names(ignore, source.columns),
             weight=weight,
             y_std=y_std,
-            groups=[time, *split_names([group], source.columns)]
-            if group and time
-            else group or time,
+            groups=groups,
             censored=censored,
             output=output,
             report=report,

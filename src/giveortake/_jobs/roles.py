@@ -56,12 +56,13 @@ class Roles:
             raise ValueError(f"The target {outcome.target!r} cannot be an input too.")
         wanted = find(features)
         others = dict(extras)
-        if getattr(model, "cv", None) == "time" and "groups" in extras and not features:
+        forecasts = getattr(model, "cv", None) == "time"
+        if forecasts and "groups" in extras and not features:
             wanted = [others.pop("groups")]
         timed = None
         if not isinstance(given["groups"], str | None):
             timed = find(given["groups"])
-            _check_timed(model, timed, outcome.target, find(ignore))
+            _check_timed(forecasts, timed, outcome.target, find(ignore))
             wanted = [*wanted, *timed]
         left_out = {*outcome.columns, *find(ignore), *([] if features else others.values())}
         if not features:
@@ -75,9 +76,7 @@ class Roles:
         numbers = [name for argument, name in extras.items() if argument != "groups"]
         source.expect(dict.fromkeys(numbers, "number"))
         takes_flags = has_fit_parameter(model, "censored")
-        ignores_groups = getattr(model, "cv", None) == "time" and extras.get("groups") in find(
-            ignore
-        )
+        ignores_groups = forecasts and extras.get("groups") in find(ignore)
         return cls(outcome, chosen, extras, frozenset(wanted), takes_flags, timed, ignores_groups)
 
     @property
@@ -143,8 +142,8 @@ class Roles:
                 )
 
 
-def _check_timed(model: Any, names: list[str], target: str, ignored: list[str]) -> None:
-    if getattr(model, "cv", None) != "time":
+def _check_timed(forecasts: bool, names: list[str], target: str, ignored: list[str]) -> None:
+    if not forecasts:
         raise ValueError('groups lists columns only for cv="time": the time, and then the series.')
     for name in set(names) & {target, *ignored}:
         role = "the target" if name == target else "ignored"

@@ -40,8 +40,13 @@ def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
 
 def subject_note(model: Any) -> list[str]:
     """Which of the two cases the held-out figures describe, and the figures of the other."""
+    if hasattr(model, "horizons_"):
+        return [
+            "The held-out figures describe forecasts. Their ignorance includes what happens after "
+            "the last row, which only later rows can reduce."
+        ]
     groupings = predictor_of(model).encoding.groupings
-    if not groupings or hasattr(model, "horizons_"):
+    if not groupings:
         return []
     name = " and ".join(column.name for column in groupings)
     sentence = f"The held-out figures describe a new {name}."

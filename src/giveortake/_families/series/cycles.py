@@ -25,7 +25,7 @@ _PADDING = 16
 _SMOOTHINGS = (0.003, 0.02, 0.1, 0.3, 0.6, 1.0)
 # Whitening is rough, so chance alone gives gains up to this many times the textbook's.
 _INFLATION = 1.3
-# Minus the log of the chance of a false find.
+# Minus the log of the chance of a false find. Each further season must be that much surer.
 _CONVINCING = 3.0
 # A period is taken as whole if that moves its phase by less than this many turns over the data.
 _SLIP = 0.15
@@ -49,10 +49,9 @@ class Cycle:
         angles = 2 * np.pi * np.outer(times / self.period % 1, self.harmonics)
         return np.hstack([np.cos(angles), np.sin(angles)])
 
-    def holds(self, other: Cycle, span: float) -> bool:
-        """Whether the other's period is that of one of its harmonics."""
-        slips = span * np.abs(self.harmonics / self.period - 1 / other.period)
-        return bool(slips.min() < 1)
+    def slip(self, other: Cycle, span: float) -> float:
+        """By how many turns over the span the other parts from the nearest of its harmonics."""
+        return float(span * np.abs(self.harmonics / self.period - 1 / other.period).min())
 
 
 def calendar_cycles(days: Array, step: float) -> list[Cycle]:
@@ -96,12 +95,12 @@ def with_found_cycles(known: list[Cycle], series: list[tuple[Array, Array]]) -> 
         echoes = _echoes(left)
         wave_score = _score(explained, 2 * len(series), size) / echoes - np.log(span)
         score, period = max(_whole_period(left, span, echoes), (wave_score, wave.period))
-        if score < _CONVINCING:
+        if score < _CONVINCING * (1 + len(known + found)):
             break
         new = Cycle.of(period)
-        if any(cycle.holds(new, span) for cycle in known + found):
+        if any(cycle.slip(new, span) < 1 for cycle in known + found):
             break  # a season that changes shape leaves some of itself behind
-        found = [cycle for cycle in found if not new.holds(cycle, span)] + [new]
+        found = [cycle for cycle in found if new.slip(cycle, span) > 2 * _SLIP] + [new]
     return known + found
 
 

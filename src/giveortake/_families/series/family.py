@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -24,7 +22,7 @@ _LEAST_TIMES = 4
 _MOST_FEATURES = 400
 _SHARE_OF_TIME = 0.25
 # Rounds of guessing at censored values, and how many rows all of them together may fit.
-_GUESSES, _GUESSED_ROWS = 5, 30_000
+_GUESSES, _GUESSED_ROWS = 3, 30_000
 _MOST_LEVERAGE = 0.95
 
 
@@ -41,7 +39,7 @@ class Series:
         times = task.data.times
         if times is None or len(np.unique(times)) < _LEAST_TIMES:
             return False
-        return np.count_nonzero(self.inputs(task)) <= _MOST_FEATURES
+        return int(self.inputs(task).sum()) <= _MOST_FEATURES
 
     def fit(self, task: Task) -> Entry:
         progress("Fitting trend and seasons")
@@ -52,16 +50,27 @@ class Series:
         return Entry(model, np.arange(0), model.predict(task.data.features[:0]), DOUBT)
 
     def _model(self, task: Task) -> SeriesModel:
-        data, deadline = task.data, task.within(_SHARE_OF_TIME).deadline
+        """Rows that give only a limit get values that they may have, by stochastic EM."""
+        task = task.within(_SHARE_OF_TIME)
+        features, values, known = task.data.features, task.observed.value, ~task.observed.open
+        if known.all() or known.sum() < _LEAST_TIMES:
+            return self._fit(task, values)
+        # Their limits would pass for a flat stretch, so the first guess is made without them.
+        first = self._fit(task.take(np.flatnonzero(known)), values[known], averaged=False)
+        dist = first.predict(features)
+        values = _guessed(task, dist.mean(), dist.std(), dist.aleatoric_std())
+        for _ in range(min(_GUESSED_ROWS // len(values), _GUESSES)):
+            if task.seconds_left > 0:
+                model = self._fit(task, values, averaged=False)
+                mean, std = left_out(model, features, values, _MOST_LEVERAGE)
+                values = _guessed(task, mean, std, std)
+        return self._fit(task, values)
+
+    def _fit(self, task: Task, values: Array, averaged: bool = True) -> SeriesModel:
+        data = task.data
         assert data.times is not None
-        rows = self.timeline, data.features, self.inputs(task), data.times
-        fit = partial(fit_series, *rows, weights=data.weights, rng=task.rng, deadline=deadline)
-        values = task.observed.value
-        if task.observed.open.any():
-            for _ in range(min(_GUESSED_ROWS // len(values), _GUESSES)):
-                if time.perf_counter() < deadline:
-                    values = _guessed(task, fit(values, averaged=False), values)
-        return fit(values)
+        rows = data.features, self.inputs(task), data.times, values, data.weights
+        return fit_series(self.timeline, *rows, task.rng, averaged=averaged, deadline=task.deadline)
 
     def inputs(self, task: Task) -> Array:
         """The features to learn from that tell neither the time nor the series."""
@@ -86,10 +95,10 @@ def left_out(
     return values - (values - fitted.mean()) / kept, noise / np.sqrt(kept)
 
 
-def _guessed(task: Task, model: SeriesModel, values: Array) -> Array:
-    """A step of stochastic EM: for each row that gives only a limit, a value that it may have."""
+def _guessed(task: Task, mean: Array, std: Array, noise: Array) -> Array:
+    """The values, with draws beyond each limit. No draw scatters by more than the noise."""
     observed = task.observed
-    mean, std = left_out(model, task.data.features, values, _MOST_LEVERAGE)
     inside = observed.given_normal(mean, std)
-    draws = inside.mean + np.sqrt(inside.variance) * task.rng.standard_normal(len(values))
-    return np.where(observed.open, np.clip(mean + std * draws, observed.low, observed.high), values)
+    scatter = np.minimum(std * np.sqrt(inside.variance), noise)
+    draws = mean + std * inside.mean + scatter * task.rng.standard_normal(len(mean))
+    return np.where(observed.open, np.clip(draws, observed.low, observed.high), observed.value)

@@ -21,9 +21,8 @@ _SEARCHED_CELLS = 20_000
 # median: about 7 standard deviations of normal noise.
 _WILD = 4.0
 _NEIGHBOURS = 7
-_TAMING_ROUNDS = 10
-# Of the squared changes. An excess below this share is left where it is.
-_HARMLESS = 0.005
+# In median errors: 2 standard deviations. Rounds end once no weight moves by a fifth.
+_HUBER_BEND, _HUBER_ROUNDS, _SETTLED = 3.0, 20, 0.2
 # No series is taken to be steadier than this share of the spread of all values.
 _LEAST_JUMP = 1e-5
 # The variance of the log of a mean of n squared changes is about this over n.
@@ -59,9 +58,11 @@ class Panel:
         moments = dial.at(dial.steps(cells.times))
         lasting = moments.readings[:, : dial.n_lasting]
 
-        means[:, -1], left, freedom = _tamed(cells, np.hstack([lasting, lines]), means[:, -1])
+        left, freedom = _unexplained(cells, np.hstack([lasting, lines]), means[:, -1])
+        excess = _excess(cells, left)
+        means[:, -1] -= excess
         least = _LEAST_JUMP * (values.std() or 1.0)
-        jumps = np.maximum(_jumps(cells, left, freedom), least)
+        jumps = np.maximum(_jumps(cells, left - excess, freedom), least)
         of_cell = jumps[cells.series]
         table = np.hstack([dial.common(moments), means]) / of_cell[:, None]
 
@@ -90,7 +91,8 @@ def _dial(cells: Cells, lines: Array, values: Array, timeline: Timeline) -> Dial
     knots = tide_knots(span) if timeline.names else np.empty(0)
     dial = Dial(float(cells.times.min()), step, span, known, n_decaying, knots)
     steps = dial.steps(cells.times)
-    left = _tamed(cells, lines, values)[1]
+    left = _unexplained(cells, lines, values)[0]
+    left = left - _excess(cells, left)
     longest = sorted(cells.slices, key=lambda part: part.start - part.stop)[:_SEARCHED_SERIES]
     each = _SEARCHED_CELLS // len(longest)
     series = [(steps[part][-each:], left[part][-each:]) for part in longest]
@@ -98,28 +100,25 @@ def _dial(cells: Cells, lines: Array, values: Array, timeline: Timeline) -> Dial
 
 
 def _unexplained(cells: Cells, design: Array, values: Array) -> tuple[Array, float]:
-    """The values less a fit to their changes, and the share of the changes that it left free."""
-    changes = cells.changes(design)
+    """The values less a fit to their changes, and the share of the changes that it left free.
+
+    A wild value would bend least squares, so where there is one the fit is Huber's.
+    """
+    changes, moves = cells.changes(design), cells.changes(values)
     if not 0 < 2 * design.shape[1] <= len(changes):
         return values, 1.0
-    gram, moment = changes.T @ changes, cells.changes(values) @ changes
-    coefficients, _, rank, _ = np.linalg.lstsq(gram, moment, rcond=1e-8)
-    return values - design @ coefficients, 1 - rank / len(changes)
-
-
-def _tamed(cells: Cells, design: Array, values: Array) -> tuple[Array, Array, float]:
-    """The values with the wild ones drawn in, and then what `_unexplained` gives for them.
-
-    A wild value bends the fit that it is judged by, so each round may draw it in further.
-    """
-    left, freedom = _unexplained(cells, design, values)
-    for _ in range(_TAMING_ROUNDS):
-        excess = _excess(cells, left)
-        if excess @ excess <= _HARMLESS * np.sum(cells.changes(left) ** 2):
+    weights = np.ones(len(moves))
+    for _ in range(_HUBER_ROUNDS):
+        weighted = changes.T * weights
+        coefficients, _, rank, _ = np.linalg.lstsq(weighted @ changes, weighted @ moves, rcond=1e-8)
+        errors = np.abs(moves - changes @ coefficients)
+        bend = _HUBER_BEND * np.median(errors)
+        if not 0 < _WILD * bend < errors.max():
             break
-        values = values - excess
-        left, freedom = _unexplained(cells, design, values)
-    return values, left, freedom
+        before, weights = weights, bend / np.maximum(errors, bend)
+        if np.abs(np.log(weights / before)).max() < _SETTLED:
+            break
+    return values - design @ coefficients, 1 - rank / len(changes)
 
 
 def _excess(cells: Cells, left: Array) -> Array:
