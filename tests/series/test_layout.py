@@ -49,6 +49,7 @@ def test_the_clock_is_the_time_or_a_date_that_rises_with_it_or_a_sum_of_columns(
     assert find_clock(cells, numeric, plain, months + 1).columns.tolist() == [2]
     assert find_clock(cells, numeric, np.arange(3) == 1, months).columns.tolist() == [1]
     assert not len(find_clock(cells[:, :1], numeric[:1], plain[:1], months).columns)
+    assert not len(find_clock(cells, numeric, plain, 0 * months).columns)
     cells = np.column_stack([x, 1990 + months // 12, 1 + months % 12])
     clock = find_clock(cells, numeric, plain, 1990 + months / 12)
     assert clock.columns.tolist() == [1, 2]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,7 +43,7 @@ class Roles:
         outcome: Outcome,
         features: Sequence[str] | None,
         ignore: Sequence[str],
-        given: dict[str, str | Sequence[str] | None],
+        given: Mapping[str, str | Sequence[str] | None],
     ) -> Roles:
         def find(names: str | Sequence[str] | None) -> list[str]:
             return [find_column(name, source.columns) for name in as_list(names)]
@@ -60,7 +60,7 @@ class Roles:
         if forecasts and "groups" in extras and not features:
             wanted = [others.pop("groups")]
         timed = None
-        if not isinstance(given["groups"], str | None):
+        if not isinstance(given.get("groups"), str | None):
             timed = find(given["groups"])
             _check_timed(forecasts, timed, outcome.target, find(ignore))
             wanted = [*wanted, *timed]

@@ -41,6 +41,8 @@ def find_clock(cells: Array, numeric: Array, dated: Array, times: Array) -> Cloc
     """The column that is the time, or else rises with it, or the columns that add up to it."""
     whole = np.flatnonzero(numeric & np.isfinite(cells).all(0))
     n_times = len(np.unique(times))
+    if n_times < 2:
+        return Clock(np.arange(0), np.ones(0))
     ticks = {}
     for column in whole:
         values = cells[:, column]

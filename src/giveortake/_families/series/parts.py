@@ -80,7 +80,7 @@ class Parts:
     @property
     def wandering(self) -> Array:
         """Which parts keep changing at random."""
-        return self.drives.any((1, 2)) | self.pooled[:, self.tide].any(1)
+        return np.logical_or(self.drives.any((1, 2)), self.pooled[:, self.tide].any(1))
 
     @property
     def timely(self) -> Array:
