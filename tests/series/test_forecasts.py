@@ -195,3 +195,15 @@ def test_the_spread_grows_with_the_horizon_only_if_the_origins_agree():
     assert Widening.fit(errors, horizons, origins, ones).power < 0.05
     one_unlucky = np.where(origins == 1, growth**3, 1.0)
     assert Widening.fit(errors * one_unlucky, horizons, origins, ones).power < 0.2
+
+
+def test_a_table_that_is_merely_time_stamped_loses_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 400)
+    X, y = np.column_stack([np.arange(400), x]), x**3 + rng.normal(0, 0.3, 400)
+    model = forecaster(X[:90], y[:90])
+    monkeypatch.setattr(horizon.Series, "suits", lambda *_: False)
+    without = forecaster(X[:90], y[:90])
+    scores = [gt.evaluate(one.predict_dist(X[90:120]), y[90:120]) for one in (model, without)]
+    assert "series" not in without.leaderboard_["model"]
+    assert scores[0]["crps"] < 1.03 * scores[1]["crps"]

@@ -25,6 +25,7 @@ from giveortake._families.neural.family import Networks
 from giveortake._families.series.corrected import Corrected
 from giveortake._families.series.cycles import WEEK, YEAR
 from giveortake._families.series.family import DOUBT, Series
+from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.timeline import Timeline
 from giveortake._families.trees.family import Trees
 from giveortake._metrics import evaluate
@@ -56,16 +57,18 @@ def fit_forecast(
     origins = ends[np.searchsorted(ends, times[contest.rows]) - 1]
     horizons = times[contest.rows] - origins
     entries = dict(contest.entries)
-    if Series.name in entries:
+    series = entries[Series.name].model if Series.name in entries else None
+    if series is not None:
         entries[Series.name] = entries[Series.name]._replace(doubt=DOUBT)
     if len(timeline.clock):
         for name, entry in entries.items():
             entries[name] = _widened(task, entry, timeline, horizons, origins)
     contest = replace(contest, entries=entries)
-    if Series.name in entries:
+    if isinstance(series, SeriesModel):
         progress("Weighing the models")
         by_origin = as_splits(ranks(origins))
-        result = describe(contest, *leaning_blend(contest.trial(), by_origin), by_origin)
+        blend, latent = leaning_blend(contest.trial(), by_origin, series.timeliness)
+        result = describe(contest, blend, latent, by_origin)
     else:
         result = settle(contest)
     return result, _by_horizon(result, task.take(contest.rows), horizons, timeline)

@@ -26,12 +26,16 @@ _MOST_GAIN = 10.0
 _LEAST_SHARE = 0.02
 
 
-def leaning_blend(trial: Trial, splits: Splits) -> tuple[Blend, Mixture]:
-    """The blend, and each row under one that was chosen without the row's origin."""
+def leaning_blend(trial: Trial, splits: Splits, timeliness: float) -> tuple[Blend, Mixture]:
+    """The blend, and each row under one that was chosen without the row's origin.
+
+    `timeliness` is how much time matters, from 0 to 1. Where it does not, rows are independent.
+    """
     whole = trial.blend()
     blends = [trial.take(train).blend(start=whole) for train, _ in splits]
     tests = [trial.take(test) for _, test in splits]
-    trust = _trust([_gain(blend, test) for blend, test in zip(blends, tests, strict=True)])
+    gains = [_gain(blend, test) for blend, test in zip(blends, tests, strict=True)]
+    trust = 1 - timeliness * (1 - _trust(gains))
     pairs = zip(blends, tests, strict=True)
     dist = concatenate([_leaned(blend, trust).apply(test.parts) for blend, test in pairs])
     return _leaned(whole, trust), dist[np.argsort(np.concatenate([test for _, test in splits]))]

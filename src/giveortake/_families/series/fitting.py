@@ -80,6 +80,7 @@ def fit_series(
         float(setting[NOISE]),
         float(setting[SHOCK]),
         _together(cells, belief.surprises),
+        _timeliness(panel, belief.mean, setting),
         history,
     )
 
@@ -96,6 +97,15 @@ def _widths(cells: Cells, surprises: Array, whole: bool) -> Array:
     overall = max(squares.sum() / counts.sum(), 1e-6)
     relative = (squares / overall + _PRIOR_ERRORS) / (counts + _PRIOR_ERRORS)
     return relative if whole else relative * overall
+
+
+def _timeliness(panel: Panel, coefficients: Array, setting: Array) -> float:
+    cells, first = panel.cells, panel.dial.n_common
+    left = panel.table[:, first:] @ np.append(-coefficients[first:], 1.0)
+    levels = np.bincount(cells.series, left) / np.bincount(cells.series)
+    noise = np.mean(setting[NOISE] / cells.weights) + setting[SHOCK]
+    timely = max(np.mean((left - levels[cells.series]) ** 2) - noise, 0.0)
+    return float(timely / (timely + setting[NOISE] + setting[SHOCK]))
 
 
 def _together(cells: Cells, surprises: Array) -> float:

@@ -79,6 +79,8 @@ class SeriesModel:
     shock: float
     together: float
     """The correlation between the surprises of two series at one time."""
+    timeliness: float
+    """The share of time in the variance that the inputs leave within a series."""
     history: History
 
     def predict(self, features: Array) -> Mixture:
