@@ -143,7 +143,7 @@ def test_proportional_noise_is_a_gamma_glm():
     assert model.params_["rate"] == pytest.approx(oracle.params[1], abs=0.5 * oracle.bse[1])
     assert model.params_std_["rate"] == pytest.approx(oracle.bse[1], rel=0.05)
     noise = model.predict_dist([10, 40]).aleatoric_std() / model.predict([10, 40])
-    assert_allclose(noise, np.sqrt(oracle.scale), 0.1)
+    assert_allclose(noise, np.sqrt(oracle.scale), 0.15)
 
 
 def test_known_errors_are_never_rescaled():

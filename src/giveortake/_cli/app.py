@@ -13,6 +13,7 @@ import giveortake as gt
 from giveortake._cli import options
 from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.group import Commands
+from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.terminal import say
 
@@ -39,6 +40,7 @@ def main(
 
 
 app.command()(command(fit))
+app.command()(invert)
 
 
 @app.command()

@@ -9,11 +9,17 @@ from typing import Annotated, Any
 from typer import Option
 
 import giveortake as gt
-from giveortake._cli import options
+from giveortake._cli import curves, options
 from giveortake._cli.options import Shared, split_names
 from giveortake._cli.terminal import say
 
 Family = StrEnum("Family", "auto linear map kernel point gaussian evidential mixture")
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", help="Where to save the model.", metavar="MODEL", show_default="model.gt"
+    ),
+]
 ModelOutput = Annotated[
     Path | None, Option("--output", "-o", help="Where to save the model.", metavar="MODEL")
 ]
@@ -45,7 +51,7 @@ def fit(
     shared: Shared,
     table: options.Table,
     target: Annotated[list[str], options.column("The column to predict.", "--target", "-t")],
-    output: ModelOutput = Path("model.gt"),
+    output: Output = None,
     report: options.Report = None,
     by: options.By = None,
     features: options.Features = None,
@@ -65,6 +71,13 @@ def fit(
     time_limit: Annotated[float | None, _model("Seconds to fit in (auto).")] = None,
     device: Annotated[str | None, _model("Such as cpu or cuda (networks).")] = None,
     seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
+    curve: curves.Curve = None,
+    noise: curves.Noise = None,
+    start: curves.Start = None,
+    fix: curves.Fix = None,
+    limit: curves.Limit = None,
+    lod: curves.Lod = False,
+    alpha: curves.Alpha = None,
 ) -> None:
     """Fit a model to a table, save it, and say how good it is."""
     from giveortake._cli.summaries import show_fit
@@ -79,18 +92,38 @@ def fit(
         "time": time,
         "time-limit": time_limit,
         "device": device,
+        "noise": noise,
+        "start": start,
+        "fix": fix,
+        "limit": limit,
     }
     given = {flag: value for flag, value in flags.items() if value is not None}
-    if model == Family.auto and given.keys() & _LINEAR_ONLY:
-        model = Family.linear  # the one family that has these options
-    for flag in given.keys() - _ALLOWED.get(model, _FOR_NETWORKS):
-        raise ValueError(f"--{flag} does not go with --model {model}.")
-    if by and not report:
+    curves.check_flags(curve, given, model)
+    risk = curves.limits_risk(lod, alpha)
+    if not curve:
+        if model == Family.auto and given.keys() & _LINEAR_ONLY:
+            model = Family.linear  # the one family that has these options
+        for flag in given.keys() - _ALLOWED.get(model, _FOR_NETWORKS):
+            raise ValueError(f"--{flag} does not go with --model {model}.")
+    if by and not (report or curve):
         raise ValueError("--by needs --report, which shows the segments.")
     source = shared.scan(table)
     if random:
         given["random"] = _random_effects(random, source.columns)
-    estimator = _estimator(model, given, seed).set_params(**_limits(bounds, step))
+    estimator = curves.curve_estimator(curve, given) if curve else _estimator(model, given, seed)
+    estimator.set_params(**_limits(bounds, step))
+    reading: dict[str, Any] = {
+        "features": split_names(features, source.columns),
+        "ignore": split_names(ignore, source.columns),
+        "weight": weight,
+        "y_std": y_std,
+        "censored": censored,
+        "report": report,
+    }
+    if curve and by:
+        curves.fit_each(shared, estimator, source, _only(target), by, output, risk, reading)
+        return
+    output = output or Path("model.gt")
     groups: str | list[str] | None = group or time
     if group and time:
         groups = [time, *split_names([group], source.columns)]
@@ -99,19 +132,16 @@ def fit(
             estimator,
             source,
             _only(target),
-            features=split_names(features, source.columns),
-            ignore=split_names(ignore, source.columns),
-            weight=weight,
-            y_std=y_std,
             groups=groups,
-            censored=censored,
             output=output,
-            report=report,
             by=by,
             client=client,
+            **reading,
         )
     show_fit(estimator)
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
+    if risk is not None:
+        curves.show_limits(estimator, risk)
 
 
 def _only(targets: list[str]) -> str:

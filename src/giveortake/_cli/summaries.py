@@ -6,6 +6,7 @@ import json
 import math
 from typing import Any
 
+from giveortake._cli.curves import show_curve
 from giveortake._cli.terminal import say, show_table
 from giveortake._estimators.base import censoring_of
 from giveortake._metrics import evaluate
@@ -25,8 +26,13 @@ def show_fit(model: Any) -> None:
         )
     if lines := notes.horizon_lines(model):
         show_table(notes.HORIZON_HEADINGS, lines)
-    if hasattr(model, "summary"):
+    if hasattr(model, "curve_"):
+        show_curve(model)
+    elif hasattr(model, "summary"):
         show_coefficients(model)
+    if model.held_out_ is None:
+        say("The rows are too few to hold any out.")
+        return
     rows, y, dist = model.held_out_
     scores = evaluate(dist, y, censored=censoring_of(model, rows))
     say(findings.error_finding(scores, model.target_name_).sentence)

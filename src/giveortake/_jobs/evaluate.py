@@ -13,6 +13,8 @@ from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.curve import CurveRegressor
+from giveortake._jobs.curves import curve_page
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
@@ -24,7 +26,7 @@ from giveortake._jobs.tables import (
 )
 from giveortake._metrics import Tally, row_scores
 from giveortake._report.findings import REPORT_ROWS
-from giveortake._report.notes import check_page_name
+from giveortake._report.notes import check_page_name, outlier_note
 from giveortake._report.segments import Segmenter
 from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
@@ -125,6 +127,10 @@ def report_page(
     """The report on held-out training rows, or else on an even sample of the table."""
     from giveortake._report.page import Evidence, render
 
+    if isinstance(model, CurveRegressor) and origin == "held out" and by is None:
+        frame = _sampled(source, model_inputs(model, source), outcome, None)[0]
+        notes = outlier_note(model, suspects)
+        return curve_page({"": (model, frame)}, source, outcome.target, notes=notes)
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
     frame, positions, labels = _sampled(

@@ -132,6 +132,8 @@ def winner(model: Any) -> str:
             f"Best on held-out rows: {_FAMILIES[board[0]['model']]}. "
             f"Predictions blend {', '.join(shares)}{logged}."
         )
+    if hasattr(model, "curve_"):
+        return f"The model: the curve {model.curve_}."
     if hasattr(model, "history_"):
         return f"The model: neural networks with the {model.head} head."
     family = "kernel" if hasattr(model, "length_scales_") else "linear"

@@ -24,8 +24,10 @@ from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import as_table
 from giveortake._estimators.base import censoring_of, held_out_for, predictor_of
+from giveortake._estimators.curve import CurveRegressor
 from giveortake._metrics import Tally, row_scores
 from giveortake._report import findings, notes
+from giveortake._report.curve import render_curves, sheet_of
 from giveortake._report.findings import REPORT_ROWS, Share
 from giveortake._report.segments import Segmenter
 from giveortake.distributions import Distribution
@@ -67,6 +69,8 @@ def report(
 ) -> None:
     """Write a page that says how good a model is, in words, tables and plots. It opens offline.
 
+    For a `CurveRegressor`, unless `by` is given, it is the sheet of a standard curve.
+
     Parameters
     ----------
     model : fitted giveortake estimator with `predict_dist`
@@ -80,6 +84,11 @@ def report(
         −1 where the truth is below y, and +1 where it is above.
     """
     notes.check_page_name(path)
+    if isinstance(model, CurveRegressor) and by is None:
+        page = render_curves([sheet_of(model, X, y, censored)], coverage)
+        with atomic_write(path) as file:
+            file.write(page)
+        return
     table = as_table(X, infer=False)
     target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
     y = numbers_for("y", y, table.n_rows)
