@@ -17,6 +17,7 @@ from giveortake._data.partitions import from_collections, is_dask
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
 from giveortake._estimators.inverse import Invertible
+from giveortake._estimators.joint import Joint
 from giveortake._estimators.scoring import Scored
 from giveortake._model_file import archive
 from giveortake._predictor.predictor import Predictor
@@ -43,7 +44,7 @@ class Saveable(BaseEstimator):
             delattr(self, name)
 
 
-class Regressor(Invertible, Scored, Saveable):
+class Regressor(Joint, Invertible, Scored, Saveable):
     """An estimator whose prediction is a distribution.
 
     Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
