@@ -2,35 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from giveortake._core.messages import progress
+from giveortake._core.messages import log, progress, quoted
 from giveortake._core.records import record
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, fit_encoding
-from giveortake._data.sampling import even_sample
-from giveortake._data.training import training_set
+from giveortake._core.threads import map_parallel, on_one_core, row_blocks
+from giveortake._core.types import Array
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Sample, fit_encoding
+from giveortake._data.sampling import even_sample, scatter
+from giveortake._data.training import TrainingSet, training_set
 from giveortake._estimators.base import Regressor
-from giveortake._families.kernel.model import KernelBasis, KernelModel
+from giveortake._estimators.tasks import given_task
+from giveortake._families.exact.cases import Cases, usual_weight
+from giveortake._families.exact.entry import held_out
+from giveortake._families.exact.export import whole_model
+from giveortake._families.exact.inference import Fit
+from giveortake._families.exact.model import ExactModel
+from giveortake._families.exact.weights import Sums
+from giveortake._families.family import Task
+from giveortake._families.kernel.process import Process
 from giveortake._predictor.predictor import Predictor
+
+# The columns of so many rows stay in memory and fix the noise: 50 MB at 1,000 inducing points.
+_CORE_ROWS = 6_000
+# However many rows they have, so many units are needed to judge a curve.
+_CORE_UNITS = 50
+_BLOCK_ROWS, _BLOCKS_AT_ONCE = 2048, 8
 
 
 @record("kernel regressor")
 class KernelRegressor(Regressor):
     """A Gaussian process with a length scale for each input, learnt from the evidence.
 
-    It is exact up to 2,000 distinct rows. Beyond, it uses 1,000 inducing points, and its time
-    is linear in the rows. It has no options and no randomness.
+    The evidence also says whether the noise varies, and whether inputs that span decades get a
+    logarithm. It is exact up to 2,000 distinct rows. Beyond, it uses 1,000 inducing points, and
+    its time is linear in the rows. It has no randomness.
+
+    Parameters
+    ----------
+    bounds : (low, high), optional
+        The least and the greatest possible target; None for an open side.
+    step : float, optional
+        Every possible target is a multiple of it: 1 for counts.
 
     Attributes
     ----------
     length_scales_ : dict
         For each feature that varies, in standard deviations. A long one matters little.
-    noise_std_, log_evidence_ : float
+    noise_std_ : float
+        Where the noise varies, its root mean square over the training rows.
+    log_evidence_ : float
     held_out_ : named tuple (rows, y, dist)
-        Leave-one-out predictions of up to about 5,000 training rows.
+        Up to about 5,000 training rows, each predicted without itself and its replicates.
 
     Examples
     --------
@@ -41,23 +71,82 @@ class KernelRegressor(Regressor):
 
     _block_rows = 512
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to rows in memory or to Dask collections. Weights are frequencies."""
-        data = self._begin(X, y, sample_weight)
-        encoding = fit_encoding(data, compact=True)
-        rows = training_set(data, encoding, np.random.default_rng(0))
+    def __init__(self, *, bounds: Any = None, step: float | None = None) -> None:
+        self.bounds = bounds
+        self.step = step
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to rows in memory or to Dask collections. A weight pulls the fit as so many copies
+        of the row would, but is no fresh measurement of the noise.
+
+        `censored` is −1 where the truth is below y, and +1 where it is above.
+        """
+        data = self._begin(X, y, sample_weight, censored)
+        encoding, rng = fit_encoding(data, compact=True), np.random.default_rng(0)
+        rows = training_set(data, encoding, rng)
+        task = given_task(self, data, rows, encoding, rng)
+        target, core = replace(task.target, least_std=0.0), _core(rows)
+
         progress("Learning the length scales")
-        basis = KernelBasis.fit(rows.features, rows.y, rows.weights, encoding.used)
+        learnt = on_one_core(lambda: Process()(Cases.of(task, core, rows.weights[core])))
         progress("Fitting the Gaussian process")
-        summary = basis.summarise(rows.features, rows.y, rows.weights)
-        for more in rows.others():
-            summary = summary.merged(basis.summarise(more.cells, more.y, more.weights))
-        model = KernelModel.fit(basis, summary)
-        some = even_sample(len(rows.y), HELD_OUT_ROWS)
-        dist = model.leave_out(rows.features[some], rows.y[some], rows.weights[some])
-        names = [encoding.features[column].name for column in basis.scaler.columns]
-        self.length_scales_ = dict(zip(names, (5**0.5 / basis.kernel.rates).tolist(), strict=True))
-        self.noise_std_ = float(np.sqrt(model.noise_variance - model.mean_unspanned))
-        self.log_evidence_ = model.log_evidence
-        held_out = HeldOut(rows.positions[some], rows.y[some], dist)
-        return self._finish(Predictor(encoding, model), held_out, rows.sample(), rows.y.var())
+        if len(core) < rows.n_rows:
+            learnt = learnt._replace(fit=_with_other_rows(learnt.fit, task, core))
+        fit = learnt.fit
+        model = whole_model(fit, learnt.spread).rescaled(target.centre, target.scale)
+        self._describe(model, fit, task)
+
+        some = even_sample(len(core), HELD_OUT_ROWS)
+        dist = target.finish(held_out(task, core, learnt, Process()).dist()[some])
+        held = HeldOut(rows.positions[core[some]], rows.y[core[some]], dist)
+        return self._finish(Predictor(encoding, model, target), held, rows.sample(), rows.y.var())
+
+    def _describe(self, model: ExactModel, fit: Fit, task: Task) -> None:
+        """Set the results, and say what the evidence chose."""
+        scaler, scale = model.basis.scaler, task.target.scale
+        names = np.array([feature.name for feature in task.encoding.features], dtype=object)
+        varies = task.data.used & (np.ptp(fit.cases.features, axis=0) > 0)
+        lengths = (5**0.5 / model.basis.kernel.rates).tolist()
+        self.length_scales_ = dict(zip(names[scaler.columns], lengths, strict=True))
+        if left_out := [name for name in names[varies] if name not in self.length_scales_]:
+            log.info("The evidence is for a kernel on %s alone.", quoted(list(self.length_scales_)))
+            self.length_scales_ |= dict.fromkeys(left_out, np.inf)
+        noise = fit.noise(fit.by_row.mean, fit.columns.inputs)
+        self.noise_std_ = scale * float(np.sqrt(np.average(noise, weights=fit.cases.votes)))
+        # In the units of y, each density but the one that the free level takes up is rescaled.
+        observed = task.observed
+        n_densities = np.mean(observed.low == observed.high) * task.data.n_rows
+        self.log_evidence_ = fit.log_evidence - float((n_densities - 1) * np.log(scale))
+
+
+def _core(rows: TrainingSet) -> Array:
+    """The rows of a fair sample of whole units."""
+    share = max(_CORE_ROWS / len(rows.y), _CORE_UNITS / rows.n_units)
+    return np.flatnonzero(scatter(rows.units) < share)
+
+
+def _with_other_rows(fit: Fit, task: Task, core: Array) -> Fit:
+    """In one pass, with the noise and the stand-ins that the fit to the core gives them."""
+    rows, target = task.data, task.target
+    usual = usual_weight(rows.weights[core])
+    rest = np.setdiff1d(np.arange(len(rows.y)), core)
+
+    def sums(part: Sample, block: slice) -> Sums:
+        observed = target.observe(part.y[block], part.censored[block])
+        observed = observed.standardised(target.centre, target.scale)
+        return fit.sums_of(part.cells[block], observed, part.weights[block] / usual)
+
+    def all_sums() -> Iterator[Sums]:
+        in_memory = rows.sample()._replace(cells=rows.features).take(rest)
+        for part in chain([in_memory] if len(rest) else [], rows.others()):
+            blocks = row_blocks(len(part.y), _BLOCK_ROWS)
+            for some in row_blocks(len(blocks), _BLOCKS_AT_ONCE):
+                yield from map_parallel(partial(sums, part), blocks[some])
+
+    return replace(fit, others=reduce(Sums.plus, all_sums()))

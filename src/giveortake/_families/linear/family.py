@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from giveortake._core.messages import progress
+from giveortake._core.records import record
 from giveortake._core.threads import on_one_core
-from giveortake._data.rows import Sample
-from giveortake._families.exact import DOUBT, effort, fitted_rows
+from giveortake._core.types import Array
+from giveortake._data.sampling import even_sample
+from giveortake._data.scaler import Scaler, moments
+from giveortake._families.exact.cases import Cases, View, views
+from giveortake._families.exact.entry import Learnt, effort, enter, spread_of
+from giveortake._families.exact.inference import LEAST_RATIO, State, infer
 from giveortake._families.family import Entry, Task
 from giveortake._families.linear.basis import Polynomial, Spline
-from giveortake._families.linear.grid import Grid, factorise
-from giveortake._families.linear.model import LinearModel, Prior
-from giveortake.distributions._mixture import as_mixture
+from giveortake._families.linear.design import Design
 
 _MOST_ROWS = 20_000
+# So many rows choose among bases as well as all would.
+_CHOOSING_ROWS = 3000
 _WIDEST_BASIS = 300
-_PRIOR = Prior(None, None, "free", True)
+_RATIO_STEPS = 100
+# A finer basis is tried only where a coarser one came within this much of the best log evidence.
+_WITHIN_REACH = 5.0
+# With fewer units than this, choosing among bases flatters the one that is chosen.
+_SELF_JUDGING_UNITS = 30
+# A smaller share of the largest eigenvalue is rounding error.
+_ROUNDING = 1e-12
 
 
 class Linear:
-    """On whichever basis has the highest evidence."""
+    """On whichever view of the inputs, and whichever basis, has the highest evidence."""
 
     name = "linear"
 
@@ -32,27 +44,117 @@ class Linear:
 
     def fit(self, task: Task) -> Entry:
         progress("Fitting the linear model")
-        data, latent = task.data, task.observed.value
-        rows, weights = fitted_rows(task, self.name, int(_MOST_ROWS * effort(task)))
-        sample = Sample(data.features[rows], latent[rows], weights[rows], rows, data.censored[rows])
-        n_numbers = len(task.encoding.numbers)
-        bases = _bases(n_numbers, room=min(_WIDEST_BASIS, len(rows) // 3))
-        learnt, factor = np.array([np.nan]), partial(factorise, sample, n_numbers)
-        grid = Grid(bases, learnt, learnt, _PRIOR, task.features, plug_in=False)
-        evidence = on_one_core(lambda: grid.score(factor))
-        design, summary = factor(bases[int(np.argmax(evidence.round(9)))], _PRIOR)
-        model = LinearModel(design, _PRIOR.posterior(summary, design.columns(task.features)))
-        held = data.held
-        dist = model.leave_out(data.features[held], latent[held], weights[held])
-        return Entry(model, held, as_mixture(dist), DOUBT)
+        return on_one_core(lambda: enter(task, self.name, int(_MOST_ROWS * effort(task)), learn))
 
 
-def _bases(n_numbers: int, room: int) -> list[Polynomial | Spline]:
-    """A straight line, and the curved bases that have at most `room` columns."""
-    sized: list[tuple[Polynomial | Spline, int]] = [
-        (Polynomial(degree), degree * n_numbers) for degree in (2, 3)
-    ]
-    if n_numbers > 1:
-        sized.append((Polynomial(2, interactions=True), n_numbers * (n_numbers + 3) // 2))
-    sized += [(Spline(n_knots), (n_knots + 1) * n_numbers) for n_knots in (4, 8)]
-    return [Polynomial(1), *(basis for basis, size in sized if 0 < size <= room)]
+@record("linear basis")
+@dataclass(frozen=True)
+class LinearBasis:
+    """A design's standardised columns. The whitening turns them to their principal axes, of which
+    a wide table has only as many as it has rows."""
+
+    scaler: Scaler
+    design: Design
+    centre: Array
+    scale: Array
+    whitening: Array
+
+    def raw(self, inputs: Array) -> Array:
+        return (self.design.matrix(inputs) - self.centre) / self.scale
+
+    def prior(self, raw: Array) -> Array:
+        return np.einsum("ij,ij->i", raw, raw)
+
+    def rounded(self) -> list[LinearBasis]:
+        """The same in fewer digits."""
+        return [replace(self, whitening=self.whitening.astype(np.float32))]
+
+
+class Candidate(NamedTuple):
+    """A basis, with the variances that give it its highest evidence."""
+
+    view: View
+    basis: LinearBasis
+    score: float
+    amplitude: float
+    noise: float
+
+
+def learn(cases: Cases) -> Learnt:
+    best = _choose(cases)
+    fit = infer(cases, best.basis, State.first(cases, best.amplitude, best.noise), 0.3)
+    if cases.observed.open.any():  # values on a bound or a limit fake a bend
+        y, vagueness = fit.state.stand_ins
+        weights = cases.weights * fit.state.noise / (fit.state.noise + vagueness)
+        best = _choose(cases, y, weights)
+        fit = infer(cases, best.basis, fit.state._replace(amplitude=best.amplitude), 0.3)
+    spread = spread_of(fit, spent=min(fit.weights.determined, cases.n_units / 2))
+    return Learnt(fit, spread, best.view.cost > 0 or cases.n_units < _SELF_JUDGING_UNITS)
+
+
+def _choose(cases: Cases, y: Array | None = None, weights: Array | None = None) -> Candidate:
+    """First the view, by a line and a parabola; then the basis. Each unit counts as one row."""
+    y = cases.observed.value if y is None else y
+    rows = np.flatnonzero(cases.weights)
+    rows = rows[even_sample(len(rows), _CHOOSING_ROWS)]
+    some = cases.take(rows)
+    say = some.unit_weights if weights is None else some.unit_weights * weights[rows] / some.weights
+    room = min(_WIDEST_BASIS, max(some.n_units // 3, min(some.n_units // 2, 4)))
+
+    def attempt(view: View, basis: Polynomial | Spline, width: int) -> list[Candidate]:
+        if basis is not line and not 0 < width <= room:
+            return []
+        return [_judge(view, basis, some.features, y[rows], say)]
+
+    def best_of(candidates: list[Candidate]) -> Candidate:
+        return max(candidates, key=lambda candidate: round(candidate.score, 6))
+
+    line = Polynomial(1)
+    found: list[Candidate] = []
+    for view in views(cases):
+        found += attempt(view, line, 0) + attempt(view, Polynomial(2), 2 * view.scaler.n_graded)
+    view = best_of(found).view
+    n_graded = view.scaler.n_graded
+    found += attempt(view, Polynomial(3), 3 * n_graded)
+    coarse = attempt(view, Spline(4), 5 * n_graded)
+    if coarse and (n_graded <= 3 or coarse[0].score > best_of(found).score - _WITHIN_REACH):
+        found += coarse + attempt(view, Spline(8), 9 * n_graded)
+    if n_graded > 1:
+        found += attempt(view, Polynomial(2, interactions=True), n_graded * (n_graded + 3) // 2)
+    return best_of(found)
+
+
+def _judge(
+    view: View, basis: Polynomial | Spline, features: Array, y: Array, weights: Array
+) -> Candidate:
+    inputs = view.scaler.transform(features)
+    design = Design.fit(basis, np.zeros(view.scaler.n_graded), lambda: (inputs, y), False)
+    matrix = design.matrix(inputs)
+    centre, scale = moments(matrix, weights)
+    scale = np.where(scale > 1e-9, scale, 1.0)
+    columns = (matrix - centre) / scale * np.sqrt(weights)[:, None]
+    target = (y - moments(y, weights)[0]) * np.sqrt(weights)
+    squares, axes = _principal_axes(columns)
+    along = (target @ columns @ axes) ** 2 / squares
+
+    # The evidence on a grid of the noise over the amplitude, with the noise at its best value.
+    count, top = max(weights.sum() - 1, 1.0), squares.max(initial=1.0)
+    ratios = np.geomspace(LEAST_RATIO * max(len(centre), 1), top, _RATIO_STEPS)
+    kept = ratios[:, None] / (squares + ratios[:, None])
+    misfit = max(target @ target - along.sum(), 0.0) + kept @ along + 1e-30
+    scores = (np.log(kept).sum(1) - count * np.log(misfit)) / 2
+    if len(squares) >= count / 2:  # a flat prior on the noise's share of the std keeps it from zero
+        scores += np.log(kept.mean(1)) / 2
+    best = int(np.argmax(scores.round(9)))
+    noise = misfit[best] / count
+    chosen = LinearBasis(view.scaler, design, centre, scale, axes)
+    return Candidate(view, chosen, scores[best] - view.cost, noise / ratios[best], noise)
+
+
+def _principal_axes(columns: Array) -> tuple[Array, Array]:
+    """The squared singular values above rounding error, largest first, and their right vectors."""
+    wide = columns.shape[1] > len(columns)
+    squares, vectors = np.linalg.eigh(columns @ columns.T if wide else columns.T @ columns)
+    kept = np.flatnonzero(squares > _ROUNDING * squares.max(initial=0.0))[::-1]
+    squares, vectors = squares[kept], vectors[:, kept]
+    return squares, columns.T @ vectors / np.sqrt(squares) if wide else vectors

@@ -1,0 +1,125 @@
+"""The rows as an exact family sees them, and the ways in which it may scale their features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.types import Array
+from giveortake._data.scaler import Scaler
+from giveortake._families.family import Task
+from giveortake._targets.observed import Observed
+
+# In median weights. A heavier row still pulls the fit, but says no more about the noise.
+_HEAVIEST = 10.0
+# With fewer units than this for each feature, a few features may do better than all.
+_UNITS_PER_FEATURE = 4
+_LEAST_FEATURES = 8
+_MOST_CHOSEN = 20
+
+
+@dataclass(frozen=True)
+class Cases:
+    features: Array
+    observed: Observed
+    """Standardised by the target's centre and scale."""
+    weights: Array
+    """About one on average. A row of weight zero is predicted, and not learnt from."""
+    units: Array
+    used: Array
+
+    @classmethod
+    def of(cls, task: Task, rows: Array, weights: Array) -> Cases:
+        observed = task.observed.take(rows).standardised(task.target.centre, task.target.scale)
+        data = task.data
+        weights = weights / usual_weight(weights)
+        return cls(data.features[rows], observed, weights, data.units[rows], data.used)
+
+    def take(self, rows: Array) -> Cases:
+        observed = self.observed.take(rows)
+        return Cases(self.features[rows], observed, self.weights[rows], self.units[rows], self.used)
+
+    @property
+    def votes(self) -> Array:
+        """Each row's say about the noise. They add up to the number of rows, since a weight is
+        no fresh measurement."""
+        return _capped(self.weights)
+
+    @property
+    def unit_weights(self) -> Array:
+        """Weights by which each unit counts as one row, to judge a curve by."""
+        fitted = self.weights > 0
+        sizes = np.bincount(self.units, fitted)[self.units]
+        return self.votes / np.maximum(sizes, 1)
+
+    @property
+    def n_units(self) -> int:
+        return len(np.unique(self.units[self.weights > 0]))
+
+
+def usual_weight(weights: Array) -> float:
+    return float(_capped(weights)[weights > 0].mean())
+
+
+def _capped(weights: Array) -> Array:
+    return np.minimum(weights, _HEAVIEST * np.median(weights[weights > 0]))
+
+
+class View(NamedTuple):
+    """One way to turn features into inputs."""
+
+    scaler: Scaler
+    cost: float = 0.0
+    """The log evidence that it must make up for, because its features were picked by y."""
+
+
+def views(cases: Cases) -> list[View]:
+    """The features as they are; with long tails drawn in; with logarithms of those that span
+    decades; and, of a wide table, only a few. The evidence is to choose among them."""
+    fitted = cases.take(np.flatnonzero(cases.weights))
+    features, weights = fitted.features, fitted.votes
+    plain = Scaler.fit(features, weights, cases.used, bend=False)
+    bent = Scaler.fit(features, weights, cases.used)
+    logged = bent.with_logarithms(features, weights)
+    found = [View(plain)]
+    if bent.knee.any():
+        found.insert(0, View(bent))
+    if logged is not bent:
+        found.append(View(logged))
+    width = len(plain.columns)
+    if width >= max(_LEAST_FEATURES, cases.n_units / _UNITS_PER_FEATURE):
+        inputs = found[0].scaler.transform(features)
+        chosen, cost = choose_few(inputs, fitted.observed.value, fitted.unit_weights)
+        if len(chosen):
+            found.append(View(found[0].scaler.only(np.sort(chosen)), cost))
+    return found
+
+
+def choose_few(inputs: Array, y: Array, weights: Array) -> tuple[Array, float]:
+    """Forward selection by the extended BIC, and minus the log of the choice's prior chance.
+
+    Every number of inputs is about as likely beforehand, and so is every set of that size.
+    """
+    count, width = weights.sum(), inputs.shape[1]
+    table = np.column_stack([inputs, y])
+    table = (table - weights @ table / count) * np.sqrt(weights)[:, None]
+    lengths = np.einsum("ij,ij->j", table, table)
+    order: list[int] = []
+    scores, costs = [0.0], [0.0]
+    for size in range(1, int(min(_MOST_CHOSEN, count / _UNITS_PER_FEATURE, width - 1)) + 1):
+        left = np.einsum("ij,ij->j", table, table)
+        spent = left <= 1e-10 * lengths
+        if spent[-1] or spent[:-1].all():
+            break
+        gains = (table[:, -1] @ table) ** 2 / np.where(spent, np.inf, left)
+        best = int(np.argmax(np.round(gains[:-1] / left[-1], 9)))  # rounded, as copies tie
+        table -= np.outer(table[:, best], table[:, best] @ table / left[best])
+        unexplained = max(table[:, -1] @ table[:, -1] / lengths[-1], 1e-12)
+        order.append(best)
+        costs.append(float(np.log(special.comb(width, size) * (size + 1))))
+        scores.append(-(count * np.log(unexplained) + size * np.log(count)) / 2 - costs[-1])
+    size = int(np.argmax(scores))
+    return np.array(order[:size], dtype=int), costs[size]

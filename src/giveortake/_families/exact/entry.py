@@ -1,0 +1,110 @@
+"""From a task to an exact family's model, and to its predictions of held-out units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from giveortake._core.messages import log
+from giveortake._core.threads import map_parallel
+from giveortake._core.types import Array
+from giveortake._data.rows import HELD_OUT_ROWS
+from giveortake._data.sampling import even_sample
+from giveortake._families.exact.cases import Cases
+from giveortake._families.exact.export import lean_model, whole_model
+from giveortake._families.exact.inference import Fit
+from giveortake._families.exact.model import Parts, Spread
+from giveortake._families.family import Entry, Task
+from giveortake.distributions._mixture import as_mixture
+
+DOUBT = 0.25
+"""An exact model's spread is right if the model is, so calibration moves it with reluctance."""
+# At full effort, the exact models would want this many seconds of a time limit.
+_FULL_SECONDS = 40
+# From here a Student-t's 1% quantile is within 1.2% of a normal's of the same variance.
+_NORMAL_DF = 50
+# With fewer units, a fold leaves too little to learn from.
+_LEAST_UNITS = 5
+
+
+class Learnt(NamedTuple):
+    """A fit, and how far its choices have adapted it to its rows."""
+
+    fit: Fit
+    spread: Spread
+    self_judging: bool
+    """Whether they went so far that only choosing again without a unit can judge that unit."""
+
+
+Learn = Callable[[Cases], Learnt]
+
+
+def effort(task: Task) -> float:
+    """How much of their usual size the exact models get. Their time is about its cube."""
+    usual = 0.75 if len(task.data.y) <= 3000 else 0.6  # with more rows the networks lead
+    affordable = np.cbrt(max(task.seconds_left, 0) / _FULL_SECONDS)
+    return float(np.clip(affordable, 0.1, usual if task.final else 0.5))
+
+
+def spread_of(fit: Fit, settings: float = 0.0, spent: float = 0.0, grain: float = 0.0) -> Spread:
+    """For a fit that tuned so many `settings`, and `spent` further degrees of freedom."""
+    n_rows, n_units = fit.cases.votes.sum(), fit.cases.n_units
+    settings = min(settings, n_units / 4)
+    spare = (n_rows - 1 - settings - spent) / fit.noise_fit.n_settings
+    return Spread(
+        df=float(max(spare, min(n_rows, 3))),
+        inflation=(n_units + settings) / (n_units - settings),
+        noise_inflation=float((n_rows + settings) / (n_rows - settings)),
+        grain=grain,
+    )
+
+
+def enter(task: Task, name: str, size: int, learn: Learn, relearn: Learn | None = None) -> Entry:
+    """Fit at most `size` rows. `relearn` is a quicker `learn`, for the folds."""
+    data = task.data
+    fitted = even_sample(len(data.y), size)
+    if task.final and len(fitted) < data.n_rows:
+        log.info("The %s model is fitted to a sample of %s rows.", name, f"{len(fitted):,}")
+    held = data.held[even_sample(len(data.held), 2 * HELD_OUT_ROWS)]
+    rows = np.union1d(fitted, held)
+    cases = Cases.of(task, rows, data.weights[rows] * np.isin(rows, fitted))
+    learnt = learn(cases)
+    parts = held_out(task, rows, learnt, relearn or learn)
+    spread = learnt.spread
+    if spread.df > _NORMAL_DF:  # one component in place of six
+        parts = parts._replace(df=np.full(len(rows), np.inf))
+        spread = replace(spread, df=np.inf)
+    model = lean_model(learnt.fit, spread).rescaled(task.target.centre, task.target.scale)
+    return Entry(model, held, as_mixture(parts.dist()[np.searchsorted(rows, held)]), DOUBT)
+
+
+def held_out(task: Task, rows: Array, learnt: Learnt, learn: Learn) -> Parts:
+    """The latent values of these rows of the task, each from the units other than its own."""
+    cases, folds = learnt.fit.cases, task.data.folds[rows]
+    table = np.array(_left_out(learnt))
+
+    def refitted(fold: int) -> Parts:
+        again = learn(cases.take(np.flatnonzero(folds != fold)))
+        return whole_model(again.fit, again.spread).parts(cases.features[folds == fold])
+
+    if task.final and learnt.self_judging and cases.n_units >= _LEAST_UNITS:
+        some = [fold for fold in np.unique(folds[folds >= 0]) if cases.weights[folds != fold].any()]
+        for fold, parts in zip(some, map_parallel(refitted, some), strict=True):
+            table[:, folds == fold] = parts
+    df, mean, noise, ignorance = table
+    centre, scale = task.target.centre, task.target.scale
+    return Parts(df, centre + scale * mean, scale**2 * noise, scale**2 * ignorance)
+
+
+def _left_out(learnt: Learnt) -> Parts:
+    """In closed form. The settings did see each row, so its error grows as the error bars do."""
+    fit, spread = learnt.fit, learnt.spread
+    mean, variance = fit.by_unit
+    noise = fit.noise(mean, fit.columns.inputs) * fit.noise_fit.without_unit(fit.cases.units)
+    parts = spread.parts(mean, noise, variance)
+    std = np.sqrt(noise + variance)
+    growth = np.sqrt(parts.noise + parts.ignorance) - std
+    return parts._replace(mean=mean - growth * fit.cases.observed.given_normal(mean, std).mean)

@@ -1,0 +1,97 @@
+"""From a fit to the model that is kept: whole, or as small and quick as its error bars allow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from giveortake._core.types import Array
+from giveortake._data.sampling import even_sample
+from giveortake._families.exact.inference import Fit
+from giveortake._families.exact.model import ExactModel, Spread
+
+_RANKS = (48, 96, 160, 256, 384)
+# The root mean square of the log of the predicted variance over the exact one. It costs a quarter
+# of its square in log score: 0.004.
+_VARIANCE_TOLERANCE = 0.125
+# In standard deviations of the prediction, for every probe.
+_ROUNDING_TOLERANCE = 0.01
+_PROBES = 64
+
+
+def whole_model(fit: Fit, spread: Spread, rank: int | None = None) -> ExactModel:
+    """With the exact mean, and the variance of a model on the leading `rank` columns."""
+    basis: Any = fit.basis
+    weights, whitening = fit.weights, basis.whitening[:, :rank]
+    size = whitening.shape[1] + 1
+    centred = weights.factor[1:size, 1:size]
+    precisions, turn = np.linalg.eigh(centred.T @ centred)
+    precisions, turn = np.maximum(precisions[::-1], 1 / weights.amplitude), turn[:, ::-1]
+    n_read = np.flatnonzero(whitening.any(1)).max(initial=-1) + 1
+    return ExactModel(
+        basis=replace(basis, whitening=whitening[:n_read] @ turn),
+        level=float(weights.mean[0]),
+        weights=basis.whitening @ weights.mean[1:],
+        offset=weights.factor[0, 1:size] / weights.factor[0, 0] @ turn,
+        variances=1 / precisions,
+        level_variance=float(weights.factor[0, 0] ** -2),
+        amplitude=weights.amplitude,
+        noise=fit.noise,
+        spread=spread,
+    )
+
+
+def lean_model(fit: Fit, spread: Spread) -> ExactModel:
+    """With the fewest columns and digits that leave the predictions all but the same."""
+    model = _fewest_columns(fit, spread)
+    probes = fit.cases.features[even_sample(len(fit.cases.units), _PROBES)]
+    exact = model.parts(probes)
+    for basis in model.basis.rounded():
+        rounded = replace(model, basis=basis)
+        found = rounded.parts(probes)
+        std = np.sqrt(exact.noise + exact.ignorance)
+        error = np.abs(found.mean - exact.mean) + np.abs(
+            np.sqrt(found.noise + found.ignorance) - std
+        )
+        if np.all(error < _ROUNDING_TOLERANCE * std):
+            return rounded
+    return model
+
+
+def _fewest_columns(fit: Fit, spread: Spread) -> ExactModel:
+    """What the later columns add to the variance is close to a share of the prior variance that
+    the leading ones miss, plus a share of the noise. Both are fitted to the left-out variances."""
+    design, amplitude = fit.columns.design, fit.weights.amplitude
+    noise = fit.noise(fit.by_row.mean, fit.columns.inputs)
+    for rank in (rank for rank in _RANKS if rank < 0.7 * design.shape[1]):
+        later = design[:, rank + 1 :]
+        missed = amplitude * np.einsum("ij,ij->i", later, later) + fit.missed
+        loadings = design[:, : rank + 1] @ fit.weights.root[: rank + 1, : rank + 1]
+        known = noise + np.einsum("ij,ij->i", loadings, loadings)
+        # A row that a leading column is centred on is not like a new row.
+        rows = np.flatnonzero(missed > 1e-10 * amplitude)
+        if len(rows) < rank / 2:
+            continue
+        # A new row may be of a known setting or of a new one.
+        exact = np.append(fit.by_row.variance[rows], fit.by_unit.variance[rows])
+        rows = np.tile(rows, 2)
+        terms = np.column_stack([missed[rows], noise[rows]])
+        shares, error = _match(known[rows], terms, noise[rows] + exact)
+        if error < _VARIANCE_TOLERANCE:
+            wider = spread.noise_inflation + spread.inflation * shares[1]
+            model = whole_model(fit, replace(spread, noise_inflation=float(wider)), rank)
+            familiar = float(missed.max() / amplitude)
+            return replace(model, familiar=familiar, remaining=float(shares[0]))
+    return whole_model(fit, spread)
+
+
+def _match(known: Array, terms: Array, wanted: Array) -> tuple[Array, float]:
+    """Shares of `terms` that take `known` to `wanted`, and the relative error that is left."""
+    found = wanted
+    for _ in range(3):  # each row counts by its fitted variance, as in a gamma regression
+        shares = optimize.nnls(terms / found[:, None], (wanted - known) / found)[0]
+        found = known + terms @ shares
+    return shares, float(np.sqrt(np.mean(np.log(found / wanted) ** 2)))

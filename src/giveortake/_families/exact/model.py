@@ -1,0 +1,137 @@
+"""The fitted model of either exact family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from giveortake._core.records import Fields, record
+from giveortake._core.types import Array
+from giveortake._families.exact.noise import Noise
+from giveortake._families.family import Shared
+from giveortake.distributions import Normal, StudentT
+from giveortake.distributions._simple import from_parts
+
+# The best determined directions carry nearly all that rows have in common.
+_SHARED_COLUMNS = 127
+
+
+class Parts(NamedTuple):
+    """Of Student-t distributions, each an array over the rows."""
+
+    df: Array
+    mean: Array
+    noise: Array
+    ignorance: Array
+
+    def dist(self) -> Normal | StudentT:
+        return from_parts(*self)
+
+
+@record("spread")
+@dataclass(frozen=True)
+class Spread:
+    """From the variances of the curve and of the noise to a predictive distribution."""
+
+    df: float
+    inflation: float
+    """The factor on the curve's variance, because settings were fitted to the same rows."""
+    noise_inflation: float
+    """The same for the noise. What it adds is ignorance."""
+    grain: float
+    """Variance on a scale finer than the spacing of the rows, which to a user is noise too."""
+
+    def parts(self, mean: Array, noise: Array, variance: Array) -> Parts:
+        ignorance = variance * self.inflation + noise * (self.noise_inflation - 1)
+        grain = np.minimum(self.grain, 0.99 * ignorance)
+        return Parts(np.full(len(mean), self.df), mean, noise + grain, ignorance - grain)
+
+
+def _from_version_1(fields: Fields) -> Fields:
+    """It had constant noise, and took its mean from the whitened columns."""
+    weights, inflation = fields["weights"], fields["inflation"]
+    kept = {name: fields[name] for name in ("basis", "offset", "variances", "level_variance")}
+    return kept | {
+        "level": fields["level"] - fields["offset"] @ weights,
+        "weights": fields["basis"].whitening @ weights,
+        "amplitude": fields["amplitude"],
+        "noise": Noise(fields["noise_variance"] - fields["mean_unspanned"]),
+        "spread": Spread(fields["df"], inflation, inflation, fields["grain"]),
+    }
+
+
+@record("kernel model", _from_version_1)
+@dataclass(frozen=True)
+class ExactModel:
+    """A Gaussian process; a linear model is one whose kernel has a finite basis.
+
+    The mean reads every raw column. The variance reads the whitened ones, which may be far fewer
+    and are turned so that the posterior of their weights is diagonal.
+    """
+
+    basis: Any
+    level: float
+    weights: Array
+    offset: Array
+    variances: Array
+    level_variance: float
+    amplitude: float
+    noise: Noise
+    spread: Spread
+    familiar: float = 0.0
+    """Training rows have up to this much prior variance that the whitened columns miss."""
+    remaining: float = 1.0
+    """The share of that which the rows have left unknown."""
+
+    def predict(self, features: Array) -> Normal | StudentT:
+        return self.parts(features).dist()
+
+    def parts(self, features: Array) -> Parts:
+        inputs = self.basis.scaler.transform(features)
+        raw = self.basis.raw(inputs)
+        mean = self.level + raw @ self.weights
+        columns = self._whitened(raw)
+        prior = self.basis.prior(raw)
+        unspanned = np.maximum(prior - np.einsum("ij,ij->i", columns, columns), 0.0)
+        columns -= self.offset
+        columns *= columns
+        variance = columns @ self.variances + self.level_variance
+        variance += self.amplitude * (unspanned - self._learnt(unspanned, prior))
+        return self.spread.parts(mean, self.noise(mean, inputs), variance)
+
+    def shared(self, features: Array) -> Shared:
+        columns = self._whitened(self.basis.raw(self.basis.scaler.transform(features)))
+        spanned = ((columns - self.offset) * np.sqrt(self.variances))[:, :_SHARED_COLUMNS]
+        level = np.full((len(features), 1), np.sqrt(self.level_variance))
+        return Shared(np.hstack([level, spanned]) * np.sqrt(self.spread.inflation))
+
+    def rescaled(self, centre: float, scale: float) -> ExactModel:
+        """For the target `centre + scale * y`."""
+        return replace(
+            self,
+            level=centre + scale * self.level,
+            weights=scale * self.weights,
+            variances=scale**2 * self.variances,
+            level_variance=scale**2 * self.level_variance,
+            amplitude=scale**2 * self.amplitude,
+            noise=self.noise.rescaled(centre, scale),
+            spread=replace(self.spread, grain=scale**2 * self.spread.grain),
+        )
+
+    @cached_property
+    def _whitening(self) -> Array:
+        """Products stay in double precision, or a row's result would depend on the block's size."""
+        return np.asarray(self.basis.whitening, dtype=float)
+
+    def _whitened(self, raw: Array) -> Array:
+        return raw[:, : len(self._whitening)] @ self._whitening
+
+    def _learnt(self, unspanned: Array, prior: Array | float) -> Array | float:
+        """How much of the unspanned variance the rows have removed. Far from them, none."""
+        if not self.familiar:
+            return 0.0
+        nearness = np.clip((prior - unspanned) / np.maximum(prior - self.familiar, 1e-12), 0, 1)
+        return (1 - self.remaining) * np.minimum(unspanned, self.familiar) * nearness

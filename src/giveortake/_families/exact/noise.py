@@ -1,0 +1,203 @@
+"""Noise that may vary with the inputs and with the mean.
+
+It is learnt from how well the other rows predict each row. The slope of that likelihood by the
+noise is the slope of the evidence, for intervals as for ordinary values.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._families.exact.weights import Curve
+from giveortake._targets.observed import Observed
+
+# Noise varies only if that gains this much log evidence: by chance, a few tables in a hundred.
+_LEAST_GAIN = 2.0
+_LEAST_ROWS = 12
+_ROWS_PER_TERM = 8
+_MOST_TERMS = 120
+# The log variance stays this near to its mean: the std within a factor of 33.
+_FARTHEST = 7.0
+# In the log variance of any row. Longer steps of Fisher scoring overshoot.
+_LONGEST_STEP = 2.0
+_LEVEL_STEPS, _SHAPE_STEPS = 12, 8
+# The prior variances of the slopes start here, and stay between the other two.
+_FIRST_PRIOR, _LEAST_PRIOR, _WIDEST_PRIOR = 1.0, 1e-4, 9.0
+
+
+def _nothing() -> Array:
+    return np.zeros(0)
+
+
+@record("noise")
+@dataclass(frozen=True)
+class Noise:
+    """The log variance is linear in the mean, in the leading inputs, and in the squares of the
+    leading ones of those. It does not change beyond the range of the training rows."""
+
+    variance: float
+    slopes: Array = field(default_factory=_nothing)
+    low: Array = field(default_factory=_nothing)
+    high: Array = field(default_factory=_nothing)
+    """The range of the mean, and then of each input."""
+    least: float = 0.0
+    most: float = 0.0
+    """The range of the log of the factor on `variance`."""
+
+    def __call__(self, mean: Array, inputs: Array) -> Array:
+        if not len(self.slopes):
+            return np.full(len(mean), self.variance)
+        shape = self.terms(mean, inputs) @ self.slopes
+        return self.variance * np.exp(np.clip(shape, self.least, self.most))
+
+    def terms(self, mean: Array, inputs: Array) -> Array:
+        values = np.column_stack([mean, inputs[:, : len(self.low) - 1]])
+        values = np.clip(2 * (values - self.low) / (self.high - self.low) - 1, -1, 1)
+        return np.hstack([values, values[:, : len(self.slopes) - len(self.low)] ** 2])
+
+    def rescaled(self, centre: float, scale: float) -> Noise:
+        """For the target `centre + scale * y`."""
+        low, high = self.low.copy(), self.high.copy()
+        low[:1] = centre + scale * low[:1]
+        high[:1] = centre + scale * high[:1]
+        return replace(self, variance=self.variance * scale**2, low=low, high=high)
+
+
+class Slope(NamedTuple):
+    """The log likelihood, and for each row its slope and its information by the log variance."""
+
+    value: float
+    gradient: Array
+    information: Array
+
+
+class NoiseFit(NamedTuple):
+    noise: Noise
+    slope: Slope
+    uncertainty: Array
+    """For each row, the variance of the estimate of its log variance."""
+
+    @property
+    def n_settings(self) -> float:
+        return max(float(self.uncertainty @ self.slope.information), 1.0)
+
+    def without_unit(self, units: Array) -> Array:
+        """The factor on each row's noise, had its unit not been seen. For constant noise about
+        a known curve this is exact."""
+        pull = np.bincount(units, self.uncertainty * self.slope.gradient)
+        leverage = np.bincount(units, self.uncertainty * self.slope.information)
+        return np.clip(1 - pull / np.maximum(1 - leverage, 0.5), 0.05, 2.0)[units]
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Observations, each beside the curve that the other rows give it."""
+
+    observed: Observed
+    curve: Curve
+    votes: Array
+    least: float
+    """No variance of the noise is lower."""
+
+    def slope(self, log_variance: Array) -> Slope:
+        noise = np.exp(log_variance)
+        total = noise + self.curve.variance
+        given = self.observed.given_normal(self.curve.mean, np.sqrt(total))
+        share = noise / total
+        gradient = self.votes * share * given.by_log_std / 2
+        information = self.votes * share**2 * (1 - given.variance) / 2
+        # Where the rows cannot tell noise from ignorance, a flat prior on the std's share keeps
+        # the noise from zero. Each row carries its part of that prior.
+        part = self.votes / self.votes.sum() / 2
+        value = self.votes @ given.log_likelihood + part @ np.log(share)
+        return Slope(value, gradient + part * (1 - share), information + part * share * (1 - share))
+
+    def constant(self, start: float) -> NoiseFit:
+        ones = np.ones(len(self.votes))
+        level = np.log(max(start, self.least))
+        slope = self.slope(level * ones)
+        for _ in range(_LEVEL_STEPS):
+            step = slope.gradient.sum() / (slope.information.sum() + 1e-9)
+            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            step = max(step, np.log(self.least) - level)
+            while abs(step) > 1e-3 and (ahead := self.slope((level + step) * ones))[0] < slope[0]:
+                step /= 2
+            if abs(step) <= 1e-3:
+                break
+            level, slope = level + step, ahead
+        return NoiseFit(Noise(float(np.exp(level))), slope, ones / (slope.information.sum() + 0.5))
+
+    def fit(self, start: float, inputs: Array, n_graded: int) -> NoiseFit:
+        """Constant noise, unless the evidence is for noise that varies."""
+        constant = self.constant(start)
+        form = self._form(inputs, n_graded)
+        if form is None:
+            return constant
+        return self._varying(constant, form, form.terms(self.curve.mean, inputs)) or constant
+
+    def _form(self, inputs: Array, n_graded: int) -> Noise | None:
+        """As many terms as the rows can bear, with slopes of zero."""
+        count = self.votes.sum()
+        low, high = np.quantile(self.curve.mean, [0.01, 0.99])
+        if count < _LEAST_ROWS or high - low < 1e-9:
+            return None
+        room = min(count / _ROWS_PER_TERM, _MOST_TERMS)
+        n_inputs = inputs.shape[1] if inputs.shape[1] <= room else 0
+        n_squares = n_graded if n_inputs and n_inputs + n_graded <= room else 0
+        lows = np.append(low, inputs[:, :n_inputs].min(0))
+        highs = np.append(high, inputs[:, :n_inputs].max(0))
+        return Noise(1.0, np.zeros(2 + n_inputs + n_squares), lows, np.maximum(highs, lows + 1e-9))
+
+    def _varying(self, constant: NoiseFit, form: Noise, terms: Array) -> NoiseFit | None:
+        """Fisher scoring, with MacKay's update of one prior variance for each kind of term."""
+        centre = self.votes @ terms / self.votes.sum()
+        design = np.column_stack([np.ones(len(terms)), terms - centre])
+        kinds = np.where(np.arange(len(centre)) < len(form.low), 1, 2)
+        kinds[[0, len(form.low)]] = 0  # the mean and its square, the inputs, their squares
+        priors = _FIRST_PRIOR / np.sqrt(np.bincount(kinds)[kinds])
+        point = np.append(np.log(constant.noise.variance), form.slopes)
+        slope = constant.slope
+        for turn in range(_SHAPE_STEPS):
+            # Heavy tails make squared errors noisier than normal ones, and their evidence weaker.
+            dispersion = max(slope.gradient @ slope.gradient / (slope.information.sum() + 0.5), 1.0)
+            ridge = np.append(1e-3, dispersion / priors)
+            curvature = (design.T * slope.information) @ design + np.diag(ridge)
+            covariance = np.linalg.inv(curvature)
+            ridge[0] = 0.0
+            step = covariance @ (slope.gradient @ design - ridge * point)
+            point, slope = self._advance(design, point, step, slope, ridge)
+
+            volume = np.linalg.slogdet(curvature)[1] - np.log([curvature[0, 0], *ridge[1:]]).sum()
+            gained = slope.value - constant.slope.value - ridge @ point**2 / 2
+            gain = gained / dispersion - volume / 2
+            if turn >= 2 and gain < 0:
+                return None
+            determined = np.bincount(kinds, (1 - ridge * covariance.diagonal())[1:])
+            priors = np.bincount(kinds, point[1:] ** 2) / np.maximum(determined, 1e-9)
+            priors = np.clip(priors, _LEAST_PRIOR, _WIDEST_PRIOR)[kinds]
+        if gain < _LEAST_GAIN:
+            return None
+        middle = float(centre @ point[1:])
+        least, most = np.quantile(np.clip(design[:, 1:] @ point[1:], -_FARTHEST, _FARTHEST), [0, 1])
+        least = min(max(least, np.log(self.least) - point[0]), most)
+        variance = float(np.exp(point[0] - middle))
+        noise = Noise(variance, point[1:], form.low, form.high, least + middle, most + middle)
+        return NoiseFit(noise, slope, np.einsum("ij,ij->i", design @ covariance, design))
+
+    def _advance(
+        self, design: Array, point: Array, step: Array, slope: Slope, ridge: Array
+    ) -> tuple[Array, Slope]:
+        """Along `step`, halved until the penalised likelihood rises."""
+        step = step / max(np.abs(design @ step).max() / _LONGEST_STEP, 1.0)
+        for _ in range(4):
+            moved = point + step
+            ahead = self.slope(np.maximum(design @ moved, np.log(self.least)))
+            if ahead.value - ridge @ moved**2 / 2 >= slope.value - ridge @ point**2 / 2:
+                return moved, ahead
+            step = step / 2
+        return point, slope
