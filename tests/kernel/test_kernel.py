@@ -6,7 +6,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from support import covered
 
 import giveortake as gt
-from giveortake._families.kernel.kernel import Sites, _objective
+
 
 
 def wavy(n, seed=0, width=3):

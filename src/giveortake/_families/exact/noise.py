@@ -135,17 +135,21 @@ class Errors:
     def fit(self, start: float, inputs: Array, n_graded: int) -> NoiseFit:
         """Constant noise, unless the evidence is for noise that varies."""
         constant = self.constant(start)
-        form = self._form(inputs, n_graded)
+        form = self._form(constant.noise.variance, inputs, n_graded)
         if form is None:
             return constant
         return self._varying(constant, form, form.terms(self.curve.mean, inputs)) or constant
 
-    def _form(self, inputs: Array, n_graded: int) -> Noise | None:
+    def _form(self, variance: float, inputs: Array, n_graded: int) -> Noise | None:
         """As many terms as the rows can bear, with slopes of zero."""
         count = self.votes.sum()
-        low, high = np.quantile(self.curve.mean, [0.01, 0.99])
-        if count < _LEAST_ROWS or high - low < 1e-9:
+        if count < _LEAST_ROWS:
             return None
+        # Leaving a row out moves the mean away from it. If the mean hardly varies otherwise, its
+        # own range would magnify that into a way to read the row's error.
+        low, high = np.quantile(self.curve.mean, [0.01, 0.99])
+        margin = max(2 * np.sqrt(variance) - (high - low), 0.0) / 2
+        low, high = low - margin, high + margin
         room = min(count / _ROWS_PER_TERM, _MOST_TERMS)
         n_inputs = inputs.shape[1] if inputs.shape[1] <= room else 0
         n_squares = n_graded if n_inputs and n_inputs + n_graded <= room else 0

@@ -21,6 +21,7 @@ _FARTHEST = {np.dtype(np.float32): 22.0, np.dtype(np.float64): 100.0}
 # Added to squared distances in single precision, where it changes no value of the kernel. It hides
 # the rounding error of a distance of zero, which would vary with the rows beside it.
 _HAZE = 1e-8
+_FEW_POINTS = 200
 
 
 @record("kernel")
@@ -53,11 +54,15 @@ class Kernel:
         return result
 
     def grain(self, points: Array) -> float:
-        """The fine share that a point's nearest neighbour typically leaves unexplained."""
+        """The prior variance that these points cannot tell from noise: the fine share that a
+        nearest neighbour typically leaves or, among many inputs, all that is white."""
         z = points * self.rates
-        apart = distances(near_side(z[:200], np.float64), far_side(z), np.float64)
+        apart = distances(near_side(z[:_FEW_POINTS], np.float64), far_side(z), np.float64)
         nearest = np.sort(apart, axis=1)[:, min(1, len(z) - 1)]
-        return self.fine_share * float(1 - np.median(matern(nearest * self.fine_rate)) ** 2)
+        fine = self.fine_share * float(1 - np.median(matern(nearest * self.fine_rate)) ** 2)
+        if not 1 < len(points) <= _FEW_POINTS:
+            return fine
+        return max(fine, float(np.linalg.eigvalsh(self(points, points))[0]))
 
 
 def near_side(z: Array, dtype: Any) -> Array:

@@ -21,8 +21,9 @@ from giveortake._families.kernel.kernel import (
     near_side,
 )
 
-_SCALE_SPREAD = 1.0
-"""The prior std of the log length scales about their mean."""
+# The prior std of the log length scales about their mean. With fewer sites than this for each, so
+# many free scales would explain the noise, and they are tied closer.
+_SCALE_SPREAD, _SITES_PER_SCALE = 1.0, 4
 # With more noise than this, over the amplitude, single precision gives the evidence to 0.01.
 _SINGLE_FROM = 2e-3
 # The search ends once this many steps together have gained less than this much log evidence.
@@ -174,18 +175,20 @@ def evaluate(point: Array, sites: Sites, exact: bool = False) -> tuple[float, Ar
     gradient[-3] = (gradient[-3] - count * scatter / (noise * misfit)) / 2
     gradient[-1] += share * diagonal.sum() / 2
 
-    prior, prior_gradient = _prior(point)
+    prior, prior_gradient = _prior(point, size)
     return float(loss + prior), gradient + prior_gradient, float(misfit / count)
 
 
-def _prior(point: Array) -> tuple[float, Array]:
+def _prior(point: Array, n_sites: int) -> tuple[float, Array]:
     """Minus the log prior, and its gradient.
 
     It ties the length scales together, and calls variation noise unless shown otherwise.
     """
     rates, (noise, _, share) = point[:-3], np.exp(point[-3:])
-    spread = (rates - rates.sum() / max(len(rates), 1)) / _SCALE_SPREAD
+    width = max(len(rates), 1)
+    std = _SCALE_SPREAD * np.sqrt(np.clip(n_sites / (_SITES_PER_SCALE * width), 0.1, 1.0))
+    spread = (rates - rates.sum() / width) / std
     loss = spread @ spread / 2 + np.log1p(share / noise) + np.log1p(1 / noise) / 2
     by_share = share / (share + noise)
     by_noise = -by_share - 0.5 / (1 + noise)
-    return loss, np.concatenate([spread / _SCALE_SPREAD, [by_noise, 0.0, by_share]])
+    return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]])
