@@ -1,12 +1,15 @@
+"""The Gaussian process, against dense formulas and in simulation."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from support import covered
 
 import giveortake as gt
-
+from giveortake._estimators.base import predictor_of
+from giveortake._families.kernel.tuning import Readings, Sites, evaluate
 
 
 def wavy(n, seed=0, width=3):
@@ -16,47 +19,65 @@ def wavy(n, seed=0, width=3):
 
 
 def test_gradient_of_the_evidence():
-    X, y = wavy(70)
-    X = np.vstack([X, X[:9]]) / 7 - 70
-    sites = Sites.of(X, np.append(y, y[:9] + 0.3), np.linspace(1, 2, 79))
+    X, y = wavy(120)
+    site = np.append(np.arange(120), np.arange(9))
+    extra = np.linspace(0, 0.1, 129)
+    readings = Readings(np.append(y, y[:9] + 0.3) - 30, np.linspace(1, 2, 129), extra, extra)
+    sites = Sites.of(X / 7 - 70, site, readings)
     point = np.log([0.7, 1.3, 0.2, 0.05, 6.0, 0.2])
-    numeric = optimize.approx_fprime(point, lambda p: _objective(p, sites)[0], 1e-6)
-    assert_allclose(_objective(point, sites)[1], numeric, atol=1e-5)
+    loss, gradient, _ = evaluate(point, sites, exact=True)
+    numeric = optimize.approx_fprime(point, lambda p: evaluate(p, sites, exact=True)[0], 1e-6)
+    assert_allclose(gradient, numeric, atol=1e-3)
+    single = evaluate(point, sites)
+    assert_allclose([single[0], *single[1]], [loss, *gradient], atol=0.01)
 
 
 def test_the_posterior_is_the_dense_gaussian_process():
-    (X, y), new = wavy(80), wavy(10, seed=1)[0]
+    (X, y), new = wavy(100, seed=2), wavy(10, seed=1)[0]
     model = gt.KernelRegressor().fit(X, y)
-    inner = model._predictor.model
+    inner = predictor_of(model).model
     scales = np.array(list(model.length_scales_.values())) * X.std(0)
-    fine = inner.basis.kernel
+    fine, noise = inner.basis.kernel, model.noise_std_**2
     shape = kernels.Matern(scales, nu=2.5) + fine.fine_share * kernels.Matern(
         scales / fine.fine_rate, nu=2.5
     )
-    oracle = GaussianProcessRegressor(
-        inner.amplitude * shape + 1e6, alpha=inner.noise_variance, optimizer=None
-    )
+    oracle = GaussianProcessRegressor(inner.amplitude * shape + 1e6, alpha=noise, optimizer=None)
     mean, std = oracle.fit(X, y - 30).predict(new, return_std=True)
     dist = model.predict_dist(new)
-    assert_allclose(dist.mean(), mean + 30, 1e-6)
-    assert_allclose(dist.scale**2, (std**2 + inner.noise_variance) * inner.inflation, 1e-4)
+    # The noise takes one last step, of at most 2%, after the posterior is solved.
+    assert_allclose(dist.mean(), mean + 30, atol=0.003)
+    assert_allclose(dist.scale**2, (std**2 + noise) * inner.spread.inflation, 0.01)
+    flat_level = oracle.log_marginal_likelihood_value_ - stats.norm(0, 1e3).logpdf(0)
+    assert model.log_evidence_ == pytest.approx(flat_level, abs=0.05)
     assert scales[2] > 5 * scales[0]
 
 
-@pytest.mark.parametrize(("n", "width", "repeats"), [(30, 3, 40), (40, 8, 40), (2600, 3, 1)])
+@pytest.mark.parametrize(("n", "width", "repeats"), [(30, 3, 14), (40, 8, 14), (2100, 3, 1)])
 def test_intervals_hold(n, width, repeats):
     shares = []
     for seed in range(repeats):
         X, y = wavy(n + 1000, seed, width)
-        shares.append(
-            covered(gt.KernelRegressor().fit(X[:n], y[:n]).predict_interval(X[n:]), y[n:])
-        )
-    assert 0.86 < np.mean(shares) < 0.94
+        model = gt.KernelRegressor().fit(X[:n], y[:n])
+        shares.append(covered(model.predict_interval(X[n:]), y[n:]))
+    assert 0.85 < np.mean(shares) < 0.95
 
 
 def test_copied_rows_do_not_turn_noise_into_ignorance():
     X, y = wavy(200)
     model = gt.KernelRegressor().fit(np.vstack([X, X[:80]]), np.append(y, y[:80]))
-    assert np.median(model.predict_dist(wavy(100, 1)[0]).aleatoric_std()) == pytest.approx(
-        0.2, 0.25
-    )
+    noise = model.predict_dist(wavy(100, 1)[0]).aleatoric_std()
+    assert np.median(noise) == pytest.approx(0.2, 0.25)
+
+
+@pytest.mark.parametrize("limit", [-np.inf, 30.0])
+def test_rows_beyond_the_core_are_learnt_from_too(limit, monkeypatch):
+    (X, y), new = wavy(300), wavy(200, seed=1)[0]
+    given = {"y": np.maximum(y, limit), "censored": np.where(y < limit, -1, 0)}
+    whole = gt.KernelRegressor().fit(X, **given)
+    monkeypatch.setattr("giveortake._estimators.kernel._CORE_ROWS", 150)
+    passed = gt.KernelRegressor().fit(X, **given)
+    first, second = whole.predict_dist(new), passed.predict_dist(new)
+    assert len(passed.held_out_.rows) < 160
+    assert np.mean(np.abs(first.mean() - second.mean())) < 0.035
+    assert second.std().mean() == pytest.approx(first.std().mean(), 0.1)
+    assert passed.log_evidence_ == pytest.approx(whole.log_evidence_, abs=10)

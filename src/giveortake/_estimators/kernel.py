@@ -97,7 +97,8 @@ class KernelRegressor(Regressor):
         learnt = on_one_core(lambda: Process()(Cases.of(task, core, rows.weights[core])))
         progress("Fitting the Gaussian process")
         if len(core) < rows.n_rows:
-            learnt = learnt._replace(fit=_with_other_rows(learnt.fit, task, core))
+            spread = learnt.spread.diluted(len(core) / rows.n_rows)
+            learnt = learnt._replace(fit=_with_other_rows(learnt.fit, task, core), spread=spread)
         fit = learnt.fit
         model = whole_model(fit, learnt.spread).rescaled(target.centre, target.scale)
         self._describe(model, fit, task)

@@ -6,7 +6,7 @@ An ordinary value is its own stand-in, so with constant noise one solve is the w
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -116,6 +116,8 @@ class Fit:
     state: State
     others: Sums | None = None
     """Of further rows, whose stand-ins stay as they are."""
+    steady: bool = False
+    """Whether the noise must be constant."""
 
     @cached_property
     def precisions(self) -> Array:
@@ -157,6 +159,8 @@ class Fit:
         votes = self.cases.votes
         errors = Errors(self.cases.observed, self.by_row, votes, LEAST_RATIO * self.state.amplitude)
         start = np.exp(votes @ np.log(self.state.noise) / votes.sum())
+        if self.steady:
+            return errors.constant(start)
         return errors.fit(start, self.columns.inputs, self.basis.scaler.n_graded)
 
     @property
@@ -179,6 +183,8 @@ class Fit:
         """`usual_amplitude` counts as one more weight, which keeps a weak signal's from zero."""
         observed, votes = self.cases.observed, self.cases.votes
         noise = self.noise(self.by_row.mean, self.columns.inputs)
+        if np.ptp(noise) and np.ptp(self.state.noise):
+            noise = noise**_DAMPING * self.state.noise ** (1 - _DAMPING)
         total = noise + self.by_row.variance
         stand_ins = self.state.stand_ins
         if not observed.exact:
@@ -207,13 +213,18 @@ class Fit:
         return Sums.of(design, y, weights / variance)
 
 
-def infer(cases: Cases, basis: Basis, start: State, effort: float = 1.0) -> Fit:
-    """Sweep until the noise, the amplitude and the stand-ins agree with the posterior."""
+def infer(
+    cases: Cases, basis: Basis, start: State, effort: float = 1.0, steady: bool = False
+) -> Fit:
+    """Sweep until the noise, the amplitude and the stand-ins agree with the posterior.
+
+    Half-lines want a `steady` fit first: varying noise would cover for a curve that is still off.
+    """
     columns = Columns.of(basis, cases.features)
     cost = columns.design.size * columns.design.shape[1]
-    fit = Fit(cases, basis, columns, start)
+    fit = Fit(cases, basis, columns, start, steady=steady)
     for _ in range(int(np.clip(effort * _BUDGET / cost, _LEAST_SWEEPS, _MOST_SWEEPS)) - 1):
-        ahead = Fit(cases, basis, columns, fit.next_state(start.amplitude))
+        ahead = replace(fit, state=fit.next_state(start.amplitude))
         if _change(fit, ahead) < _SETTLED:
             break
         fit = ahead

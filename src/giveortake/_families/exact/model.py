@@ -44,6 +44,10 @@ class Spread:
     grain: float
     """Variance on a scale finer than the spacing of the rows, which to a user is noise too."""
 
+    def diluted(self, share: float) -> Spread:
+        """For a fit of which the rows behind this one are only a `share`."""
+        return replace(self, inflation=self.inflation**share)
+
     def parts(self, mean: Array, noise: Array, variance: Array) -> Parts:
         ignorance = variance * self.inflation + noise * (self.noise_inflation - 1)
         grain = np.minimum(self.grain, 0.99 * ignorance)

@@ -23,11 +23,13 @@ _ROWS_PER_TERM = 8
 _MOST_TERMS = 120
 # The log variance stays this near to its mean: the std within a factor of 33.
 _FARTHEST = 7.0
+# In standard errors of the log variance.
+_PROOF = 1.0
 # In the log variance of any row. Longer steps of Fisher scoring overshoot.
 _LONGEST_STEP = 2.0
 _LEVEL_STEPS, _SHAPE_STEPS = 12, 8
 # The prior variances of the slopes start here, and stay between the other two.
-_FIRST_PRIOR, _LEAST_PRIOR, _WIDEST_PRIOR = 1.0, 1e-4, 9.0
+_FIRST_PRIOR, _LEAST_PRIOR, _WIDEST_PRIOR = 1.0, 1e-4, 4.0
 
 
 def _nothing() -> Array:
@@ -74,6 +76,11 @@ class Slope(NamedTuple):
     value: float
     gradient: Array
     information: Array
+
+    @property
+    def dispersion(self) -> float:
+        """About 1 for normal errors of the right variance, and more for heavier tails."""
+        return float(self.gradient @ self.gradient / (self.information.sum() + 0.5))
 
 
 class NoiseFit(NamedTuple):
@@ -168,7 +175,7 @@ class Errors:
         slope = constant.slope
         for turn in range(_SHAPE_STEPS):
             # Heavy tails make squared errors noisier than normal ones, and their evidence weaker.
-            dispersion = max(slope.gradient @ slope.gradient / (slope.information.sum() + 0.5), 1.0)
+            dispersion = max(np.sqrt(slope.dispersion * constant.slope.dispersion), 1.0)
             ridge = np.append(1e-3, dispersion / priors)
             curvature = (design.T * slope.information) @ design + np.diag(ridge)
             covariance = np.linalg.inv(curvature)
@@ -186,12 +193,15 @@ class Errors:
             priors = np.clip(priors, _LEAST_PRIOR, _WIDEST_PRIOR)[kinds]
         if gain < _LEAST_GAIN:
             return None
+        uncertainty = dispersion * np.einsum("ij,ij->i", design @ covariance, design)
+        shape = np.clip(design[:, 1:] @ point[1:], -_FARTHEST, _FARTHEST)
+        # Too little noise costs far more than too much, so no row is quieter than the rows prove.
+        least = max(np.min(shape + _PROOF * np.sqrt(uncertainty)), np.log(self.least) - point[0])
         middle = float(centre @ point[1:])
-        least, most = np.quantile(np.clip(design[:, 1:] @ point[1:], -_FARTHEST, _FARTHEST), [0, 1])
-        least = min(max(least, np.log(self.least) - point[0]), most)
         variance = float(np.exp(point[0] - middle))
-        noise = Noise(variance, point[1:], form.low, form.high, least + middle, most + middle)
-        return NoiseFit(noise, slope, np.einsum("ij,ij->i", design @ covariance, design))
+        limits = float(least + middle), float(max(least, shape.max()) + middle)
+        noise = Noise(variance, point[1:], form.low, form.high, *limits)
+        return NoiseFit(noise, slope, uncertainty / dispersion)
 
     def _advance(
         self, design: Array, point: Array, step: Array, slope: Slope, ridge: Array

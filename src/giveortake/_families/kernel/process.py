@@ -21,10 +21,12 @@ TUNING_SITES = 1000
 # So many sites choose the view and bring the search near its end, at a twentieth of the cost.
 _START_SITES = 250
 # So many points show the shape of the noise, and where intervals hold their latent values.
-_DRAFT_POINTS = 150
+_DRAFT_POINTS, _DRAFT_EFFORT = 150, 0.1
+# Of the standardised target, before any kernel is tuned.
+_FIRST_AMPLITUDE, _FIRST_NOISE = 4.0, 0.3
 # Of the prior variance. A site that others explain this well is a copy, to rounding error.
 _EXACT_TOLERANCE = 1e-11
-# With more half-lines than this share, the first kernel has learnt a bend that is not there.
+# With more half-lines than this share, their values would teach a bend that is not there.
 _MANY_OPEN = 0.05
 # Fewer units than this would shape the kernel that judges them.
 _SELF_JUDGING_UNITS = 100
@@ -43,17 +45,27 @@ class Process:
     deadline: float = np.inf
 
     def __call__(self, cases: Cases) -> Learnt:
-        layout = _Layout.of(cases)
-        view, tuned = self._start(cases, layout)
-        scaler, n_sites = view.scaler, len(layout.first)
-        inputs = scaler.transform(cases.features[layout.first])
-        state = State.first(cases, tuned.amplitude, tuned.amplitude * tuned.ratio)
-        if n_sites > self._start_sites(n_sites):
-            tuned, state = self._again(cases, layout, scaler, inputs, tuned, state, more=True)
-        elif not cases.observed.exact:
-            tuned, state = self._again(cases, layout, scaler, inputs, tuned, state, more=False)
-        if cases.observed.open.mean() > _MANY_OPEN:
-            tuned, state = self._again(cases, layout, scaler, inputs, tuned, state, more=False)
+        layout, choices = _Layout.of(cases), views(cases)
+        n_sites, n_tuning = len(layout.first), int(TUNING_SITES * self.effort)
+        n_first = min(n_sites if n_sites <= 1.5 * _START_SITES else _START_SITES, n_tuning)
+        state = State.first(cases, _FIRST_AMPLITUDE, _FIRST_NOISE)
+        readings = _plain_readings(cases)
+        many_open = cases.observed.open.mean() > _MANY_OPEN
+        if many_open:  # a smooth curve says where the half-lines lie, before any kernel bends
+            scaler = choices[0].scaler
+            smooth = Tuned.guess(len(scaler.columns))
+            state, readings = self._draft(layout, scaler, smooth, state, steady=True)
+
+        view, tuned = self._choose(layout, choices, readings, n_first)
+        scaler, state = view.scaler, _retuned(cases, state, tuned)
+        inputs = layout.inputs(scaler)
+        more_sites = n_first < min(n_sites, n_tuning)
+        if more_sites or not cases.observed.exact:
+            state, readings = self._draft(layout, scaler, tuned, state)
+            sites = layout.sites(inputs, readings).first(n_tuning)
+            start = tuned.reopened() if more_sites else tuned
+            tuned = tune(sites, start, self.n_trials, self.deadline)
+            state = _retuned(cases, state, tuned)
 
         exact = n_sites <= EXACT_SITES * self.effort
         size = n_sites if exact else int(INDUCING_POINTS * self.effort)
@@ -63,46 +75,25 @@ class Process:
         spread = spread_of(fit, settings=inputs.shape[1] + 1, grain=grain)
         return Learnt(fit, spread, cases.n_units < _SELF_JUDGING_UNITS or view.cost > 0)
 
-    def _start_sites(self, n_sites: int) -> int:
-        if n_sites <= 1.5 * _START_SITES:
-            return min(n_sites, int(TUNING_SITES * self.effort))
-        return min(_START_SITES, int(TUNING_SITES * self.effort))
-
-    def _start(self, cases: Cases, layout: _Layout) -> tuple[View, Tuned]:
+    def _choose(
+        self, layout: _Layout, choices: list[View], readings: Readings, n_sites: int
+    ) -> tuple[View, Tuned]:
         """The view of highest evidence on the first sites, with its settings."""
-        zeros = np.zeros(len(cases.weights))
-        readings = Readings(cases.observed.value, cases.votes, zeros, zeros)
-        size = self._start_sites(len(layout.first))
         found = []
-        for view in views(cases):
-            inputs = view.scaler.transform(cases.features[layout.first])
-            sites = layout.sites(inputs, readings).first(size)
-            tuned = tune(sites, Tuned.guess(inputs.shape[1]), self.n_trials, self.deadline)
-            found.append((view, tuned))
+        for view in choices:
+            sites = layout.sites(layout.inputs(view.scaler), readings).first(n_sites)
+            start = Tuned.guess(len(view.scaler.columns))
+            found.append((view, tune(sites, start, self.n_trials, self.deadline)))
         return min(found, key=lambda pair: pair[1].loss + pair[0].cost)
 
-    def _again(
-        self,
-        cases: Cases,
-        layout: _Layout,
-        scaler: Scaler,
-        inputs: Array,
-        tuned: Tuned,
-        state: State,
-        more: bool,
-    ) -> tuple[Tuned, State]:
-        """Tune on all the sites that may, with the noise and the stand-ins of a draft."""
-        draft = infer(cases, self._basis(scaler, tuned, inputs, _DRAFT_POINTS, state), state, 0.1)
+    def _draft(
+        self, layout: _Layout, scaler: Scaler, tuned: Tuned, state: State, steady: bool = False
+    ) -> tuple[State, Readings]:
+        """The noise and the stand-ins of all rows, from a model with few inducing points."""
+        basis = self._basis(scaler, tuned, layout.inputs(scaler), _DRAFT_POINTS, state)
+        draft = infer(layout.cases, basis, state, _DRAFT_EFFORT, steady)
         state = draft.next_state(state.amplitude)
-        usual = np.exp(np.average(np.log(state.noise), weights=cases.votes))
-        sites = layout.sites(inputs, _readings(draft, state, usual))
-        start = tuned.reopened() if more else tuned
-        tuned = tune(
-            sites.first(int(TUNING_SITES * self.effort)), start, self.n_trials, self.deadline
-        )
-        amplitude = max(tuned.amplitude, LEAST_AMPLITUDE)
-        noise = np.maximum(state.noise / usual * tuned.ratio, LEAST_RATIO) * amplitude
-        return tuned, State(amplitude, noise, state.stand_ins)
+        return state, _readings(draft, state)
 
     def _basis(
         self, scaler: Scaler, tuned: Tuned, inputs: Array, size: int, state: State
@@ -116,6 +107,7 @@ class Process:
 class _Layout:
     """Which rows have equal features. Sites are shuffled, so the first few are a fair sample."""
 
+    cases: Cases
     rows: Array
     """Those that are learnt from."""
     site: Array
@@ -128,18 +120,38 @@ class _Layout:
         features = np.column_stack([np.zeros(len(rows)), cases.features[rows][:, cases.used]])
         equal = equal_rows(features)
         site = np.random.default_rng(0).permutation(equal.max() + 1)[equal]
-        return cls(rows, site, rows[np.unique(site, return_index=True)[1]])
+        return cls(cases, rows, site, rows[np.unique(site, return_index=True)[1]])
+
+    def inputs(self, scaler: Scaler) -> Array:
+        return scaler.transform(self.cases.features[self.first])
 
     def sites(self, inputs: Array, readings: Readings) -> Sites:
         return Sites.of(inputs, self.site, Readings(*(part[self.rows] for part in readings)))
 
 
-def _readings(draft: Fit, state: State, usual: float) -> Readings:
-    """The stand-ins, with their variances as multiples of the `usual` noise.
+def _usual_noise(cases: Cases, state: State) -> float:
+    return float(np.exp(np.average(np.log(state.noise), weights=cases.votes)))
+
+
+def _retuned(cases: Cases, state: State, tuned: Tuned) -> State:
+    """With the amplitude and the usual noise that the search found."""
+    amplitude = max(tuned.amplitude, LEAST_AMPLITUDE)
+    ratios = state.noise / _usual_noise(cases, state) * tuned.ratio
+    return State(amplitude, amplitude * np.maximum(ratios, LEAST_RATIO), state.stand_ins)
+
+
+def _plain_readings(cases: Cases) -> Readings:
+    zeros = np.zeros(len(cases.weights))
+    return Readings(cases.observed.value, cases.votes, zeros, zeros)
+
+
+def _readings(draft: Fit, state: State) -> Readings:
+    """The stand-ins, with their variances as multiples of the usual noise.
 
     The search then scales their vagueness along with the noise, which it should not. The scatter
     and the repeats cancel what that adds to the slope of the evidence.
     """
+    usual = _usual_noise(draft.cases, state)
     y, vagueness = state.stand_ins
     total = draft.by_row.variance + state.noise + vagueness
     vague = vagueness / total

@@ -26,6 +26,8 @@ _MOST_ROWS = 20_000
 _CHOOSING_ROWS = 3000
 _WIDEST_BASIS = 300
 _RATIO_STEPS = 100
+# Of the usual work on sweeps: this family seldom leads on a large table.
+_EFFORT = 0.3
 # A finer basis is tried only where a coarser one came within this much of the best log evidence.
 _WITHIN_REACH = 5.0
 # With fewer units than this, choosing among bases flatters the one that is chosen.
@@ -79,39 +81,45 @@ class Candidate(NamedTuple):
     amplitude: float
     noise: float
 
+    def start(self, cases: Cases) -> State:
+        return State.first(cases, self.amplitude, self.noise)
+
 
 def learn(cases: Cases) -> Learnt:
-    best = _choose(cases)
-    fit = infer(cases, best.basis, State.first(cases, best.amplitude, best.noise), 0.3)
-    if cases.observed.open.any():  # values on a bound or a limit fake a bend
-        y, vagueness = fit.state.stand_ins
-        weights = cases.weights * fit.state.noise / (fit.state.noise + vagueness)
-        best = _choose(cases, y, weights)
-        fit = infer(cases, best.basis, fit.state._replace(amplitude=best.amplitude), 0.3)
+    choices = views(cases)
+    y, say = cases.observed.value, cases.unit_weights
+    if cases.observed.open.any():  # their values would fake a bend, so a line says where they lie
+        line = _judge(choices[0], Polynomial(1), cases.features, y, say)
+        state = infer(cases, line.basis, line.start(cases), _EFFORT, steady=True).state
+        y, say = state.stand_ins.y, say * state.noise / (state.noise + state.stand_ins.vagueness)
+        best = _choose(cases, choices, y, say)
+        start = state._replace(amplitude=best.start(cases).amplitude)
+    else:
+        best = _choose(cases, choices, y, say)
+        start = best.start(cases)
+    fit = infer(cases, best.basis, start, _EFFORT)
     spread = spread_of(fit, spent=min(fit.weights.determined, cases.n_units / 2))
     return Learnt(fit, spread, best.view.cost > 0 or cases.n_units < _SELF_JUDGING_UNITS)
 
 
-def _choose(cases: Cases, y: Array | None = None, weights: Array | None = None) -> Candidate:
-    """First the view, by a line and a parabola; then the basis. Each unit counts as one row."""
-    y = cases.observed.value if y is None else y
-    rows = np.flatnonzero(cases.weights)
+def _choose(cases: Cases, choices: list[View], y: Array, weights: Array) -> Candidate:
+    """First the view, by a line and a parabola; then the basis."""
+    rows = np.flatnonzero(weights)
     rows = rows[even_sample(len(rows), _CHOOSING_ROWS)]
     some = cases.take(rows)
-    say = some.unit_weights if weights is None else some.unit_weights * weights[rows] / some.weights
     room = min(_WIDEST_BASIS, max(some.n_units // 3, min(some.n_units // 2, 4)))
 
     def attempt(view: View, basis: Polynomial | Spline, width: int) -> list[Candidate]:
         if basis is not line and not 0 < width <= room:
             return []
-        return [_judge(view, basis, some.features, y[rows], say)]
+        return [_judge(view, basis, some.features, y[rows], weights[rows])]
 
     def best_of(candidates: list[Candidate]) -> Candidate:
         return max(candidates, key=lambda candidate: round(candidate.score, 6))
 
     line = Polynomial(1)
     found: list[Candidate] = []
-    for view in views(cases):
+    for view in choices:
         found += attempt(view, line, 0) + attempt(view, Polynomial(2), 2 * view.scaler.n_graded)
     view = best_of(found).view
     n_graded = view.scaler.n_graded
