@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,40 +10,37 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import check_choice, log
+from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.columns import NumberColumn
-from giveortake._data.encoding import Encoding
+from giveortake._data.notices import hint_at_subjects
 from giveortake._data.partitions import is_dask
-from giveortake._data.rows import (
-    HELD_OUT_ROWS,
-    HeldOut,
-    Rows,
-    Sample,
-    fit_encoding,
-    numbers_for,
-)
+from giveortake._data.rows import Data, Rows, fit_encoding
 from giveortake._estimators.base import Regressor
-from giveortake._families.linear.design import Design, translation
-from giveortake._families.linear.model import (
-    LinearModel,
-    Prior,
-    fit_design,
-    fit_known_errors,
-    summarise_data,
-    summarise_rows,
+from giveortake._estimators.coefficients import (
+    Coefficients,
+    curves_of,
+    group_curves,
+    summary_table,
 )
-from giveortake._posterior.posterior import Posterior
+from giveortake._families.linear import chunks
+from giveortake._families.linear.fitting import fit_fixed, normal_posterior
+from giveortake._families.linear.model import LinearModel, Prior, fit_design, summarise_rows
+from giveortake._families.linear.study import column_names, known_variances, study_rows
+from giveortake._families.mixed.model import MixedModel
+from giveortake._families.mixed.study import fit_mixed
+from giveortake._families.mixed.tables import effects_table, spreads
+from giveortake._families.mixed.terms import grouping_columns, read_terms
 from giveortake._posterior.spectrum import NotEnoughRows
 from giveortake._posterior.summary import Summary
 from giveortake._predictor.predictor import Predictor
-from giveortake.distributions._simple import from_parts
+
+_known_variances = known_variances
 
 
 @record("linear regressor")
 class BayesianLinearRegressor(Regressor):
-    """Exact Bayesian linear regression.
+    """Bayesian linear regression, with or without random effects.
 
     Parameters
     ----------
@@ -62,6 +58,15 @@ class BayesianLinearRegressor(Regressor):
         Put the prior on standardised columns, so that units do not matter.
     predictive : {"posterior", "map"}, default "posterior"
         "map" plugs in the most probable weights: its variance is the noise alone.
+    random : column, list of columns, or dict from each to a list of columns, optional
+        Columns of X that name groups, such as subjects. Each group gets an intercept of its own,
+        and a slope for each column in the dict. "A/B" nests B in A, and "A+B" crosses the two.
+    robust : bool, default False
+        Student-t noise, so that a few wild rows do not move the fit.
+    bounds : (low, high), optional
+        The least and the greatest possible target; None for an open side.
+    step : float, optional
+        Every possible target is a multiple of it: 1 for counts.
 
     Attributes
     ----------
@@ -72,12 +77,20 @@ class BayesianLinearRegressor(Regressor):
     covariance_ : ndarray of shape (1 + columns, 1 + columns)
         Joint covariance, intercept first. Its diagonal is the squared standard errors.
     noise_std_, prior_precision_, noise_precision_ : float
+        With `robust`, `noise_std_` is the scale of the Student-t.
     scatter_std_ : float
         The part of the noise that known errors do not account for.
     log_evidence_ : float
         Minus infinity under the flat prior.
     held_out_ : named tuple (rows, y, dist)
-        Leave-one-out predictions of up to about 5,000 training rows.
+        Up to about 5,000 training rows, each predicted without itself and its replicates. With
+        `random` they describe new groups, and `held_out_known_` further rows of known ones.
+    outliers_ : ndarray
+        Positions of the training rows whose target looks like a slip.
+    random_std_ : dict
+        With `random`: the spread between groups, under keys such as "Subject" and "Subject:Days".
+    random_effects_ : polars.DataFrame
+        With `random`: term, group, estimate and std_error, as departures from the coefficients.
 
     Examples
     --------
@@ -100,6 +113,10 @@ class BayesianLinearRegressor(Regressor):
         intercept: str = "free",
         standardize: bool = True,
         predictive: str = "posterior",
+        random: Any = None,
+        robust: bool = False,
+        bounds: Any = None,
+        step: float | None = None,
     ) -> None:
         self.basis = basis
         self.prior_precision = prior_precision
@@ -107,6 +124,10 @@ class BayesianLinearRegressor(Regressor):
         self.intercept = intercept
         self.standardize = standardize
         self.predictive = predictive
+        self.random = random
+        self.robust = robust
+        self.bounds = bounds
+        self.step = step
 
     def fit(
         self,
@@ -114,28 +135,18 @@ class BayesianLinearRegressor(Regressor):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
     ) -> Self:
         """Fit to rows in memory or to Dask collections.
 
         Weights are frequencies. `y_std` gives known errors of y: they are never rescaled, and
         any further scatter is learnt on top. A NaN there takes the median known error.
+        `censored` is −1 where the truth is below y, and +1 where it is above.
         """
-        data, prior = self._begin(X, y, sample_weight), self._prior()
-        encoding = fit_encoding(data, compact=False)
-        design = fit_design(self.basis, prior, data, encoding)
-        if y_std is None:
-            summary, sample = summarise_data(
-                data, encoding, design, HELD_OUT_ROWS / encoding.n_rows
-            )
-            return self._solve(encoding, design, summary, sample)
-        if not isinstance(data, Rows):
-            raise ValueError("y_std needs the rows in memory, as the scatter is learnt from them.")
-        variances = _known_variances(y_std, data)
-        posterior, scatter = fit_known_errors(data, variances, encoding, design, prior)
-        sample = data.sample(encoding, HELD_OUT_ROWS / encoding.n_rows)
-        noise = variances[np.searchsorted(data.positions, sample.positions)] + scatter
-        self._summary, self.scatter_std_ = None, float(np.sqrt(scatter))
-        return self._adopt(encoding, design, posterior, sample, noise)
+        data = self._begin(X, y, sample_weight, censored)
+        if self.random is None and isinstance(data, Rows):
+            hint_at_subjects(data.table)
+        return self._fit(data, y_std)
 
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. Any chunking gives the model that one `fit` of all the rows gives.
@@ -145,151 +156,138 @@ class BayesianLinearRegressor(Regressor):
         """
         if is_dask(X):
             raise ValueError("partial_fit takes rows in memory; give Dask collections to fit.")
+        self._check_plain("partial_fit")
         rows, prior = Rows.of(X, y, sample_weight), self._prior()
         if not hasattr(self, "_summary"):
             encoding = fit_encoding(rows, compact=False)
             design = fit_design(self.basis, prior, rows, encoding)
             summary = summarise_rows(rows, encoding, design)
-        elif self._summary is None:
-            raise ValueError("A model fitted with y_std cannot take more rows: fit it again.")
+            seen = chunks.Chunks(encoding, design, summary, chunks.sample_of(rows, encoding))
         elif not len(rows.y):
             return self
         else:
-            encoding, design, summary = self._extended(rows, self._summary)
+            seen = self._seen().extended(rows, prior, type(self).__name__)
         try:
-            return self._solve(encoding, design, summary, None)
+            posterior = normal_posterior(prior, seen.summary, seen.design, seen.encoding)
         except NotEnoughRows as error:
             self._forget()
-            self._summary, self._waiting = summary, (design, str(error), encoding)
+            self._summary, self._chunks, self._waiting = seen.summary, seen, str(error)
             return self
+        vars(self).pop("_waiting", None)
+        self._summary, self._chunks, self.outliers_ = seen.summary, seen, np.arange(0)
+        model = LinearModel(seen.design, posterior, self.predictive == "map")
+        self._finish(Predictor(seen.encoding, model), None, seen.sample)
+        return self._publish(posterior.noise_variance)
 
     def summary(self, coverage: float = 0.95) -> pl.DataFrame:
-        """A table of the coefficients in use: term, estimate, std_error, lower, upper."""
+        """A table of the coefficients in use, and then of any spreads between groups: term,
+        estimate, std_error, lower, upper."""
         check_is_fitted(self)
-        mean, root = self._coefficients()
-        used = root.any(1)
-        dist = from_parts(self._model.posterior.df, mean[used], 0.0, (root[used] ** 2).sum(1))
-        lower, upper = dist.interval(coverage)
-        terms = np.array(["intercept", *self.coef_names_])[used]
-        return pl.DataFrame(
-            {"term": terms, "estimate": dist.loc, "std_error": dist.scale}
-            | {"lower": lower, "upper": upper}
-        )
+        return summary_table(self._model, self._predictor.encoding, coverage)
 
     def sample_curves(
         self, X: Any, n: int = 100, rng: int | np.random.Generator | None = None
     ) -> Array:
         """Draws of the whole regression function, without noise, of shape (n, rows)."""
         check_is_fitted(self)
-        posterior, generator = self._model.posterior, np.random.default_rng(rng)
-        steps = posterior.root @ generator.standard_normal((posterior.root.shape[1], n))
-        if np.isfinite(posterior.df):
-            steps *= np.sqrt(posterior.df / generator.chisquare(posterior.df, n))
-        drawn = replace(posterior, mean=posterior.mean[:, None] + steps)
-
-        def curves(cells: Array) -> Array:
-            return drawn.location(self._model.design.matrix(self._predictor.encoding.encode(cells)))
-
-        return self._predictor.gather(X, curves, width=n).T
+        model, generator = self._model, np.random.default_rng(rng)
+        encode = self._predictor.encoding.encode
+        if isinstance(model, MixedModel):
+            cells = self._predictor.read(X.compute() if is_dask(X) else X)
+            return group_curves(model, encode(cells), n, generator).T
+        curves = curves_of(model, n, generator)
+        return self._predictor.gather(X, lambda cells: curves(encode(cells)), width=n).T
 
     @property
     def covariance_(self) -> Array:
-        root = self._coefficients()[1]
+        root = Coefficients.of(self._model, self._predictor.encoding).root
         return root @ root.T
 
     @property
-    def _model(self) -> LinearModel:
+    def random_effects_(self) -> pl.DataFrame:
+        if not isinstance(self._model, MixedModel):
+            raise AttributeError("Only a model with `random` has random_effects_.")
+        return effects_table(self._model, self._predictor.encoding)
+
+    @property
+    def _model(self) -> LinearModel | MixedModel:
         model = self._predictor.model
-        assert isinstance(model, LinearModel)
+        assert isinstance(model, LinearModel | MixedModel)
         return model
 
     def _prior(self) -> Prior:
         check_choice("predictive", self.predictive, ("posterior", "map"))
+        check_choice("robust", self.robust, (False, True))
+        if self.predictive == "map" and self.random is not None:
+            raise ValueError("predictive='map' does not go with random: it has no ignorance.")
         return Prior(self.prior_precision, self.noise_precision, self.intercept, self.standardize)
 
-    def _extended(self, rows: Rows, summary: Summary) -> tuple[Encoding, Design, Summary]:
-        before = self._waiting[2] if hasattr(self, "_waiting") else self._predictor.encoding
-        old = self._waiting[0] if hasattr(self, "_waiting") else self._model.design
-        rows = replace(rows, table=before.align(rows.table, type(self).__name__))
-        after = before.merged(Encoding.fit(rows.table, rows.y, rows.weights, compact=False))
-        if [c.name for c in before.numbers] != [c.name for c in after.numbers]:
-            raise ValueError("A column that was empty so far now holds text. Start from more rows.")
-        if not old.separable:  # gaps in earlier rows cannot be filled anew
-            columns = [
-                replace(now, mean=was.mean)
-                if isinstance(was, NumberColumn) and isinstance(now, NumberColumn) and was.gaps
-                else now
-                for was, now in zip(before.columns, after.columns, strict=True)
-            ]
-            after = replace(after, columns=columns)
-        new = old if old.terms is None else fit_design(old.basis, self._prior(), rows, after)
-        summary = summary.mapped(translation(old, before, new, after))
-        return after, new, summary.merged(summarise_rows(rows, after, new))
+    def _check_plain(self, user: str) -> None:
+        """Refuse the options under which one summary of the rows does not give the model."""
+        options = {"random": self.random, "robust": self.robust or None}
+        for name, value in (options | {"bounds": self.bounds, "step": self.step}).items():
+            if value is not None:
+                raise ValueError(f"{user} does not go with {name}, which needs the rows again.")
 
-    def _solve(
-        self, encoding: Encoding, design: Design, summary: Summary, sample: Sample | None
-    ) -> Self:
-        posterior = self._prior().posterior(summary, design.columns(encoding.features))
-        self._summary, self.scatter_std_ = summary, float(np.sqrt(posterior.noise_variance))
-        return self._adopt(encoding, design, posterior, sample)
+    def _fit(self, data: Data, y_std: ArrayLike | None = None, groups: Array | None = None) -> Self:
+        prior, terms = self._prior(), []
+        if self.random is not None:
+            terms = read_terms(self.random, column_names(data))
+        encoding = fit_encoding(data, compact=False, groupings=grouping_columns(terms))
+        design = fit_design(self.basis, prior, data, encoding)
+        options = {"bounds": self.bounds, "step": self.step, "robust": self.robust}
+        study = study_rows(data, encoding, design, prior, y_std=y_std, **options)
+        if terms:
+            fitted = fit_mixed(study, terms)
+            self.held_out_known_ = fitted.held_out_known
+            self.random_std_ = spreads(fitted.model, encoding)
+        else:
+            fitted = fit_fixed(study, self.predictive == "map", groups)
+        plain = study.likelihood.normal and y_std is None and not terms
+        self._summary = study.summary if plain else None
+        self.outliers_ = fitted.outliers
+        if len(fitted.outliers) and not self.robust:
+            log.warning(
+                "The target looks like a slip at row(s) %s. They move the fit; robust=True "
+                "(--robust) shrugs them off.",
+                quoted(fitted.outliers.tolist()),
+                extra={"by_position": True},
+            )
+        predictor = Predictor(encoding, fitted.model, study.likelihood.target)
+        self._finish(predictor, fitted.held_out, fitted.sample)
+        return self._publish(fitted.scatter)
 
-    def _adopt(
-        self,
-        encoding: Encoding,
-        design: Design,
-        posterior: Posterior,
-        sample: Sample | None,
-        noise: Array | None = None,
-    ) -> Self:
-        self.__dict__.pop("_waiting", None)
-        model, held_out = LinearModel(design, posterior, self.predictive == "map"), None
-        if sample is not None:
-            dist = model.leave_out(encoding.encode(sample.cells), sample.y, sample.weights, noise)
-            held_out = HeldOut(sample.positions, sample.y, dist)
-        self._finish(Predictor(encoding, model), held_out, sample)
-        mean, root = self._coefficients()
-        errors = np.linalg.norm(root, axis=1)
+    def _seen(self) -> chunks.Chunks:
+        if self._summary is None:
+            raise ValueError(
+                "partial_fit cannot add to a model fitted with y_std, censored, random, robust, "
+                "bounds or step: fit it again."
+            )
+        if hasattr(self, "_chunks"):
+            return self._chunks
+        encoding, sample = self._predictor.encoding, getattr(self, "_sample", None)
+        sample = sample or chunks.stand_ins(self._predictor.support, encoding)
+        return chunks.Chunks(encoding, self._model.design, self._summary, sample)
+
+    def _publish(self, scatter: float) -> Self:
+        names, mean, root, _ = Coefficients.of(self._model, self._predictor.encoding)
+        errors, posterior = np.linalg.norm(root, axis=1), self._model.posterior
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
         self.intercept_std_, self.coef_std_ = float(errors[0]), errors[1:]
-        self.coef_names_ = np.array([c.name for c in design.columns(encoding.features)], object)
+        self.coef_names_ = np.array(names[1:], object)
         self.noise_std_ = float(np.sqrt(posterior.noise_variance))
+        self.scatter_std_ = float(np.sqrt(scatter))
         self.noise_precision_ = 1 / posterior.noise_variance
         self.prior_precision_ = posterior.prior_precision
         self.log_evidence_ = posterior.log_evidence
         return self
 
-    def _coefficients(self) -> tuple[Array, Array]:
-        """The posterior's centre and root for the intercept and the uncentred basis columns."""
-        design, posterior = self._model.design, self._model.posterior
-        both = np.column_stack([posterior.mean, posterior.root])
-        both[0] -= posterior.offset @ both[1:]
-        if design.centre.any():
-            uncentred = replace(design, centre=np.zeros(len(design.centre)))
-            both = uncentred.shift(design.centre, len(posterior.offset)) @ both
-        return both[:, 0], both[:, 1:]
-
     def _forget(self) -> None:
-        self.__dict__.pop("_waiting", None)
+        for name in ("_waiting", "_chunks"):
+            vars(self).pop(name, None)
         super()._forget()
 
     def __sklearn_is_fitted__(self) -> bool:
         if hasattr(self, "_waiting"):
-            raise NotFittedError(self._waiting[1])
+            raise NotFittedError(self._waiting)
         return super().__sklearn_is_fitted__()
-
-
-def _known_variances(y_std: ArrayLike, rows: Rows) -> Array:
-    errors = numbers_for("y_std", y_std, rows.n_given, allow_gaps=True)
-    if len(errors) > len(rows.y):
-        errors = errors[rows.positions]
-    blank = np.isnan(errors)
-    if np.any(errors <= 0):
-        raise ValueError(
-            f"y_std must be above 0, but is not at row {rows.positions[errors <= 0][0]}."
-        )
-    if blank.all():
-        raise ValueError("y_std is blank in every row.")
-    typical = np.median(errors[~blank])
-    if blank.any():
-        log.warning("%d blank errors of y take the typical known one, %.3g.", blank.sum(), typical)
-    return np.where(blank, typical, errors) ** 2

@@ -53,8 +53,10 @@ class Spectrum:
     """The part of the log evidence that no precision changes."""
     least_variance: float
     """The rounding error of y, below which no noise is claimed."""
+    reach: Array
+    """Each weight's prior std at a precision of one; zero for those that the axes leave out."""
 
-    def _misfit(self, ratio: Array) -> Array:
+    def misfit(self, ratio: Array) -> Array:
         """The squared residuals plus the prior's penalty."""
         misfit = self.leftover + ratio * (self.gains(ratio) @ self.projections**2)
         return np.maximum(misfit, self.least_variance * max(self.count, 1))
@@ -62,6 +64,10 @@ class Spectrum:
     def gains(self, ratio: Array) -> Array:
         """Posterior variances along the axes, over the noise variance."""
         return 1 / (self.values**2 + ratio[..., None])
+
+    def directions(self) -> Array:
+        """The axes as orthonormal vectors, with each weight measured by its reach."""
+        return self.axes / np.where(self.reach > 0, self.reach, 1.0)[:, None]
 
     def shrinkage(self, ratio: Array) -> Array:
         return self.values**2 * self.gains(ratio)
@@ -73,7 +79,7 @@ class Spectrum:
     def log_evidence(self, ratio: Array, noise_variance: Array) -> Array:
         with np.errstate(divide="ignore"):  # the flat prior has no evidence
             volume = np.log1p(self.values**2 / ratio[..., None]).sum(-1)
-        fit = self.count * np.log(2 * np.pi * noise_variance) + self._misfit(ratio) / noise_variance
+        fit = self.count * np.log(2 * np.pi * noise_variance) + self.misfit(ratio) / noise_variance
         return self.constant - 0.5 * (volume + fit)
 
     def settle(self, prior_precision: Array, noise_precision: Array) -> Precisions:
@@ -96,15 +102,15 @@ class Spectrum:
                 f"Too few rows to learn the noise (n_samples = {rows:g}). Give more rows, "
                 "noise_precision or y_std. Weights count as rows, so they should not sum to 1."
             )
-        variance = self._misfit(ratio) / np.where(flat, spare, self.count)
+        variance = self.misfit(ratio) / np.where(flat, spare, self.count)
         given = prior_precision > 0
         variance[given] = ratio[given] / prior_precision[given]
         # The fit uses up degrees of freedom, as in least squares. With no rows to spare, noise
         # and prior share one scale, which all the rows inform.
-        df = np.maximum(spare, min(self.count, 3)) if self._has_spare_rows() else self.count
+        df = np.maximum(spare, min(self.count, 3)) if self.has_spare_rows() else self.count
         return variance, np.where(flat, spare, df)
 
-    def _has_spare_rows(self) -> bool:
+    def has_spare_rows(self) -> bool:
         return bool(np.count_nonzero(self.values) < self.count)
 
     def _best_ratio(self, prior_precision: float, noise_precision: float) -> float:
@@ -116,7 +122,7 @@ class Spectrum:
             # Unbounded, a weak signal drives the prior to a spike and every error bar to zero,
             # and a wide design drives the noise to zero.
             high = squares.max()
-            low = high * EPSILON**2 if self._has_spare_rows() else squares.min() / 100
+            low = high * EPSILON**2 if self.has_spare_rows() else squares.min() / 100
         else:
             return 1.0
 
@@ -125,7 +131,7 @@ class Spectrum:
                 return ratio / prior_precision
             if not np.isnan(noise_precision):
                 return np.asarray(1 / noise_precision)
-            return self._misfit(ratio) / max(self.count, EPSILON)
+            return self.misfit(ratio) / max(self.count, EPSILON)
 
         def slope(log_ratio: float) -> float:
             """Twice the derivative of the log evidence."""
@@ -136,7 +142,7 @@ class Spectrum:
             )
             if np.isnan(prior_precision):
                 return used - penalty / variance(ratio)
-            return used - self.count + (self._misfit(ratio) - penalty) / variance(ratio)
+            return used - self.count + (self.misfit(ratio) - penalty) / variance(ratio)
 
         grid = np.linspace(np.log(low), np.log(high), 160)
         best = int(np.argmax(self.log_evidence(np.exp(grid), variance(np.exp(grid)))))
@@ -147,9 +153,16 @@ class Spectrum:
 
 
 def decompose(
-    summary: Summary, intercept: str = "free", standardize: bool = False, used: Array | None = None
+    summary: Summary,
+    intercept: str = "free",
+    standardize: bool = False,
+    used: Array | None = None,
+    stretch: Array | None = None,
 ) -> Spectrum:
-    """Decompose the columns. Given `used`, the others and any constant ones get weight zero."""
+    """Decompose the columns. Given `used`, the others and any constant ones get weight zero.
+
+    `stretch` widens each weight's prior by a factor. With it, there are no more axes than rows.
+    """
     width, free = len(summary.mean) - 1, intercept == "free"
     centred = free or (intercept == "shrunk" and standardize)
     offset = summary.mean[:-1] if centred else np.zeros(width)
@@ -166,18 +179,21 @@ def decompose(
     wanted[1:] = True if used is None else used & (spread[1:-1] > 4 * EPSILON * np.abs(offset))
     (kept,) = wanted.nonzero()
     scale = spread[kept] if standardize else np.ones(len(kept))
+    reach = np.zeros(width + 1)
+    reach[kept] = 1 / scale if stretch is None else stretch[kept] / scale
 
     y = matrix[:, -1]
-    left, singular, right = np.linalg.svd(matrix[:, kept] / scale, len(kept) > len(matrix))
+    complete = stretch is None and len(kept) > len(matrix)
+    left, singular, right = np.linalg.svd(matrix[:, kept] * reach[kept], complete)
     # Standardised columns carry the rounding error of their distance from zero.
     rounding = np.max(np.abs(np.append(0.0, offset))[kept] / scale, initial=0) if standardize else 0
     floor = singular.max(initial=0) * EPSILON * ((16 + rounding) if standardize else 1)
     rank = np.count_nonzero(singular > floor * math.sqrt(len(kept)))
-    values, projections = np.zeros((2, len(kept)))
+    values, projections = np.zeros((2, len(right)))
     values[:rank], projections[:rank] = singular[:rank], y @ left[:, :rank]
     residual = y - left[:, :rank] @ projections[:rank]
-    axes = np.zeros((width + 1, len(kept)))
-    axes[kept] = right.T / scale[:, None]
+    axes = np.zeros((width + 1, len(right)))
+    axes[kept] = right.T * reach[kept, None]
     size = max(abs(summary.mean[-1]), spread[-1]) or 1.0
     return Spectrum(
         offset=offset,
@@ -190,4 +206,5 @@ def decompose(
         count=summary.count - free,
         constant=0.5 * (summary.log_precisions - free * math.log(summary.mass)),
         least_variance=(EPSILON * size) ** 2 * summary.mass / summary.count,
+        reach=reach,
     )

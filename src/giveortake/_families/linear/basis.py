@@ -137,25 +137,27 @@ class Spline(TransformerMixin, BaseEstimator):
         check_whole("degree", self.degree, 1)
         span = np.ptp(values, axis=0)
         self.low_, self.span_ = values.min(0), np.where(span > 0, span, np.abs(values[0]) + 1)
-        self._unit_splines()
+        self._unit_splines(1)
         return self
 
     def transform(self, X: ArrayLike) -> Array:
         """The basis columns, of shape (n, columns), input by input."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype=float)
-        return self._unit_splines().transform((X - self.low_) / self.span_)
+        # All inputs as one: with several, scikit-learn extrapolates degree 1 wrongly.
+        stacked = ((X - self.low_) / self.span_).reshape(-1, 1)
+        return self._unit_splines(1).transform(stacked).reshape(len(X), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "x_sp_0"."""
         check_is_fitted(self)
         names = _check_feature_names_in(self, input_features)
-        return self._unit_splines().get_feature_names_out(names)
+        return self._unit_splines(len(names)).get_feature_names_out(names)
 
-    def _unit_splines(self) -> SplineTransformer:
+    def _unit_splines(self, n_inputs: int) -> SplineTransformer:
         _check_width((self.n_knots + self.degree - 2) * len(self.low_))
         splines = SplineTransformer(
             self.n_knots, self.degree, extrapolation="linear", include_bias=False
         )
         splines.set_output(transform="default")
-        return splines.fit(np.outer([0.0, 1.0], np.ones(len(self.low_))))
+        return splines.fit(np.outer([0.0, 1.0], np.ones(n_inputs)))

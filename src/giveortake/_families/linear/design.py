@@ -90,6 +90,11 @@ class Design:
         return matrix
 
     @property
+    def straight(self) -> bool:
+        """Whether the columns are the features themselves."""
+        return isinstance(self.basis, Polynomial) and self.basis.degree == 1
+
+    @property
     def separable(self) -> bool:
         """Whether each column is a power of one input."""
         return self.terms is not None and all(len(set(term)) == 1 for term in self.terms)

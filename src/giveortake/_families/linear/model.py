@@ -15,14 +15,17 @@ from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import Data, Rows, Sample, draw_sample
 from giveortake._families.family import Shared
+from giveortake._families.linear.basis import Polynomial
 from giveortake._families.linear.design import Design, used_columns
-from giveortake._posterior.posterior import Posterior, leave_out, solve
+from giveortake._posterior.posterior import Posterior, leave_out, leave_units_out, solve
 from giveortake._posterior.spectrum import NotEnoughRows, Spectrum, decompose
 from giveortake._posterior.summary import Summary, summarise
 from giveortake.distributions import Normal, StudentT
 from giveortake.distributions._simple import from_parts
 
 _BASIS_ROWS = 100_000
+# Up to here a degree costs no time, and a prior makes it meaningful however few the rows.
+_SMALL_DEGREE = 100
 
 
 @record("linear model")
@@ -32,13 +35,25 @@ class LinearModel:
     posterior: Posterior
     plug_in: bool = False
     """Predict from the MAP weights alone."""
+    tail: float = np.inf
+    """The degrees of freedom of Student-t noise."""
 
     def predict(self, features: Array) -> Normal | StudentT:
         matrix, posterior = self.design.matrix(features), self.posterior
         mean = posterior.location(matrix)
         if self.plug_in:
-            return from_parts(np.inf, mean, posterior.noise_variance, np.zeros(len(mean)))
-        return from_parts(posterior.df, mean, posterior.noise_variance, posterior.ignorance(matrix))
+            return self.dist(mean, posterior.noise_variance, np.zeros(len(mean)), posterior.df)
+        return self.dist(mean, posterior.noise_variance, posterior.ignorance(matrix), posterior.df)
+
+    def dist(
+        self, mean: Array, noise: Array | float, ignorance: Array, df: Array | float
+    ) -> Normal | StudentT:
+        if self.plug_in:
+            return from_parts(self.tail, mean, noise, np.zeros(len(mean)))
+        if np.isfinite(self.tail):
+            # Satterthwaite: only the noise's share of the variance has the heavy tail.
+            df = np.minimum(df, self.tail * (1 + ignorance / noise) ** 2)
+        return from_parts(df, mean, noise, ignorance)
 
     def shared(self, features: Array) -> Shared:
         if self.plug_in:
@@ -46,20 +61,28 @@ class LinearModel:
         return Shared(self.posterior.loadings(self.design.matrix(features)))
 
     def leave_out(
-        self, features: Array, y: Array, weights: Array, noise: Array | None = None
+        self,
+        features: Array,
+        y: Array,
+        weights: Array,
+        noise: Array | None = None,
+        units: Array | None = None,
     ) -> Normal | StudentT:
-        """Each training row as the other rows predict it. `noise` gives known variances."""
+        """Each training row as the rows of the other `units` predict it, or else all other rows.
+
+        `noise` gives known variances.
+        """
         matrix, posterior = self.design.matrix(features), self.posterior
-        residual, ignorance, noise, df = leave_out(
-            y - posterior.location(matrix),
-            posterior.ignorance(matrix),
-            posterior.noise_variance if noise is None else noise,
-            posterior.df if noise is None else np.inf,
-            weights,
-        )
-        if self.plug_in:
-            return from_parts(np.inf, y - residual, noise, np.zeros(len(y)))
-        return from_parts(df, y - residual, noise, ignorance)
+        residual = y - posterior.location(matrix)
+        variance = posterior.noise_variance if noise is None else noise
+        df = posterior.df if noise is None else np.inf
+        if units is None or len(np.unique(units)) == len(units):
+            parts = leave_out(residual, posterior.ignorance(matrix), variance, df, weights)
+        else:
+            loadings = posterior.loadings(matrix)
+            parts = leave_units_out(residual, loadings, variance, df, weights, units)
+        errors, ignorance, left_noise, left_df = parts
+        return self.dist(y - errors, left_noise, ignorance, left_df)
 
 
 @dataclass(frozen=True)
@@ -85,10 +108,12 @@ class Prior:
         """Whether the model is free to choose where its inputs' zero lies."""
         return self.intercept != "none" and (self.standardize or self.flat)
 
-    def spectrum(self, summary: Summary, columns: list[Feature]) -> Spectrum:
+    def spectrum(
+        self, summary: Summary, columns: list[Feature], stretch: Array | None = None
+    ) -> Spectrum:
         used = used_columns(columns, self.intercept)
         if not self.flat:
-            return decompose(summary, self.intercept, self.standardize, used)
+            return decompose(summary, self.intercept, self.standardize, used, stretch)
         # A flat prior is the same on any scale, so take the one that keeps most digits.
         spectrum = decompose(summary, "none" if self.intercept == "none" else "free", True, used)
         if not spectrum.values.all():
@@ -114,7 +139,26 @@ def fit_design(basis: Any, prior: Prior, data: Data, encoding: Encoding) -> Desi
         return encoding.encode(rows.cells), rows.y
 
     means = np.array([column.mean for column in encoding.numbers])
-    return Design.fit(basis, means, sample, prior.centred)
+    design = Design.fit(basis, means, sample, prior.centred)
+    check_degree(design.basis, encoding)
+    return design
+
+
+def check_degree(basis: Any, encoding: Encoding) -> None:
+    """Refuse, before its columns are made, a degree that the rows cannot bear."""
+    if not isinstance(basis, Polynomial) or not basis._width(len(encoding.numbers)):
+        return
+    if basis.degree > _SMALL_DEGREE and basis.degree >= encoding.n_rows:
+        raise ValueError(
+            f"A degree of {basis.degree:,} is too high for {encoding.n_rows:,} rows, which a "
+            f"degree of {encoding.n_rows - 1:,} already passes through. Choose a lower degree."
+        )
+    for column in encoding.numbers:
+        farthest = max(column.high - column.mean, column.mean - column.low, 1.0)
+        if 2 * basis.degree * np.log(farthest) > np.log(np.finfo(float).max):
+            raise ValueError(
+                f"The powers of {column.name!r} overflow. Rescale the inputs or lower the degree."
+            )
 
 
 def summarise_rows(

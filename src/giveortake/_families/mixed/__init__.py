@@ -1,0 +1,1 @@
+"""Linear models with random effects: intercepts and slopes that vary between groups."""

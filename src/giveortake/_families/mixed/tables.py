@@ -1,0 +1,96 @@
+"""Random effects in the user's own units."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from giveortake._core.types import Array
+from giveortake._data.encoding import Encoding
+from giveortake._families.mixed.model import Effects, MixedModel
+
+Line = tuple[str, float, float, float, float]
+"""Term, estimate, standard error, and the two ends of an interval."""
+
+
+def spreads(model: MixedModel, encoding: Encoding) -> dict[str, float]:
+    found = {}
+    for effects in model.effects:
+        stds = np.linalg.norm(effects.grouping.to_units() @ effects.spread, axis=1)
+        found |= dict(zip(_terms(effects, encoding), stds.tolist(), strict=True))
+    return found
+
+
+def effects_table(model: MixedModel, encoding: Encoding) -> pl.DataFrame:
+    frames = []
+    for effects in model.effects:
+        to_units, labels = effects.grouping.to_units(), _labels(effects, encoding)
+        estimates = effects.mean @ to_units.T
+        errors = np.linalg.norm(to_units @ effects.loadings, axis=2)
+        for index, term in enumerate(_terms(effects, encoding)):
+            numbers = {"estimate": estimates[:, index], "std_error": errors[:, index]}
+            frames.append(pl.DataFrame({"term": term, "group": labels} | numbers))
+    return pl.concat(frames)
+
+
+def spread_lines(model: MixedModel, encoding: Encoding, coverage: float) -> list[Line]:
+    """Each spread, and the correlation of each pair of a group's effects."""
+    lines: list[Line] = []
+    for effects in model.effects:
+        to_units, terms = effects.grouping.to_units(), _terms(effects, encoding)
+        root = to_units @ effects.spread
+        covariance, blur = root @ root.T, to_units @ effects.blur @ to_units.T
+        for index, term in enumerate(terms):
+            numbers = _std(covariance[index, index], blur[index, index], effects.df, coverage)
+            lines.append((f"std of {term}", *numbers))
+        for pair in combinations(range(len(terms)), 2):
+            both = np.ix_(pair, pair)
+            numbers = _correlation(covariance[both], blur[both], effects.df, coverage)
+            lines.append((f"correlation of {terms[pair[0]]} and {terms[pair[1]]}", *numbers))
+    return lines
+
+
+def _std(
+    variance: float, blur: float, df: float, coverage: float
+) -> tuple[float, float, float, float]:
+    """The groups' own estimates have the variance `variance + blur`, seen through a chi-square."""
+    tail = (1 - coverage) / 2
+    one_sigma = special.ndtr(-1.0)
+    levels = np.array([tail, 1 - tail, one_sigma, 1 - one_sigma])
+    totals = (variance + blur) * df / special.chdtri(df, levels)
+    lower, upper, below, above = np.sqrt(np.maximum(totals - blur, 0.0)).tolist()
+    return float(np.sqrt(variance)), (above - below) / 2, lower, upper
+
+
+def _correlation(
+    covariance: Array, blur: Array, df: float, coverage: float
+) -> tuple[float, float, float, float]:
+    """To first order in a Wishart matrix, on Fisher's scale."""
+    stds = np.sqrt(np.diag(covariance))
+    estimate = float(np.clip(covariance[0, 1] / stds.prod(), -1, 1))
+    total = (covariance + blur) / np.outer(stds, stds)
+    moved = np.array([[-estimate, 1], [1, -estimate]]) @ total / 2
+    error = min(float(np.sqrt(max(2 * np.trace(moved @ moved) / df, 0.0))), 1.0)
+    inside = estimate * (1 - 1e-12)
+    reach = special.ndtri((1 + coverage) / 2) * error / (1 - inside**2)
+    lower, upper = np.tanh(np.arctanh(inside) + np.array([-reach, reach])).tolist()
+    return estimate, error, lower, upper
+
+
+def _terms(effects: Effects, encoding: Encoding) -> list[str]:
+    name = effects.grouping.name
+    return [name, *(f"{name}:{encoding.features[at].name}" for at in effects.grouping.slopes)]
+
+
+def _labels(effects: Effects, encoding: Encoding) -> pl.Series:
+    grouping = effects.grouping
+    levels = {encoding.code_of(column.name): column.levels for column in encoding.groupings}
+    places = np.unravel_index(grouping.keys, grouping.sizes)
+    parts = [
+        pl.Series(levels[code], dtype=pl.String).gather(place)
+        for code, place in zip(grouping.codes, places, strict=True)
+    ]
+    return pl.select(pl.concat_str(parts, separator="/")).to_series()
