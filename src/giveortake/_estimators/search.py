@@ -19,15 +19,22 @@ from giveortake._core.messages import check_choice, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
-from giveortake._data.folds import given_splits, row_groups
+from giveortake._data.folds import given_splits, ranks, row_groups
 from giveortake._data.rows import Data, Rows, fit_encoding
 from giveortake._data.training import units_of
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.linear import BayesianLinearRegressor
+from giveortake._estimators.tasks import group_values
 from giveortake._families.linear.basis import Polynomial
 from giveortake._families.linear.design import Design
 from giveortake._families.linear.grid import Grid, factorise
-from giveortake._families.linear.model import Prior, check_precision, fit_design, summarise_data
+from giveortake._families.linear.model import (
+    Prior,
+    check_degree,
+    check_precision,
+    fit_design,
+    summarise_rows,
+)
 from giveortake._posterior.summary import Summary
 
 _KEYS = ("basis", "prior_precision", "noise_precision")
@@ -47,7 +54,8 @@ class LinearSearch(Regressor):
         Lists of values for any of "basis", "prior_precision" and "noise_precision".
     criterion : {"evidence", "cv", "loo"}, default "evidence"
         Log evidence per row; the mean over folds of the mean held-out log density; or that
-        density for each row left out in turn.
+        density for each row left out in turn. Replicates, or the `groups` given to `fit`, are
+        held out whole. The evidence takes rows as independent, and so refuses `groups`.
     cv : int or scikit-learn splitter, default 5
         An int means that many shuffled folds, the same ones every time.
 
@@ -93,19 +101,30 @@ class LinearSearch(Regressor):
         """Search, then fit the best model. The evidence search also takes Dask collections."""
         start = time.perf_counter()
         data, axes = self._begin(X, y, sample_weight), self._axes()
+        keys = row_groups(data, group_values(data, groups))
+        if keys is not None and self.criterion == "evidence":
+            raise ValueError(
+                "The criterion 'evidence' does not go with groups, as it takes the rows as "
+                "independent. Use 'cv' or 'loo'."
+            )
         encoding = fit_encoding(data, compact=False)
+        for basis in axes["basis"]:
+            check_degree(basis, encoding)
         prior, noise = np.meshgrid(*(np.array(axes[k], float) for k in _KEYS[1:]), indexing="ij")
         plug_in = self.estimator.predictive == "map"
         options = self.estimator._prior()
         grid = Grid(
             axes["basis"], prior.ravel(), noise.ravel(), options, encoding.features, plug_in
         )
-        scores = self._score(grid, data, encoding, groups)
+        scores = self._score(grid, data, encoding, keys)
         self._scores = scores.reshape([len(values) for values in axes.values()])
         self._grid = axes
         place = np.unravel_index(np.argmax(np.nan_to_num(scores, nan=-np.inf)), self._scores.shape)
         chosen = {key: axes[key][index] for key, index in zip(_KEYS, place, strict=True)}
-        best = clone(self.estimator).set_params(**chosen).fit(data, y)
+        best = clone(self.estimator).set_params(**chosen)
+        timed = isinstance(self.cv, str) and self.criterion == "cv"
+        best._fit(best._begin(data, y, None), groups=None if timed else keys)
+        self.outliers_ = best.outliers_
         if not np.isfinite(self._scores[place]):
             raise ValueError("The rows are too few to score any model of the grid.")
         self.best_estimator_, self.best_score_ = best, float(self._scores[place])
@@ -132,6 +151,7 @@ class LinearSearch(Regressor):
         check_choice("criterion", self.criterion, ("evidence", "cv", "loo"))
         if not isinstance(self.estimator, BayesianLinearRegressor):
             raise ValueError(f"estimator must be a BayesianLinearRegressor: {self.estimator!r}.")
+        self.estimator._check_plain("LinearSearch")
         if unknown := set(self.param_grid) - set(_KEYS):
             raise ValueError(f"param_grid takes {quoted(_KEYS)}, not {quoted(unknown)}.")
         axes = {key: self.param_grid.get(key, [getattr(self.estimator, key)]) for key in _KEYS}
@@ -146,27 +166,38 @@ class LinearSearch(Regressor):
             raise ValueError("The flat prior has no evidence. Use the criterion 'cv' or 'loo'.")
         return {key: list(values) for key, values in axes.items()}
 
-    def _score(self, grid: Grid, data: Data, encoding: Encoding, groups: Any) -> Array:
+    def _score(self, grid: Grid, data: Data, encoding: Encoding, groups: Array | None) -> Array:
         def factorise_all(basis: Any, prior: Prior) -> tuple[Design, Summary]:
             design = fit_design(basis, prior, data, encoding)
-            return design, summarise_data(data, encoding, design, 0.0)[0]
+            return design, data.reduce(partial(_summarise, encoding, design), Summary.merged)
 
         if self.criterion == "evidence":
             return grid.score(factorise_all)
         if not isinstance(data, Rows):
             raise ValueError("Only the criterion 'evidence' works on rows that are not in memory.")
         rows = data.sample(encoding)
-        units = units_of(rows.cells, encoding)
+        _check_uncensored(data)
+        units = units_of(rows.cells, encoding) if groups is None else ranks(groups)
         rows = rows._replace(cells=encoding.encode(rows.cells))
         if self.criterion == "loo":
-            return grid.score(factorise_all, rows, leave_one_out=True)
+            return grid.score(factorise_all, rows, leave_one_out=True, units=units)
         scores = [
             grid.score(partial(factorise, rows.take(train), len(encoding.numbers)), rows.take(test))
             for train, test in given_splits(
-                self.cv, units, data.positions, data.n_given, row_groups(data, groups), seed=0
+                self.cv, units, data.positions, data.n_given, groups, seed=0
             )
         ]
         return np.mean(scores, axis=0)
+
+
+def _summarise(encoding: Encoding, design: Design, rows: Rows) -> Summary:
+    _check_uncensored(rows)
+    return summarise_rows(rows, encoding, design)
+
+
+def _check_uncensored(rows: Rows) -> None:
+    if rows.censored is not None:
+        raise ValueError("LinearSearch does not go with censored rows.")
 
 
 def _degree(basis: Any) -> int | None:

@@ -15,8 +15,8 @@ from giveortake._data.columns import Feature
 from giveortake._data.rows import Sample
 from giveortake._families.linear.basis import Polynomial
 from giveortake._families.linear.design import Design
-from giveortake._families.linear.model import Prior
-from giveortake._posterior.posterior import leave_out
+from giveortake._families.linear.model import LinearModel, Prior
+from giveortake._posterior.posterior import leave_out, posterior_at
 from giveortake._posterior.spectrum import NotEnoughRows, Precisions, Spectrum
 from giveortake._posterior.summary import Summary, summarise
 from giveortake.distributions._simple import LOG_SQRT_2PI, student_logpdf
@@ -37,10 +37,19 @@ class Grid:
     plug_in: bool
 
     def score(
-        self, factorise: Factorise, rows: Sample | None = None, leave_one_out: bool = False
+        self,
+        factorise: Factorise,
+        rows: Sample | None = None,
+        leave_one_out: bool = False,
+        units: Array | None = None,
     ) -> Array:
         """Shape (bases, pairs): the evidence per row, or else the mean log density of `rows`,
-        whose cells are features. A model that the rows do not determine scores minus infinity."""
+        whose cells are features. A model that the rows do not determine scores minus infinity.
+
+        With `leave_one_out`, `rows` are the training rows, each left out with all of its unit.
+        """
+        if units is not None and len(np.unique(units)) == len(units):
+            units = None
         scores = np.full((len(self.bases), len(self.prior_precision)), -np.inf)
         flat = self.prior_precision == 0
         for pairs, precision in ((np.flatnonzero(~flat), None), (np.flatnonzero(flat), 0.0)):
@@ -50,7 +59,7 @@ class Grid:
             for group, widest in self._nested():
                 design, summary = factorise(widest, prior)
                 columns = design.columns(self.features)
-                measure = self._measure(design, summary, rows, leave_one_out)
+                measure = self._measure(design, summary, rows, leave_one_out, units)
                 for index in group:
                     try:
                         spectrum = prior.spectrum(
@@ -65,10 +74,17 @@ class Grid:
         return scores
 
     def _measure(
-        self, design: Design, summary: Summary, rows: Sample | None, leave_one_out: bool
+        self,
+        design: Design,
+        summary: Summary,
+        rows: Sample | None,
+        leave_one_out: bool,
+        units: Array | None,
     ) -> Callable[[Spectrum, Precisions], Array]:
         if rows is None:
             return partial(_evidence, summary.count)
+        if units is not None:
+            return partial(self._density_of_units, design, rows, units)
         matrix = design.matrix(rows.cells)
         if self.plug_in and not leave_one_out:
             return partial(_plug_in_density, summarise(matrix.__getitem__, rows.y, rows.weights))
@@ -82,6 +98,17 @@ class Grid:
             groups.setdefault(key, []).append(index)
         for group in groups.values():
             yield group, max((self.bases[i] for i in group), key=lambda b: getattr(b, "degree", 0))
+
+    def _density_of_units(
+        self, design: Design, rows: Sample, units: Array, spectrum: Spectrum, settled: Precisions
+    ) -> Array:
+        scores = np.empty(len(settled.ratio))
+        for index in range(len(scores)):
+            point = Precisions(*(values[[index]] for values in settled))
+            model = LinearModel(design, posterior_at(spectrum, point), self.plug_in)
+            dist = model.leave_out(rows.cells, rows.y, rows.weights, units=units)
+            scores[index] = np.average(dist.logpdf(rows.y), weights=rows.weights)
+        return scores
 
     def _density(
         self, rows: Sample, leave_one_out: bool, spectrum: Spectrum, settled: Precisions

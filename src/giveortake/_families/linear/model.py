@@ -13,7 +13,7 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
-from giveortake._data.rows import Data, Rows, Sample, draw_sample
+from giveortake._data.rows import Data, Rows, draw_sample
 from giveortake._families.family import Shared
 from giveortake._families.linear.basis import Polynomial
 from giveortake._families.linear.design import Design, used_columns
@@ -170,16 +170,6 @@ def summarise_rows(
         return design.matrix(encoding.encode(table.block(block)))
 
     return summarise(matrix, rows.y, rows.weights, precisions)
-
-
-def summarise_data(
-    data: Data, encoding: Encoding, design: Design, share: float
-) -> tuple[Summary, Sample]:
-    """In one pass, the summary of all rows and a sample of them."""
-    return data.reduce(
-        lambda rows: (summarise_rows(rows, encoding, design), rows.sample(encoding, share)),
-        lambda a, b: (a[0].merged(b[0]), a[1].joined(b[1])),
-    )
 
 
 def fit_known_errors(
