@@ -12,31 +12,33 @@ import numpy as np
 from giveortake._core.messages import progress
 from giveortake._core.types import Array
 
-_HELD_ROWS = 1500
+# A member holds out one fold, or as many as make up this share of the rows.
+_HELD_SHARE = 0.13
+# Each held-out row is hidden from two members, so that an ensemble can be judged on it and not
+# just one network.
+_JUDGES = 2
+# Rows in one scratch file: at 100 features, 80 MB.
 _FILE_ROWS = 200_000
+# Steps whose rows are drawn at once. Fewer would spend their time in Python.
+_BLOCK_STEPS = 100
 
 
-def hold_out(groups: Array, n_members: int, rng: np.random.Generator, shared: bool) -> Array:
-    """A mask of shape (members, rows): the fold that each member holds out.
+def hold_out(folds: Array, n_members: int, shared: bool) -> Array:
+    """A mask of shape (members, rows): the folds that each member holds out.
 
-    Each held-out row is hidden from two members, so that an ensemble can be judged on it and
-    not just one network. With `shared`, it is hidden from all.
+    With `shared`, every member holds out every fold.
     """
-    codes = np.unique(groups, return_inverse=True)[1]
-    n_groups = codes.max() + 1
-    if n_groups < 2:
-        raise ValueError(f"A network needs rows to hold out (n_samples = {len(groups)}).")
-    pairs = 1 if shared else max(n_members // 2, 1)
-    share = min(1 / 8, _HELD_ROWS * (3 if shared else 1) / len(groups)) * pairs
-    chosen = rng.permutation(n_groups)[: max(round(n_groups * share), 1)]
-    mask = np.zeros((n_members, n_groups), dtype=bool)
-    if pairs == 1 and (shared or n_members < 3):
-        mask[:, chosen] = True
-    else:
-        rounds = np.tile(np.arange(n_members), (len(chosen) // pairs + 1, 1))
-        hidden = rng.permuted(rounds, axis=1)[:, : 2 * pairs].reshape(-1, 2)
-        mask[hidden[: len(chosen)].T, chosen] = True
-    return mask[:, codes]
+    present = np.unique(folds[folds >= 0])
+    if not len(present) or np.all(folds == present[0]):
+        raise ValueError(f"A network needs rows to hold out (n_samples = {len(folds)}).")
+    if shared:
+        return np.tile(folds >= 0, (n_members, 1))
+    n_teams = max(n_members // _JUDGES, 1)
+    affordable = int(_HELD_SHARE * len(present) / np.mean(folds >= 0))
+    each = max(min(affordable, len(present) // n_teams), 1)
+    teams = np.arange(n_members) % n_teams
+    own = (teams[:, None] + n_teams * np.arange(each)) % len(present)
+    return np.array([np.isin(folds, present[places]) for places in own])
 
 
 def _draw(rows: Array, weights: Array, size: int, rng: np.random.Generator) -> Array:
@@ -54,7 +56,7 @@ def from_memory(
 ) -> Iterator[tuple[Array, Array]]:
     """Endless blocks: a table whose last column is the weight, and its rows to train on, of
     shape (steps, members, batch)."""
-    steps = max(len(table) // batch_size, 100)
+    steps = max(len(table) // batch_size, _BLOCK_STEPS)
     while True:
         yield (
             table,

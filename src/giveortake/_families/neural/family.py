@@ -33,7 +33,7 @@ class Networks:
 
     def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
         if not task.final:  # the choice was made on all the rows
-            return task.data.n_units > 1
+            return len(np.unique(task.data.folds)) > 1
         if len(task.data.y) < _LEAST_ROWS or task.data.n_units < _LEAST_UNITS:
             return False
         if find_spec("torch") is None:
@@ -54,7 +54,7 @@ class Networks:
         recipe = replace(self.recipe, deadline=task.deadline - _reserve(task))
         if not task.final:
             recipe = replace(recipe, n_members=_JUDGES)
-        return fit_ensemble(recipe, task.data, task.target, task.rng)
+        return fit_ensemble(recipe, task)
 
     def entry(self, fitted: Fitted) -> Entry:
         return Entry(fitted.model, fitted.rows, fitted.dist, DOUBT, fitted.to_all_members)

@@ -1,32 +1,45 @@
-"""From a training set to an ensemble and its held-out predictions."""
+"""From a task to an ensemble and its held-out predictions."""
 
 from __future__ import annotations
 
 import warnings
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
-from giveortake._core.messages import log, progress
-from giveortake._core.threads import map_parallel
+from giveortake._core.messages import progress
+from giveortake._core.threads import map_parallel, on_one_core
 from giveortake._core.types import Array
 from giveortake._data.landmarks import Landmarks
-from giveortake._data.scaler import Scaler, snapped
-from giveortake._data.training import TrainingSet
+from giveortake._data.sampling import even_sample
+from giveortake._families.family import Task
 from giveortake._families.neural import batches
-from giveortake._families.neural.model import Ensemble, Member, network_inputs
-from giveortake._families.neural.network import initial_parameters
+from giveortake._families.neural.course import course_for
+from giveortake._families.neural.heads import head_named
+from giveortake._families.neural.inputs import Batch, Inputs
+from giveortake._families.neural.last_layer import error_draws
+from giveortake._families.neural.model import Ensemble
+from giveortake._families.neural.network import Network, initial_parameters
 from giveortake._families.neural.recipe import Recipe
-from giveortake._targets.target import Target
+from giveortake._families.neural.spread import constant_noise, stretch_to_all_members
 from giveortake.distributions import Mixture
-from giveortake.distributions._base import concatenate
-from giveortake.distributions._mixture import moved, pool
 
-_LAST_LAYER_ROWS = 20_000
+# Rows that fix a last layer's 65 weights well enough. They are weighted to stand for all.
+_LAST_LAYER_ROWS = 10_000
+# Rows on which members are compared with one another.
+_COMPARED_ROWS = 256
+# A member has diverged if its typical error is this many times the others', plus this many
+# standard deviations of the target.
+_DIVERGED_FACTOR, _DIVERGED_MARGIN = 10, 0.1
+# Weights are stored in float16 if that moves a member by less than this many of its own standard
+# deviations, which costs it 0.001 in log score.
+_ROUNDING_ALLOWED = 0.045
+# A standardised variance that keeps a perfect fit's spread above zero.
+_LEAST_NOISE = 1e-10
+# A half-line that the network was sure of says almost nothing. It counts as this much of a value,
+# so that the last layer stays bounded where all rows lie on a bound.
+_LEAST_INFORMATION = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,138 +53,123 @@ class Fitted:
     """The factor that takes a spread calibrated on `dist` to one for the whole ensemble."""
 
 
-def fit_ensemble(
-    recipe: Recipe, data: TrainingSet, target: Target, rng: np.random.Generator
-) -> Fitted:
-    scaler = Scaler.fit(data.features, data.weights, data.used)
-    streamed = data.n_rows > len(data.y)
-    held = batches.hold_out(data.units, recipe.members(data.n_rows), rng, shared=streamed)
-    members, history = _train(recipe, data, scaler, target, held, rng)
+def fit_ensemble(recipe: Recipe, task: Task) -> Fitted:
+    from giveortake._families.neural.training import train
+
+    data, target, head = task.data, task.target, head_named(recipe.head)
+    held = batches.hold_out(data.folds, recipe.members(data.n_rows), data.n_rows > len(data.y))
+    inputs = Inputs.fit(task)
+    sizes, cycles = tuple(recipe.hidden_layer_sizes), recipe.cycles(data.n_rows)
+    initial = initial_parameters(head.start, len(held), sizes, inputs, cycles, task.rng)
+    with course_for(recipe, task, inputs, held) as course:
+        parameters, history = train(recipe, initial, course)
 
     progress("Fitting the last layers")
-    scaled, latent = scaler.transform(data.features), target.latent(data.y)
-    inputs, y = network_inputs(scaled), (latent - target.centre) / target.scale
-    members, held = _without_diverged(members, held, history, inputs, y)
-    rows = np.flatnonzero(held.sum(0) == held.sum(0).max())
-    errors = _held_out(members, held, rows, inputs)
-    squares = np.average(
-        np.mean([(y[rows] - e.mean()) ** 2 for e in errors], 0), weights=data.weights[rows]
+    scaled = inputs.scaler.transform(data.features)
+    model = Ensemble(
+        head=recipe.head,
+        inputs=inputs,
+        network=Network.of(parameters),
+        n_raw=len(head.start),
+        extra_noise=_LEAST_NOISE,
+        landmarks=on_one_core(lambda: Landmarks.fit(scaled, inputs.scaler.n_graded, task.rng)),
+        centre=target.centre,
+        scale=target.scale,
     )
-    target = target.relaxed(latent[rows], target.centre + target.scale * errors[0].mean())
-    noise = max(float(squares), 1e-10) if recipe.head == "point" else 0.0
-    floors = target.least_latent_std(latent) / target.scale
-
-    def finish(index: int) -> Member:
-        own = np.flatnonzero(~held[index])
-        own = own[:: len(own) // _LAST_LAYER_ROWS + 1]
-        weights = data.weights[own] * (data.n_rows - held[index].sum()) / len(own)
-        member = replace(members[index], extra_noise=noise)
-        return member.with_last_layer(inputs[own], y[own], weights, floors[own] ** 2)
-
-    members = map_parallel(finish, range(len(members)))
-    landmarks = Landmarks.fit(scaled, scaler.n_graded, rng)
-    model = Ensemble(scaler, members, landmarks, target.centre, target.scale)
-    singles = [model.in_units(part) for part in _held_out(members, held, rows, inputs)]
-    dist, factor = pool(singles, [1 / len(singles)] * len(singles)), 1.0
-    if 1 < len(singles) < len(members):
-        # The right stretch is close to linear in 1/members, so one and two members point to it.
-        two = _stretch(dist, latent[rows], data.weights[rows])
-        one = _stretch(
-            concatenate(singles), np.tile(latent[rows], 2), np.tile(data.weights[rows], 2)
-        )
-        factor = (two / one) ** (1 - 2 / len(members))
-    return Fitted(model, history, rows, dist, float(factor))
+    return _finished(model, history, task, inputs.read(data.features, scaled), held)
 
 
-def _stretch(dist: Mixture, latent: Array, weights: Array) -> float:
-    """The factor on the spread that gives the best log score."""
-
-    def loss(log_stretch: float) -> float:
-        stretched = moved(dist, (1 - np.exp(log_stretch)) * mean, np.exp(log_stretch))
-        # A floor keeps one wild row from setting the spread of all.
-        return float(-weights @ np.logaddexp(stretched.logpdf(latent), floor))
-
-    mean = dist.mean()
-    floor = np.log(1e-4 / dist.std())
-    found = optimize.minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-3})
-    return float(np.exp(found.x))
-
-
-def _train(
-    recipe: Recipe,
-    data: TrainingSet,
-    scaler: Scaler,
-    target: Target,
-    held: Array,
-    rng: np.random.Generator,
-) -> tuple[list[Member], dict[str, Any]]:
-    from giveortake._families.neural.training import Course, train
-
-    def as_table(features: Array, y: Array, weights: Array) -> Array:
-        latent = target.latent(y)
-        columns = [
-            snapped(network_inputs(scaler.transform(features))),
-            snapped((latent - target.centre) / target.scale),
-            snapped(target.least_latent_std(latent) / target.scale),
-            weights / data.weights.mean(),
-        ]
-        return np.column_stack(columns).astype(np.float32)
-
-    table = as_table(data.features, data.y, data.weights)
-    order = np.argsort(~held, axis=1, stable=True)[:, : held.sum(1).max()]
-    held_out = table[order]
-    held_out[..., -1] *= np.take_along_axis(held, order, 1)
-    sizes, widths = tuple(recipe.hidden_layer_sizes), (table.shape[1] - 3, scaler.n_graded)
-    initial = initial_parameters(
-        recipe.head, len(held), sizes, widths, recipe.cycles(data.n_rows), rng
-    )
-    batch_size, steps = recipe.batch_size(data.n_rows), recipe.steps(data.n_rows)
-    with ExitStack() as scratch:
-        if data.n_rows == len(data.y):
-            blocks = batches.from_memory(table, held, batch_size, rng)
-        else:
-            wanted = min(data.n_rows, max(steps * batch_size, len(data.y)))
-            if wanted < data.n_rows:
-                log.info("The networks train on a sample of %s rows.", f"{wanted:,}")
-            others = (as_table(*more[:3]) for more in data.others())
-            tables = (
-                t[rng.random(len(t)) * data.n_rows < wanted]
-                for t in chain([table[~held[0]]], others)
-            )
-            blocks = scratch.enter_context(
-                batches.from_disk(tables, wanted, len(held), batch_size, rng)
-            )
-        parameters, history = train(recipe, initial, Course(blocks, held_out, steps))
-    members = [
-        Member(recipe.head, {k: v[index : index + 1] for k, v in parameters.items()}, 1e-10)
-        for index in range(len(held))
-    ]
-    return members, history
+def _finished(
+    model: Ensemble, history: dict[str, Any], task: Task, batch: Batch, held: Array
+) -> Fitted:
+    sound = _sound_members(model, history, task, batch)
+    model, held = replace(model, network=model.network.only(sound)), held[sound]
+    n_judges = held.sum(0)
+    rows = np.flatnonzero(n_judges >= min(n_judges.max(), 2))
+    observed, weights = task.observed.take(rows), task.data.weights[rows]
+    if not head_named(model.head).has_noise:
+        outputs = _held_out(model, batch, held, rows)
+        means = np.array([model.dist(own[None]).mean() for own in outputs])
+        noise = constant_noise(observed, means, weights, model.scale) / model.scale**2
+        model = replace(model, extra_noise=max(noise, _LEAST_NOISE))
+    model = _stored_compactly(model, batch)
+    floor = task.target.least_latent_std(task.observed.value)
+    if task.target.least_std:
+        means = model.dist(_held_out(model, batch, held, rows)[:1]).mean()
+        floor = task.target.relaxed(observed.value, means).least_latent_std(task.observed.value)
+    model = _with_last_layers(model, task, batch, held, floor)
+    outputs = _held_out(model, batch, held, rows)
+    factor = stretch_to_all_members(model, outputs, observed, weights)
+    return Fitted(model, history, rows, model.dist(outputs), factor)
 
 
-def _without_diverged(
-    members: list[Member], held: Array, history: dict[str, Any], inputs: Array, y: Array
-) -> tuple[list[Member], Array]:
-    """Drop the members whose loss was not finite, and those far worse than the rest."""
-    some = slice(None, None, len(y) // 1000 + 1)
-    errors = np.full(len(members), np.inf)
-    for index in np.setdiff1d(np.arange(len(members)), history["diverged"]):
-        errors[index] = np.median(np.abs(y[some] - members[index].predict(inputs[some]).mean()))
-    kept = errors <= 10 * np.median(errors[np.isfinite(errors)]) + 0.1
+def _sound_members(model: Ensemble, history: dict[str, Any], task: Task, batch: Batch) -> Array:
+    """Not the members whose loss was not finite, nor those far worse than the rest."""
+    some = even_sample(len(batch.values), _COMPARED_ROWS)
+    observed = task.observed.take(some)
+    errors = np.full(model.network.n_members, np.inf)
+    finite = np.setdiff1d(np.arange(len(errors)), history["diverged"])
+    for index, own in zip(
+        finite, model.network.only(finite).outputs(batch.take(some)), strict=True
+    ):
+        means = model.dist(own[None]).mean()
+        errors[index] = np.median(np.abs(means - np.clip(means, observed.low, observed.high)))
+    kept = errors <= _DIVERGED_FACTOR * np.median(errors[finite]) + _DIVERGED_MARGIN * model.scale
     history["diverged"] = np.flatnonzero(~kept).tolist()
     if not kept.all():
         warnings.warn(
             f"{np.sum(~kept)} of {len(kept)} networks diverged and are left out of the ensemble.",
-            stacklevel=4,
+            stacklevel=6,
         )
-    return [member for member, good in zip(members, kept, strict=True) if good], held[kept]
+    return np.flatnonzero(kept)
 
 
-def _held_out(members: list[Member], held: Array, rows: Array, inputs: Array) -> list[Mixture]:
-    """The rows as predicted by the first member that held each out, by the second, and so on."""
+def _stored_compactly(model: Ensemble, batch: Batch) -> Ensemble:
+    batch = batch.take(even_sample(len(batch.values), _COMPARED_ROWS))
+
+    def side_by_side(network: Network) -> Mixture:
+        return model.dist(np.concatenate(network.outputs(batch), 1)[None])
+
+    with np.errstate(all="ignore"):  # a weight beyond float16's range fails the test below
+        compact = model.network.in_half_precision()
+        before, after = side_by_side(model.network), side_by_side(compact)
+        moves = (after.mean() - before.mean()) ** 2 / before.var()
+    return replace(model, network=compact) if moves.mean() < _ROUNDING_ALLOWED**2 else model
+
+
+def _with_last_layers(
+    model: Ensemble, task: Task, batch: Batch, held: Array, floor: Array
+) -> Ensemble:
+    """Each row counts by the precision that the member gives it, and by what was seen of it."""
+    data, network = task.data, model.network
+    streams = task.rng.spawn(len(held))
+
+    def draws(index: int) -> Array:
+        own = np.flatnonzero(~held[index])
+        own = own[even_sample(len(own), _LAST_LAYER_ROWS)]
+        weights = data.weights[own] * (data.n_rows - held[index].sum()) / len(own)
+        features = network.only(slice(index, index + 1)).features(batch.take(own))[0]
+        layer = network.output[index]
+        dist = model.dist((layer[:, :-1] @ features + layer[:, -1:])[None])
+        mean, std = dist.mean(), np.maximum(dist.std(), floor[own])
+        inside = task.observed.take(own).given_normal(mean, std)
+        information = np.maximum(1 - inside.variance, _LEAST_INFORMATION)
+        y = (mean + std * inside.mean - model.centre) / model.scale
+        precisions = information * (model.scale / std) ** 2
+        return error_draws(features.T, y, weights, precisions, len(held), streams[index])
+
+    extra = np.array(map_parallel(draws, range(len(held))), dtype=network.output.dtype)
+    return replace(model, network=replace(network, output=np.hstack([network.output, extra])))
+
+
+def _held_out(model: Ensemble, batch: Batch, held: Array, rows: Array) -> Array:
+    """The rows' outputs from the first member that held each out, from the second, and so on."""
     mask = held[:, rows]
-    stacked = concatenate(
-        [m.predict(inputs[rows[own]]) for m, own in zip(members, mask, strict=True)]
-    )
-    places = np.argsort(np.nonzero(mask)[1], stable=True).reshape(len(rows), -1)
-    return [stacked[column] for column in places.T]
+    turns = mask.cumsum(0) - 1
+    shape = mask.sum(0).min(), len(rows), model.network.output.shape[1]
+    result = np.empty(shape, model.network.output.dtype)
+    for index in range(len(held)):
+        own = np.flatnonzero(mask[index] & (turns[index] < len(result)))
+        member = model.network.only(slice(index, index + 1))
+        result[turns[index, own], own] = member.outputs(batch.take(rows[own]))[0].T
+    return result.swapaxes(1, 2)

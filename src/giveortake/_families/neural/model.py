@@ -2,122 +2,89 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.landmarks import Landmarks
-from giveortake._data.scaler import Scaler
 from giveortake._families.family import Shared
-from giveortake._families.neural.network import (
-    HEAD_OUTPUTS,
-    NUMPY,
-    Parameters,
-    head_outputs,
-    hidden_features,
-    soft_clip,
-)
-from giveortake._posterior.posterior import Posterior, solve
-from giveortake._posterior.spectrum import decompose
-from giveortake._posterior.summary import summarise
+from giveortake._families.neural.heads import head_named
+from giveortake._families.neural.heads.head import NUMPY
+from giveortake._families.neural.inputs import Inputs
+from giveortake._families.neural.network import Network
+from giveortake._families.neural.released import as_one_network
 from giveortake.distributions import Mixture
-from giveortake.distributions._mixture import mixture, pool, student_nodes
+from giveortake.distributions._mixture import mixture
+
+# Draws of the last layers' error that joint draws are made of.
+_SHARED_DRAWS = 64
 
 
-def network_inputs(scaled: Array) -> Array:
-    """With nothing to learn from, a network gets one input that is always zero."""
-    return soft_clip(scaled) if scaled.shape[1] else np.zeros((len(scaled), 1))
-
-
-@record("network")
-@dataclass(frozen=True)
-class Member:
-    """One network, on the standardised target."""
-
-    head: str
-    parameters: Parameters
-    extra_noise: float
-    """Added to every variance: for the point head, all of it."""
-    last_layer: Posterior | None = None
-
-    def outputs(self, inputs: Array) -> tuple[Array, list[Array]]:
-        """The last hidden features, and the head's outputs, each of shape (rows, components)."""
-        hidden = hidden_features(NUMPY, self.parameters, np.ascontiguousarray(inputs.T)[None])
-        return hidden[0].T, [
-            v[0].T for v in head_outputs(NUMPY, self.parameters, hidden, self.head)
-        ]
-
-    def predict(self, inputs: Array) -> Mixture:
-        return self._dist(*self.outputs(inputs))
-
-    def with_last_layer(self, inputs: Array, y: Array, weights: Array, floors: Array) -> Member:
-        """Add the exact posterior of a linear model on the hidden features, in which each row
-        counts by the precision that the network gives it."""
-        hidden, outputs = self.outputs(inputs)
-        precisions = 1 / np.maximum(self._dist(hidden, outputs).var(), floors)
-        summary = summarise(hidden.__getitem__, y, weights, precisions)
-        varying = hidden.std(0) > 1e-9  # by more than rounding error
-        return replace(
-            self, last_layer=solve(decompose(summary, used=varying), noise_precision=1.0)
-        )
-
-    def _dist(self, hidden: Array, outputs: list[Array]) -> Mixture:
-        means, weights, noise = outputs[0], np.ones(1), np.zeros(1)
-        if self.head == "evidential":
-            _, nu, alpha, beta = outputs
-            weights, factors = student_nodes(2 * alpha[:, 0])
-            noise = factors * (beta * (1 + 1 / nu) / alpha)
-        elif self.head != "point":
-            noise, weights = outputs[1], np.exp(outputs[2]) if self.head == "mixture" else weights
-        ignorance = self.last_layer.ignorance(hidden)[:, None] if self.last_layer else np.zeros(1)
-        members = np.zeros(noise.shape[-1], int)
-        return mixture(weights, means, noise + self.extra_noise, ignorance, members)
-
-
-@record("network ensemble")
+@record("network ensemble", as_one_network)
 @dataclass(frozen=True)
 class Ensemble:
-    scaler: Scaler
-    members: list[Member]
+    head: str
+    inputs: Inputs
+    network: Network
+    n_raw: int
+    """How many outputs are the head's. The others are draws of the last layer's error."""
+    extra_noise: float
+    """Added to every standardised variance: for the point head, all of it."""
     landmarks: Landmarks
     centre: float
     scale: float
+    pooled: bool = True
+    """Whether the members share the mean of their last layers' variances, as few draws need."""
 
     def predict(self, features: Array) -> Mixture:
-        scaled = self.scaler.transform(features)
-        inputs = network_inputs(scaled)
-        parts = [member.predict(inputs) for member in self.members]
-        dist = pool(parts, [1 / len(parts)] * len(parts))
-        return self.in_units(dist._widened(self.landmarks.variance(scaled)))
+        scaled = self.inputs.scaler.transform(features)
+        outputs = self.network.outputs(self.inputs.read(features, scaled))
+        return self.dist(outputs, self.landmarks.variance(scaled))
+
+    def dist(self, outputs: Array, far_variance: Array | float = 0.0) -> Mixture:
+        """The pool of the members whose outputs these are."""
+        weights, means, noise = self._normals(outputs)
+        n_members, n_components, n_rows = means.shape
+        ignorance = self._last_layer_variance(outputs) + far_variance
+        parts = np.empty((4, n_members, n_components, n_rows))
+        np.divide(weights, n_members, out=parts[0])
+        np.add(self.scale * means, self.centre, out=parts[1])
+        np.multiply(noise + self.extra_noise, self.scale**2, out=parts[2])
+        np.multiply(ignorance[:, None], self.scale**2, out=parts[3])
+        by_row = parts.reshape(4, n_members * n_components, n_rows).swapaxes(1, 2)
+        members = np.arange(n_members).repeat(n_components)
+        return mixture(by_row[0], by_row[1], by_row[2], by_row[3], members)
 
     def shared(self, features: Array) -> Shared:
-        """The members' disagreement, and the last layer of the first."""
-        inputs = network_inputs(self.scaler.transform(features))
-        means = np.column_stack([member.predict(inputs).mean() for member in self.members])
-        parts = [(means - means.mean(1, keepdims=True)) / np.sqrt(len(self.members))]
-        if (last_layer := self.members[0].last_layer) is not None:
-            parts.append(last_layer.loadings(self.members[0].outputs(inputs)[0]))
-        return Shared(self.scale * np.hstack(parts))
+        """The members' disagreement, and draws of their last layers' error."""
+        scaled = self.inputs.scaler.transform(features)
+        outputs = self.network.outputs(self.inputs.read(features, scaled))
+        weights, means, _ = self._normals(outputs)
+        means = (weights * means).sum(1)
+        disagreement = (means - means.mean(0)) / np.sqrt(len(means))
+        each = max(_SHARED_DRAWS // len(means), 1)
+        draws = np.concatenate(outputs[:, self.n_raw : self.n_raw + each], dtype=float)
+        # Fewer draws than `predict` has are scaled, row by row, to the same variance.
+        variance = self._last_layer_variance(outputs).mean(0)
+        draws *= np.sqrt(variance / np.maximum((draws**2).sum(0), np.finfo(np.float32).tiny))
+        return Shared(self.scale * np.vstack([disagreement, draws]).T)
 
-    def in_units(self, dist: Mixture) -> Mixture:
-        return dist._replaced(
-            means=self.centre + self.scale * dist.means,
-            _noise=self.scale**2 * dist._noise,
-            _ignorance=self.scale**2 * dist._ignorance,
-        )
-
-    def outputs(self, features: Array) -> dict[str, Array]:
+    def parameters(self, features: Array) -> dict[str, Array]:
         """Each head output in the target's units, of shape (rows, members[, components])."""
-        inputs, head = network_inputs(self.scaler.transform(features)), self.members[0].head
-        each = zip(*(member.outputs(inputs)[1] for member in self.members), strict=True)
-        result = {}
-        for name, values in zip(HEAD_OUTPUTS[head], each, strict=True):
-            stacked = np.stack(values, 1) if head == "mixture" else np.hstack(values)
-            if name in ("mean", "gamma"):
-                stacked = self.centre + self.scale * stacked
-            elif name in ("variance", "beta"):
-                stacked = self.scale**2 * stacked
-            result[name.removeprefix("log_")] = np.exp(stacked) if name == "log_weight" else stacked
-        return result
+        raw = self.network.outputs(self.inputs.read(features))[:, : self.n_raw].astype(float)
+        named = head_named(self.head).parameters(raw, self.centre, self.scale)
+        return {name: np.moveaxis(values, -1, 0) for name, values in named.items()}
+
+    def _normals(self, outputs: Array) -> tuple[Array, ...]:
+        """Weights, means and variances, each of shape (members, components, rows)."""
+        raw = outputs[:, : self.n_raw].astype(float)
+        mean, variance, log_weight = head_named(self.head).normals(NUMPY, raw)
+        weights = 1.0 if log_weight is None else np.exp(log_weight)
+        return np.broadcast_arrays(weights, mean, variance)
+
+    def _last_layer_variance(self, outputs: Array) -> Array:
+        draws = outputs[:, self.n_raw :].astype(float)
+        each = np.einsum("mkn,mkn->mn", draws, draws)
+        return each.mean(0, keepdims=True) if self.pooled else each

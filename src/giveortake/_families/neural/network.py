@@ -1,128 +1,180 @@
-"""The forward pass, written once for NumPy and PyTorch.
+"""The members' layers: how they start, and their forward pass in NumPy.
 
-Every array has the member first and the rows last, where long runs keep the vector units busy.
+Each input enters through a learnt gate. The graded ones also enter as a few learnt cosines, and a
+level of many-level text as a few learnt numbers. Every array has the member first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from giveortake._core.links import evidence_links, variance_link
+from giveortake._core.records import record
+from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
+from giveortake._families.neural.inputs import Batch, Inputs
 
 Parameters = dict[str, Any]
 
-COMPONENTS = 3
-HEAD_OUTPUTS = {
-    "point": ("mean",),
-    "gaussian": ("mean", "variance"),
-    "evidential": ("gamma", "nu", "alpha", "beta"),
-    "mixture": ("mean", "variance", "log_weight"),
-}
-_CLIP = 5.0
+# Cosines for each graded input, and for all together: more would outweigh the hidden layers.
+_WAVES, _ALL_WAVES = 5, 96
+# In cycles for each standard deviation of an input. The slowest cosine is nearly a straight line.
+_SLOWEST_WAVE = 0.1
+# The cosines start weaker than the inputs, so that the smooth part is learnt first.
+_WAVE_GATE = 0.4
+_EMBEDDING_SIZE = 4
+_EMBEDDING_GATE = 1.0
+# The output layer starts small, so that every member begins near the head's own start.
+_OUTPUT_GAIN = 0.1
+# So many rows at a time keep every member's layers in the cache.
+_TILE_ROWS = 128
+# BLAS rounds the rows at a ragged edge in another way. Padded to whole vectors, a row's outputs do
+# not depend on the rows beside it.
+_VECTOR_ROWS = 16
 
 
-@dataclass(frozen=True)
-class Operations:
-    affine: Callable[[Any, Any, Any], Any]
-    """bias + weights @ inputs, in that order of arguments."""
-    multiply_add: Callable[[Any, Any, Any], Any]
-    concatenate: Callable[..., Any]
-    split: Callable[..., Any]
-    cos: Callable[[Any], Any]
-    silu: Callable[[Any], Any]
-    softplus: Callable[[Any], Any]
-    log_softmax: Callable[[Any, int], Any]
-
-
-def _silu(x: Array) -> Array:
-    denominator = np.exp(-np.maximum(x, -700.0))
-    denominator += 1
-    return np.divide(x, denominator, out=denominator)
-
-
-NUMPY = Operations(
-    affine=lambda bias, weights, inputs: weights @ inputs + bias,
-    multiply_add=lambda c, a, b: a * b + c,
-    concatenate=np.concatenate,
-    split=np.split,
-    # float32 is several times faster here, and is what training used.
-    cos=lambda x: np.cos(x.astype(np.float32)),
-    silu=_silu,
-    softplus=lambda x: np.logaddexp(x, 0.0),
-    log_softmax=special.log_softmax,
-)
-
-
-def soft_clip(inputs: Array) -> Array:
-    return inputs / np.hypot(1, inputs / _CLIP)
-
-
-def hidden_features(ops: Operations, parameters: Parameters, inputs: Any) -> Any:
-    """From (members, inputs, rows) to (members, last hidden size, rows).
-
-    Each input enters with a learnt gain, and the graded ones also as a few learnt cosines.
-    """
-    hidden = inputs * parameters["gain"]
-    if "frequency" in parameters:
-        members, n_waves, n_graded, _ = parameters["frequency"].shape
-        graded = inputs[:, None, :n_graded]
-        angles = ops.multiply_add(parameters["phase"], graded, parameters["frequency"])
-        waves = ops.cos(angles) * parameters["amplitude"]
-        waves = waves.reshape(members, n_waves * n_graded, inputs.shape[2])
-        hidden = ops.concatenate([hidden, waves], 1)
-    layer = 0
-    while (weight := parameters.get(f"weight {layer}")) is not None:
-        hidden = ops.silu(ops.affine(parameters[f"bias {layer}"], weight, hidden))
-        layer += 1
-    return hidden
-
-
-def head_outputs(
-    ops: Operations, parameters: Parameters, hidden: Any, head: str
-) -> tuple[Any, ...]:
-    """The values that HEAD_OUTPUTS names, each of shape (members, components, rows)."""
-    raw = ops.affine(parameters["bias out"], parameters["weight out"], hidden)
-    first, *rest = ops.split(raw, len(HEAD_OUTPUTS[head]), 1)
-    if head == "evidential":
-        return first, *evidence_links(rest[0], rest[1], rest[2], ops.softplus)
-    if head == "mixture":
-        return first, variance_link(rest[0], ops.softplus), ops.log_softmax(rest[1], 1)
-    return first, *(variance_link(spread, ops.softplus) for spread in rest)
+def layer_names(parameters: Parameters) -> list[str]:
+    return [name.removeprefix("weight ") for name in parameters if name.startswith("weight ")]
 
 
 def initial_parameters(
-    head: str,
+    start: tuple[float, ...],
     n_members: int,
     sizes: tuple[int, ...],
-    widths: tuple[int, int],
+    inputs: Inputs,
     cycles: float,
     rng: np.random.Generator,
 ) -> Parameters:
-    """`widths` counts all inputs and the graded ones; `cycles` is the highest frequency."""
-    n_inputs, n_graded = widths
-    parameters = {"gain": np.ones((n_members, n_inputs, 1))}
-    n_waves = min(5, 96 // n_graded) if n_graded else 0
+    """`start` holds the raw outputs to begin at, and `cycles` is the highest frequency."""
+    parameters, gates = {}, [np.ones(inputs.width)]
+    n_graded = inputs.scaler.n_graded
+    n_waves = min(_WAVES, _ALL_WAVES // n_graded) if n_graded else 0
     if n_waves:
         shape = n_members, n_waves, n_graded, 1
         octave = (np.arange(n_waves)[:, None, None] + rng.random(shape)) / n_waves
-        parameters["frequency"] = 2 * np.pi * 0.1 * (10 * cycles) ** octave
+        parameters["frequency"] = 2 * np.pi * _SLOWEST_WAVE * (cycles / _SLOWEST_WAVE) ** octave
         parameters["phase"] = 2 * np.pi * rng.random(shape)
-        parameters["amplitude"] = np.full(shape, 0.4)
-    components = COMPONENTS if head == "mixture" else 1
-    layers = [n_inputs + n_waves * n_graded, *sizes, components * len(HEAD_OUTPUTS[head])]
-    for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(layers), strict=True):
-        gain = (0.1 if name == "out" else 1.0) / np.sqrt(fan_in)
+        gates.append(np.full(n_waves * n_graded, _WAVE_GATE))
+    if inputs.coded:
+        parameters["embedding"] = np.zeros((n_members, _EMBEDDING_SIZE, inputs.n_places))
+        gates.append(np.full(_EMBEDDING_SIZE * len(inputs.coded), _EMBEDDING_GATE))
+    parameters["gate"] = np.tile(np.concatenate(gates), (n_members, 1, 1))
+    widths = [parameters["gate"].shape[2], *sizes, len(start)]
+    for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(widths), strict=True):
+        gain = (_OUTPUT_GAIN if name == "out" else 1.0) / np.sqrt(fan_in)
         parameters[f"weight {name}"] = gain * rng.standard_normal((n_members, fan_out, fan_in))
         parameters[f"bias {name}"] = np.zeros((n_members, fan_out, 1))
-    if head == "mixture":
-        parameters["bias out"][:, :COMPONENTS, 0] = np.linspace(-0.3, 0.3, COMPONENTS)
-    if head == "evidential":
-        parameters["bias out"][:, 1:3, 0] = 1.0, 4.0
+    parameters["bias out"][:, :, 0] = start
     return {name: values.astype(np.float32) for name, values in parameters.items()}
+
+
+@record("network layers")
+@dataclass(frozen=True)
+class Network:
+    """Trained members, with their gates multiplied into the first layer."""
+
+    hidden: list[Array]
+    """Each of shape (members, units, inputs + 1). The last input is 1."""
+    output: Array
+    """The same for the outputs. Its type of float is the one that the pass computes in."""
+    waves: Array | None = None
+    """Frequencies and phases, of shape (2, members, waves, graded inputs, 1)."""
+    embedding: Array | None = None
+    """Shape (members, size, places)."""
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> Network:
+        gated = parameters | {"weight 0": parameters["weight 0"] * parameters["gate"]}
+        *hidden, output = (
+            np.concatenate([gated[f"weight {name}"], gated[f"bias {name}"]], 2)
+            for name in layer_names(parameters)
+        )
+        waves = None
+        if "frequency" in parameters:
+            waves = np.stack([parameters["frequency"], parameters["phase"]])
+        return cls(hidden, output, waves, parameters.get("embedding"))
+
+    @property
+    def n_members(self) -> int:
+        return len(self.output)
+
+    def only(self, members: Array | slice) -> Network:
+        return Network(
+            [layer[members] for layer in self.hidden],
+            self.output[members],
+            None if self.waves is None else self.waves[:, members],
+            None if self.embedding is None else self.embedding[members],
+        )
+
+    def in_half_precision(self) -> Network:
+        """With the bulk of its numbers stored in two bytes each."""
+        embedding = None if self.embedding is None else self.embedding.astype(np.float16)
+        hidden = [layer.astype(np.float16) for layer in self.hidden]
+        return replace(self, hidden=hidden, embedding=embedding)
+
+    def outputs(self, batch: Batch) -> Array:
+        """Shape (members, outputs, rows)."""
+        n_rows = len(batch.values)
+        result = np.empty((*self.output.shape[:2], n_rows), self.output.dtype)
+        for rows, features in self._tiles(batch):
+            result[..., rows] = (self.output @ features)[..., : rows.stop - rows.start]
+        return result
+
+    def features(self, batch: Batch) -> Array:
+        """The last hidden layer, of shape (members, units, rows)."""
+        tiles = self._tiles(batch)
+        return np.concatenate([tile[:, :-1, : r.stop - r.start].copy() for r, tile in tiles], 2)
+
+    def _tiles(self, batch: Batch) -> Iterator[tuple[slice, Array]]:
+        """Each tile's rows and its last hidden layer, which the next tile overwrites."""
+        layers: list[Array] = []
+        for rows in row_blocks(len(batch.values), _TILE_ROWS):
+            tile = batch.take(rows).padded(_VECTOR_ROWS)
+            if not layers or layers[0].shape[2] != len(tile.values):
+                layers = self._buffers(len(tile.values))
+            self._fill(tile, layers[0])
+            for weights, (below, above) in zip(self._halved, pairwise(layers), strict=True):
+                # SiLU(x) = h (1 + tanh h), with h = x / 2.
+                half = weights @ below
+                factor = np.tanh(half)
+                factor += 1
+                np.multiply(half, factor, out=above[:, :-1])
+            yield rows, layers[-1]
+
+    def _buffers(self, n_rows: int) -> list[Array]:
+        """Room for the inputs of each layer."""
+        buffers = []
+        for layer in (*self.hidden, self.output):
+            buffers.append(np.empty((self.n_members, layer.shape[2], n_rows), self.output.dtype))
+            buffers[-1][:, -1] = 1
+        return buffers
+
+    def _fill(self, tile: Batch, first: Array) -> None:
+        """Write the first layer's inputs: the values, their cosines, then the embedded levels."""
+        values = np.ascontiguousarray(tile.values.T, first.dtype)
+        end = len(values)
+        first[:, :end] = values
+        if self.waves is not None:
+            frequency, phase = self.waves
+            angles = frequency * values[: frequency.shape[2]]
+            angles += phase
+            # float32 is several times faster here, and is what training used.
+            angles = angles.astype(np.float32, copy=False)
+            angles = angles.reshape(self.n_members, frequency[0].size, len(tile.values))
+            start, end = end, end + angles.shape[1]
+            np.cos(angles, out=first[:, start:end])
+        if self._embedding is not None:
+            first[:, end:-1] = self._embedding[:, :, tile.levels.T].reshape(first[:, end:-1].shape)
+
+    @cached_property
+    def _halved(self) -> list[Array]:
+        return [layer.astype(self.output.dtype) / 2 for layer in self.hidden]
+
+    @cached_property
+    def _embedding(self) -> Array | None:
+        return None if self.embedding is None else self.embedding.astype(self.output.dtype)

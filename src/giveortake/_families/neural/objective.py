@@ -1,4 +1,4 @@
-"""What each head is trained on and judged by. Tensors have shape (members, components, rows)."""
+"""What every head is trained on and judged by. Tensors have shape (members, components, rows)."""
 
 from __future__ import annotations
 
@@ -8,91 +8,80 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from giveortake import nn
-from giveortake._families.neural.network import Operations
+from giveortake._families.neural.heads import head_named
+from giveortake._families.neural.heads.head import Normals, Operations
+from giveortake._families.neural.likelihood import Seen, negative_log_likelihood
 from giveortake._families.neural.recipe import Recipe
 
 TORCH = Operations(
-    affine=torch.baddbmm,
-    multiply_add=torch.addcmul,
-    concatenate=torch.cat,
-    split=torch.chunk,
-    cos=torch.cos,
-    silu=functional.silu,
+    exp=torch.exp,
     softplus=functional.softplus,
-    log_softmax=torch.log_softmax,
+    log_softmax=lambda values: values.log_softmax(1),
+    constant=lambda values, like: like.new_tensor(values),
+    split=lambda values, parts: values.chunk(parts, 1),
 )
+# Rows count by their variance to this power, so that a network does not give up on hard regions.
+# At the usual 0.5, the quiet regions are learnt less well.
 _BETA = 0.25
-_STRETCHES = (0.5, 0.7, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0)
+# The spread is tried this much narrower and wider than the stretch that did best last time.
+_STRETCH_STEP = 1.3
+# Calibration would not trust a stretch outside these.
+_LEAST_STRETCH, _MOST_STRETCH = 0.5, 4.0
+# A loss beyond this, 3.5 standard deviations out, grows as its logarithm, so that a single wild
+# row does not decide when to stop.
+_WILD_LOSS = 6.0
 
 
-def row_losses(recipe: Recipe, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor) -> Tensor:
-    """The training loss, of shape (members, 1, rows). `floor` is the least variance."""
-    if recipe.head == "point":
-        return 0.5 * (y - outputs[0]).square()
-    if recipe.loss == "sos":
-        loss = nn.evidential_sos(*nn.EvidentialOutput(*outputs), y, reduction="none")
-    else:
-        loss = _nll(recipe.head, outputs, y, floor)
-    if recipe.penalty == "residual":
-        loss = loss + recipe.penalty_strength * (y - outputs[0]).square() / outputs[1]
-    elif recipe.penalty:
-        cost = nn.evidence_penalty(
-            *nn.EvidentialOutput(*outputs), y, kind=recipe.penalty, reduction="none"
-        )
-        loss = loss + recipe.penalty_strength * cost
+def normals_of(recipe: Recipe, raw: Tensor, floor: Tensor | None) -> Normals:
+    """`floor` is added to every variance, so that ties cannot draw density spikes."""
+    normals = head_named(recipe.head).normals_in_training(TORCH, raw)
+    return normals if floor is None else normals._replace(variance=normals.variance + floor)
+
+
+def row_losses(recipe: Recipe, raw: Tensor, seen: Seen, floor: Tensor | None) -> Tensor:
+    """The training loss, of shape (members, 1, rows)."""
+    head, normals = head_named(recipe.head), normals_of(recipe, raw, floor)
+    loss = head.own_loss(TORCH, raw, seen.value, recipe.loss) if seen.below is None else None
+    if loss is None:
+        loss = negative_log_likelihood(normals, seen)
+    if recipe.penalty:
+        loss = loss + recipe.penalty_strength * head.penalty(TORCH, raw, seen.value, recipe.penalty)
     if recipe.loss in ("auto", "beta_nll"):
         with torch.no_grad():
-            emphasis = (_BETA * _log_variance(recipe.head, outputs, floor)).exp()
+            emphasis = averaged(normals, normals.variance.log()).mul_(_BETA).exp_()
             emphasis /= emphasis.mean(2, keepdim=True)
         loss = loss * emphasis
     return loss
 
 
 def held_out_loss(
-    head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor, weights: Tensor
-) -> Tensor:
-    """Each member's mean NLL, at whichever common stretch of the spread suits the members best.
+    normals: Normals, seen: Seen, weights: Tensor, stretch: float
+) -> tuple[Tensor, float]:
+    """Each member's mean loss at the common stretch of the spread that suits them best, and that
+    stretch. The search starts at `stretch`.
 
     Calibration will apply such a stretch; without it, training would stop as soon as the spread
     grew too narrow, while the mean was still improving.
     """
 
-    def mean(values: Tensor) -> Tensor:
-        return (values * weights).sum((1, 2)) / weights.sum((1, 2))
+    def at(factor: float) -> Tensor:
+        stretched = normals._replace(variance=normals.variance * factor**2)
+        loss = negative_log_likelihood(stretched, seen)
+        tamed = loss.clamp(max=_WILD_LOSS) + (loss - _WILD_LOSS).clamp(min=0.0).log1p()
+        return (tamed * weights).sum((1, 2)) / weights.sum((1, 2))
 
-    if head == "point":
-        return 0.5 * (2 * math.pi * math.e * mean((y - outputs[0]).square()) + 1e-30).log()
-    spread = 3 if head == "evidential" else 1
-    losses = []
-    for stretch in _STRETCHES:
-        stretched = (*outputs[:spread], outputs[spread] * stretch**2, *outputs[spread + 1 :])
-        # The logarithm keeps a single wild row from deciding when to stop.
-        loss = _nll(head, stretched, y, floor)
-        losses.append(mean(loss.clamp(max=6.0) + (loss - 6.0).clamp(min=0.0).log1p()))
-    table = torch.stack(losses)
-    return table[table.nanmean(1).nan_to_num(math.inf).argmin()]
-
-
-def predicted_mean(head: str, outputs: tuple[Tensor, ...]) -> Tensor:
-    return (outputs[0] * outputs[2].exp()).sum(1, True) if head == "mixture" else outputs[0]
+    narrower, same, wider = (at(stretch * _STRETCH_STEP**power) for power in (-1, 0, 1))
+    # The lowest point of a parabola through the three, in steps of the stretch.
+    slopes, bends = (wider - narrower) / 2, wider + narrower - 2 * same
+    slope, bend = float(slopes.nanmedian()), float(bends.nanmedian())
+    move = -slope / bend if bend > abs(slope) else -math.copysign(1.0, slope)
+    best = min(max(stretch * _STRETCH_STEP**move, _LEAST_STRETCH), _MOST_STRETCH)
+    move = math.log(best / stretch, _STRETCH_STEP)
+    return same + move * slopes + move**2 / 2 * bends, best
 
 
-def _nll(head: str, outputs: tuple[Tensor, ...], y: Tensor, floor: Tensor) -> Tensor:
-    if head == "evidential":
-        return nn.evidential_nll(*nn.EvidentialOutput(*outputs), y, reduction="none")
-    if head == "gaussian":
-        return nn.gaussian_nll(outputs[0], outputs[1], y, reduction="none")
-    mean, variance, log_weight = outputs
-    variance = variance + floor
-    terms = torch.add(log_weight, variance.log() + (y - mean).square() / variance, alpha=-0.5)
-    return 0.5 * math.log(2 * math.pi) - terms.logsumexp(1, keepdim=True)
-
-
-def _log_variance(head: str, outputs: tuple[Tensor, ...], floor: Tensor) -> Tensor:
-    if head == "evidential":
-        _, nu, alpha, beta = outputs
-        return (beta * (1 + 1 / nu) / alpha).log()
-    if head == "gaussian":
-        return outputs[1].log()
-    return (outputs[2].exp() * (outputs[1] + floor).log()).sum(1, keepdim=True)
+def averaged(normals: Normals, values: Tensor) -> Tensor:
+    """The weighted mean over the components."""
+    if normals.log_weight is None:
+        return values
+    return (values * normals.log_weight.exp()).sum(1, keepdim=True)

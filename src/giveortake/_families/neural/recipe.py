@@ -8,15 +8,13 @@ import numpy as np
 
 from giveortake._core.messages import check_choice
 from giveortake._families.linear.basis import check_whole
-from giveortake._families.neural.network import HEAD_OUTPUTS
+from giveortake._families.neural.heads import HEADS, head_named
 
-_LOSSES = {
-    "point": (),
-    "gaussian": ("beta_nll", "nll"),
-    "mixture": ("beta_nll", "nll"),
-    "evidential": ("beta_nll", "nll", "sos"),
-}
-_PENALTIES = {"gaussian": ("residual",), "evidential": ("amini2019", "amini2020", "meinert2023")}
+_LIKELIHOODS = ("auto", "beta_nll", "nll")
+_MEMBERS, _MEMBERS_FOR_FEW, _FEW_ROWS = 8, 16, 3000
+_ROWS_PER_CYCLE, _MOST_CYCLES = 150, 20.0
+_BATCH_PER_ROOT, _LEAST_BATCH, _MOST_BATCH = 2.7, 128, 1024
+_STEPS_PER_ROOT, _LEAST_STEPS, _USUAL_STEPS, _MOST_STEPS = 24, 500, 3000, 10_000
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,11 @@ class Recipe:
     deadline: float = np.inf
 
     def __post_init__(self) -> None:
-        check_choice("head", self.head, HEAD_OUTPUTS)
+        check_choice("head", self.head, HEADS)
+        head = head_named(self.head)
         owner = f"With the {self.head} head,"
-        check_choice(f"{owner} loss", self.loss, ("auto", *_LOSSES[self.head]))
-        check_choice(f"{owner} penalty", self.penalty, (None, *_PENALTIES.get(self.head, ())))
+        check_choice(f"{owner} loss", self.loss, ("auto", *head.losses))
+        check_choice(f"{owner} penalty", self.penalty, (None, *head.penalties))
         if not 0 <= self.penalty_strength < np.inf:
             raise ValueError(f"penalty_strength must be 0 or more; got {self.penalty_strength}.")
         for name in ("n_members", "max_steps"):
@@ -44,20 +43,30 @@ class Recipe:
         for size in self.hidden_layer_sizes or [None]:
             check_whole("Each of hidden_layer_sizes", size, 1)
 
+    def check_takes_intervals(self) -> None:
+        """Only a likelihood can learn from a value that is known as an interval."""
+        refused = [] if self.loss in _LIKELIHOODS else [f"loss={self.loss!r}"]
+        if self.penalty:
+            refused.append(f"penalty={self.penalty!r}")
+        if refused:
+            raise ValueError(
+                f"{' and '.join(refused)} cannot be used with a step, with values on the bounds "
+                "or with censored rows: it needs each row's exact error."
+            )
+
     def members(self, n_rows: int) -> int:
-        return self.n_members or (16 if n_rows < 3000 else 8)
+        return self.n_members or (_MEMBERS_FOR_FEW if n_rows < _FEW_ROWS else _MEMBERS)
 
     def cycles(self, n_rows: int) -> float:
         """How many cycles the fastest cosine starts with, per standard deviation of an input."""
-        return float(np.clip(n_rows / 150, 1.0, 20.0))
+        return float(np.clip(n_rows / _ROWS_PER_CYCLE, 1.0, _MOST_CYCLES))
 
     def batch_size(self, n_rows: int) -> int:
-        return int(
-            np.clip(
-                2 ** np.round(np.log2(2.7 * np.sqrt(n_rows))), 128 if n_rows > 250 else 64, 1024
-            )
-        )
+        power_of_two = 2 ** np.round(np.log2(_BATCH_PER_ROOT * np.sqrt(n_rows)))
+        least = _LEAST_BATCH if n_rows > 2 * _LEAST_BATCH else _LEAST_BATCH // 2
+        return int(np.clip(power_of_two, least, _MOST_BATCH))
 
     def steps(self, n_rows: int) -> int:
-        two_passes = min(2 * n_rows / self.batch_size(n_rows), 10_000)
-        return self.max_steps or int(max(np.clip(24 * np.sqrt(n_rows), 500, 3000), two_passes))
+        usual = np.clip(_STEPS_PER_ROOT * np.sqrt(n_rows), _LEAST_STEPS, _USUAL_STEPS)
+        two_passes = min(2 * n_rows / self.batch_size(n_rows), _MOST_STEPS)
+        return self.max_steps or int(max(usual, two_passes))

@@ -1,4 +1,4 @@
-"""The one training loop: every head, and all members in one batched pass."""
+"""The one training loop, for every head: its schedule, and when it stops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,57 +20,56 @@ from torch import Tensor
 
 from giveortake._core.messages import progress
 from giveortake._core.types import Array
-from giveortake._families.neural.network import Parameters, head_outputs, hidden_features
-from giveortake._families.neural.objective import TORCH, held_out_loss, predicted_mean, row_losses
-from giveortake._families.neural.optimiser import Optimiser
+from giveortake._families.neural.course import Course
+from giveortake._families.neural.network import Parameters
 from giveortake._families.neural.recipe import Recipe
-from giveortake._targets.target import relaxation
+from giveortake._families.neural.trainer import Trainer
 
+# The peak. The optimiser's whitening bears several times the rate that plain Adam does.
 _RATE = 0.02
-_CHECKS = 25
-_PATIENCE = 8
+# The share of the schedule over which the rate rises. It then falls in a line to zero.
 _WARM_UP = 0.05
+# The held-out rows are checked this often in a schedule.
+_CHECKS = 25
+# Training ends once it has gone on without a gain for this share of the checks that led to the
+# best. An early best is followed by overfitting at once; a late one may be a plateau.
+_PATIENCE_SHARE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.5, 2, 8
+# The first steps pay for warming up, and should not count as falling behind the clock.
+_SLOW_STEPS = 20
+# Values of the table that are gathered at once: several steps' worth, but within the cache.
+_GATHERED_VALUES = 2**17
 
 
-@dataclass(frozen=True)
-class Course:
-    """Tables have the columns: inputs, target, least std, weight."""
+@dataclass
+class History:
+    """Each member's losses at each check."""
 
-    blocks: Iterator[tuple[Array, Array]]
-    held_out: Array
-    """Shape (members, rows, columns), padded with rows of weight zero."""
-    steps: int
+    steps: list[int] = field(default_factory=list)
+    training: list[Array] = field(default_factory=list)
+    held_out: list[Array] = field(default_factory=list)
 
+    @property
+    def healthy(self) -> Array:
+        """A member has diverged once a loss of its is not finite."""
+        return np.isfinite(self.training).all(0) & np.isfinite(self.held_out).all(0)
 
-class Trainer:
-    def __init__(self, recipe: Recipe, initial: Parameters) -> None:
-        self.recipe, self.device = recipe, _device(recipe.device)
-        self.optimiser = Optimiser(initial, self.device)
-        self._floor_kept = 1.0
+    @property
+    def curve(self) -> Array:
+        return np.array(self.held_out)[:, self.healthy].mean(1)
 
-    def step(self, batch: Tensor, rate: float) -> Tensor:
-        """One update on a batch of shape (members, rows, columns). Returns each member's loss."""
-        outputs, y, floor = self._forward(self.optimiser.parameters, batch)
-        losses = row_losses(self.recipe, outputs, y, floor).mean((1, 2))
-        self.optimiser.step(losses.sum(), rate)
-        return losses.detach()
+    @property
+    def checks_since_best(self) -> int:
+        return len(self.steps) - 1 - int(np.argmin(self.curve))
 
-    @torch.no_grad()
-    def judge(self, rows: Tensor) -> Array:
-        """The held-out loss of each member's running average. It also eases the floor."""
-        outputs, y, floor = self._forward(self.optimiser.views(self.optimiser.average), rows)
-        weights, least = rows[:, None, :, -1], rows[:, None, :, -2]
-        if least.any():
-            errors = ((y - predicted_mean(self.recipe.head, outputs)) / (least + 1e-9)).square()
-            ratios = (errors * weights).sum((1, 2)) / weights.sum((1, 2))
-            self._floor_kept = relaxation(float(ratios.nanmean().nan_to_num(1.0)))
-        return held_out_loss(self.recipe.head, outputs, y, floor, weights).cpu().double().numpy()
-
-    def _forward(self, parameters: Parameters, rows: Tensor) -> tuple[Any, Tensor, Tensor]:
-        columns = rows.mT.contiguous()
-        hidden = hidden_features(TORCH, parameters, columns[:, :-3])
-        outputs = head_outputs(TORCH, parameters, hidden, self.recipe.head)
-        return outputs, columns[:, -3:-2], (columns[:, -2:-1] * self._floor_kept).square()
+    def as_dict(self, best_step: int, reason: str) -> dict[str, Any]:
+        return {
+            "step": np.array(self.steps),
+            "training_loss": np.array(self.training),
+            "held_out_loss": np.array(self.held_out),
+            "best_step": best_step,
+            "stop_reason": reason,
+            "diverged": np.flatnonzero(~self.healthy).tolist(),
+        }
 
 
 def train(recipe: Recipe, initial: Parameters, course: Course) -> tuple[Parameters, dict[str, Any]]:
@@ -79,83 +78,84 @@ def train(recipe: Recipe, initial: Parameters, course: Course) -> tuple[Paramete
     It runs in a thread of its own. That thread can flush denormal numbers, which otherwise slow
     a step severalfold on some processors, and it is outside any no_grad or autocast block.
     """
-    cancelled = threading.Event()
-    with ThreadPoolExecutor(1, initializer=torch.set_flush_denormal, initargs=(True,)) as pool:
+    device, cancelled = device_named(recipe.device), threading.Event()
+    with ThreadPoolExecutor(1, initializer=_prepare_thread, initargs=(device,)) as pool:
         try:
             run = contextvars.copy_context().run
-            return pool.submit(run, _train, recipe, initial, course, cancelled).result()
+            return pool.submit(run, _train, recipe, initial, course, device, cancelled).result()
         finally:
             cancelled.set()
 
 
+def device_named(name: str) -> torch.device:
+    """CUDA's current device belongs to a thread, so a plain "cuda" is pinned to the caller's."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"The device {name!r} cannot be used: {error}") from None
+
+
+def _prepare_thread(device: torch.device) -> None:
+    torch.set_flush_denormal(True)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
 def _train(
-    recipe: Recipe, initial: Parameters, course: Course, cancelled: threading.Event
+    recipe: Recipe,
+    initial: Parameters,
+    course: Course,
+    device: torch.device,
+    cancelled: threading.Event,
 ) -> tuple[Parameters, dict[str, Any]]:
-    trainer = Trainer(recipe, initial)
-    held_out = torch.from_numpy(course.held_out).to(trainer.device)
-    judged = course.held_out[..., -1].sum(1) > 0
-    best, best_check, recent = trainer.optimiser.average.clone(), 0, []
-    steps: list[int] = []
-    training_losses, held_losses = [], []
-    start, reason = time.perf_counter(), "the schedule was complete"
-    for step, batch in enumerate(_batches(course, trainer.device)):
+    trainer, history = Trainer(recipe, initial, course, device), History()
+    held_out = torch.from_numpy(course.held_out).to(device).mT.contiguous()
+    best, best_step = trainer.optimiser.average.clone(), 0
+    recent = []
+    start = time.perf_counter()
+    for step, batch in enumerate(_batches(course, device), 1):
         if cancelled.is_set():
             raise InterruptedError
         clock = (time.perf_counter() - start) / max(recipe.deadline - start, 1e-3)
-        # The first steps pay for warming up, and should not count as falling behind.
-        done = max((step + 1) / course.steps, min(clock * min(step / 20, 1), 1.0))
-        rate = _RATE * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP) + 1 / course.steps)
-        recent.append(trainer.step(batch, rate))
-        if done * _CHECKS < len(steps) + 1:
+        done = max(step / course.steps, min(clock * min((step - 1) / _SLOW_STEPS, 1), 1.0))
+        decay = (1 - done) / (1 - _WARM_UP) + 1 / course.steps
+        recent.append(trainer.step(batch, _RATE * min(done / _WARM_UP, decay)))
+        if done * _CHECKS < len(history.steps) + 1:
             continue
-        steps.append(step + 1)
-        training_losses.append(torch.stack(recent).mean(0).cpu().double().numpy())
-        held_losses.append(trainer.judge(held_out))
+        history.steps.append(step)
+        history.training.append(torch.stack(recent).mean(0).cpu().double().numpy())
+        history.held_out.append(trainer.judge(held_out))
         recent.clear()
         progress("Training the networks", done)
-        healthy = _healthy(np.array(training_losses), np.array(held_losses), judged)
-        if not (healthy & judged).any():
+        if not history.healthy.any():
+            raise ValueError("Every network diverged. Try the default loss and penalty.")
+        if not history.checks_since_best:
+            best, best_step = trainer.optimiser.average.clone(), step
+        reason = _reason_to_stop(history, done, course)
+        if reason:
             break
-        best_check = int(np.argmin(np.array(held_losses)[:, healthy & judged].mean(1)))
-        if best_check == len(steps) - 1 or len(steps) == 1:
-            best, kept_check = trainer.optimiser.average.clone(), best_check
-        if len(steps) - 1 - best_check >= _PATIENCE:
-            reason = "the held-out loss had stopped improving"
-            break
-        if done >= 1:
-            reason = reason if step + 1 >= course.steps else "the time was up"
-            break
-    if not (healthy & judged).any():
-        raise ValueError("Every network diverged. Try the default loss and penalty.")
-    history = {
-        "step": np.array(steps),
-        "training_loss": np.array(training_losses),
-        "held_out_loss": np.array(held_losses),
-        "best_step": steps[kept_check],
-        "stop_reason": reason,
-        "diverged": np.flatnonzero(~healthy).tolist(),
-    }
-    return {k: v.cpu().numpy().copy() for k, v in trainer.optimiser.views(best).items()}, history
+    parameters = trainer.optimiser.views(best)
+    as_arrays = {name: values.cpu().numpy().copy() for name, values in parameters.items()}
+    return as_arrays, history.as_dict(best_step, reason)
 
 
-def _healthy(training: Array, held_out: Array, judged: Array) -> Array:
-    """A member has diverged once a loss of its is not finite."""
-    return np.isfinite(training).all(0) & (np.isfinite(held_out).all(0) | ~judged)
+def _reason_to_stop(history: History, done: float, course: Course) -> str:
+    """Empty while there is none."""
+    waited = history.checks_since_best
+    patience = _PATIENCE_SHARE * (len(history.steps) - waited)
+    if waited >= min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE):
+        return "the held-out loss had stopped improving"
+    if history.steps[-1] >= course.steps:
+        return "the schedule was complete"
+    return "the time was up" if done >= 1 else ""
 
 
 def _batches(course: Course, device: torch.device) -> Iterator[Tensor]:
+    """Each of shape (members, columns, rows)."""
     for table, orders in course.blocks:
         rows = torch.from_numpy(table).to(device)
-        for order in torch.from_numpy(orders).to(device):
-            yield rows.index_select(0, order.flatten()).view(*order.shape, -1)
-
-
-def _device(name: str) -> torch.device:
-    try:
-        device = torch.device(
-            ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
-        )
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"The device {name!r} cannot be used: {error}") from None
-    return device
+        n_steps = max(_GATHERED_VALUES // (orders[0].size * table.shape[1]), 1)
+        for order in torch.from_numpy(orders).to(device).split(n_steps):
+            yield from rows.index_select(0, order.flatten()).view(*order.shape, -1).mT.contiguous()

@@ -1,0 +1,93 @@
+"""What the networks read of the features: scaled values, and the levels of many-level text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._data.columns import TextColumn
+from giveortake._data.scaler import Scaler
+from giveortake._families.family import Task
+
+# In standard deviations. No input passes this, so a wild cell cannot drive a network wild.
+_CLIP = 5.0
+_LEAST_LEVEL_ROWS = 3
+_MOST_LEVELS = 2000
+_LEAST_TYPICAL = 1e9
+_KEEP_MEAN = False
+
+
+class Batch(NamedTuple):
+    values: Array
+    """Shape (rows, inputs)."""
+    levels: Array
+    """Shape (rows, embedded columns): places in the embedding."""
+
+    def take(self, rows: Array | slice) -> Batch:
+        return Batch(self.values[rows], self.levels[rows])
+
+    def padded(self, multiple: int) -> Batch:
+        """With its last row repeated up to a multiple of so many rows."""
+        n_rows = len(self.values)
+        if n_rows % multiple == 0:
+            return self
+        return self.take(np.minimum(np.arange(n_rows + -n_rows % multiple), n_rows - 1))
+
+
+@record("network inputs")
+@dataclass(frozen=True)
+class Inputs:
+    scaler: Scaler
+    coded: list[int] = field(default_factory=list)
+    """The code features of the embedded columns."""
+    places: list[Array] = field(default_factory=list)
+    """For each, every level's place in the embedding. The last is that of all other labels."""
+
+    @classmethod
+    def fit(cls, task: Task) -> Inputs:
+        data, encoding = task.data, task.encoding
+        used, coded, places = data.used.copy(), [], []
+        for column, own in zip(encoding.columns, encoding.places, strict=True):
+            if not (isinstance(column, TextColumn) and column.summarised and used[own[0]]):
+                continue
+            code = encoding.code_of(column.name)
+            counts = np.bincount(data.features[:, code].astype(int), minlength=len(column.levels))
+            if counts @ counts / counts.sum() < _LEAST_TYPICAL:
+                continue
+            kept = np.argsort(-counts, stable=True)[:_MOST_LEVELS]
+            kept = kept[counts[kept] >= _LEAST_LEVEL_ROWS]
+            first = sum(int(np.ptp(p)) + 1 for p in places)
+            place = np.full(len(counts) + 1, first)
+            place[kept] += 1 + np.arange(len(kept))
+            coded.append(code)
+            places.append(place.astype(np.int32))
+            used[own[0]] = _KEEP_MEAN
+        return cls(Scaler.fit(data.features, data.weights, used), coded, places)
+
+    @property
+    def width(self) -> int:
+        """With nothing to learn from, a network gets one input that is always zero."""
+        return max(len(self.scaler.columns), 1)
+
+    @property
+    def n_places(self) -> int:
+        return int(self.places[-1].max()) + 1
+
+    def read(self, features: Array, scaled: Array | None = None) -> Batch:
+        """`scaled` spares a caller who has it a second `scaler.transform`."""
+        if scaled is None:
+            scaled = self.scaler.transform(features)
+        values = np.zeros((len(scaled), 1))
+        if scaled.shape[1]:
+            # A cell so large that its square overflows ends at the clip all the same.
+            scaled = np.clip(scaled, -1e100, 1e100)
+            values = scaled / np.sqrt(1 + (scaled / _CLIP) ** 2)
+        levels = np.empty((len(features), len(self.coded)), dtype=np.intp)
+        for index, (code, places) in enumerate(zip(self.coded, self.places, strict=True)):
+            codes = features[:, code]
+            levels[:, index] = places[np.where(codes >= 0, codes, -1).astype(np.intp)]
+        return Batch(values, levels)
