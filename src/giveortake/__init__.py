@@ -15,11 +15,13 @@ if _TYPE_CHECKING:
     from giveortake._estimators.neural import NeuralRegressor
     from giveortake._estimators.search import LinearSearch
     from giveortake._families.linear.basis import Polynomial, Spline
+    from giveortake._inspect.suggest import suggest
     from giveortake._jobs.curves import fit_curves
     from giveortake._jobs.evaluate import evaluate_table
     from giveortake._jobs.fit import fit_table
     from giveortake._jobs.invert import invert_table
     from giveortake._jobs.predict import predict_table
+    from giveortake._jobs.suggest import suggest_table
     from giveortake._metrics import evaluate, scorer
     from giveortake._report.page import report
     from giveortake._tables.source import read_table, scan_table
@@ -46,6 +48,8 @@ _HOMES = {
     "report": "_report.page",
     "scan_table": "_tables.source",
     "scorer": "_metrics",
+    "suggest": "_inspect.suggest",
+    "suggest_table": "_jobs.suggest",
     "write_table": "_tables.write",
 }
 
@@ -72,6 +76,8 @@ __all__ = [
     "report",
     "scan_table",
     "scorer",
+    "suggest",
+    "suggest_table",
     "write_table",
 ]
 

@@ -15,6 +15,7 @@ from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.group import Commands
 from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
+from giveortake._cli.suggest import suggest
 from giveortake._cli.terminal import say
 
 app = typer.Typer(
@@ -41,6 +42,7 @@ def main(
 
 app.command()(command(fit))
 app.command()(invert)
+app.command()(suggest)
 
 
 @app.command()

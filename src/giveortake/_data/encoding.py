@@ -32,6 +32,8 @@ class Encoding:
     y_mean: float
     labels: list[str] | None = None
     """The column labels of a frame that had no names."""
+    y_range: tuple[float, float] | None = None
+    """The least and the greatest target. Files of release 1 lack it."""
 
     @classmethod
     def fit(
@@ -44,14 +46,17 @@ class Encoding:
     ) -> Encoding:
         found = survey(table, y, weights, compact, groupings)
         columns = [decide(column, len(y)) for column in found]
-        return cls(columns, table.named, len(y), float(y.mean()), table.labels)
+        y_range = float(y.min()), float(y.max())
+        return cls(columns, table.named, len(y), float(y.mean()), table.labels, y_range)
 
     def merged(self, other: Encoding) -> Encoding:
         n_rows = self.n_rows + other.n_rows
         y_mean = self.y_mean + (other.y_mean - self.y_mean) * other.n_rows / n_rows
         pairs = zip(self.columns, other.columns, strict=True)
         columns = [decide(merge_columns(*pair), n_rows) for pair in pairs]
-        return replace(self, columns=columns, n_rows=n_rows, y_mean=y_mean)
+        ends = self.y_range and other.y_range and self.y_range + other.y_range
+        y_range = ends and (min(ends), max(ends))
+        return replace(self, columns=columns, n_rows=n_rows, y_mean=y_mean, y_range=y_range)
 
     def has_seen(self, n_rows: float, y_mean: float) -> bool:
         """Whether rows have the number and the mean target of those that it was fitted to."""

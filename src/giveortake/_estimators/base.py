@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.types import Array, FilePath
+from giveortake._data.measured import Measured
 from giveortake._data.partitions import from_collections, is_dask
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
@@ -118,7 +119,7 @@ class Regressor(Joint, Invertible, Scored, Saveable):
         encoding = predictor.encoding
         if sample is not None:
             support = Support.fit(sample.cells, encoding, far_variance)
-            predictor = replace(predictor, support=support)
+            predictor = replace(predictor, support=support, measured=Measured.of(sample, encoding))
         self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
         self.held_out_ = held_out
         self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))
