@@ -17,11 +17,15 @@ if _TYPE_CHECKING:
     from giveortake._families.linear.basis import Polynomial, Spline
     from giveortake._inspect.suggest import suggest
     from giveortake._jobs.curves import fit_curves
+    from giveortake._inspect.explain import explain
+    from giveortake._jobs.drift import drift
     from giveortake._jobs.evaluate import evaluate_table
+    from giveortake._jobs.explain import importance
     from giveortake._jobs.fit import fit_table
     from giveortake._jobs.invert import invert_table
     from giveortake._jobs.predict import predict_table
     from giveortake._jobs.suggest import suggest_table
+    from giveortake._jobs.recalibrate import recalibrate_table
     from giveortake._metrics import evaluate, scorer
     from giveortake._report.page import report
     from giveortake._tables.source import read_table, scan_table
@@ -37,14 +41,18 @@ _HOMES = {
     "NeuralRegressor": "_estimators.neural",
     "Polynomial": "_families.linear.basis",
     "Spline": "_families.linear.basis",
+    "drift": "_jobs.drift",
     "evaluate": "_metrics",
     "evaluate_table": "_jobs.evaluate",
     "fit_curves": "_jobs.curves",
+    "explain": "_inspect.explain",
     "fit_table": "_jobs.fit",
+    "importance": "_jobs.explain",
     "invert_table": "_jobs.invert",
     "load": "_estimators.loading",
     "predict_table": "_jobs.predict",
     "read_table": "_tables.source",
+    "recalibrate_table": "_jobs.recalibrate",
     "report": "_report.page",
     "scan_table": "_tables.source",
     "scorer": "_metrics",
@@ -64,15 +72,19 @@ __all__ = [
     "Polynomial",
     "Spline",
     "distributions",
+    "drift",
     "evaluate",
     "evaluate_table",
     "fit_curves",
+    "explain",
     "fit_table",
+    "importance",
     "invert_table",
     "load",
     "plot",
     "predict_table",
     "read_table",
+    "recalibrate_table",
     "report",
     "scan_table",
     "scorer",

@@ -15,10 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.measured import Measured
 from giveortake._data.partitions import from_collections, is_dask
+from giveortake._data.profile import Profile
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
 from giveortake._estimators.inverse import Invertible
 from giveortake._estimators.joint import Joint
+from giveortake._estimators.production import InProduction
 from giveortake._estimators.scoring import Scored
 from giveortake._model_file import archive
 from giveortake._predictor.predictor import Predictor
@@ -45,7 +47,7 @@ class Saveable(BaseEstimator):
             delattr(self, name)
 
 
-class Regressor(Joint, Invertible, Scored, Saveable):
+class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
     """An estimator whose prediction is a distribution.
 
     Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
@@ -119,7 +121,12 @@ class Regressor(Joint, Invertible, Scored, Saveable):
         encoding = predictor.encoding
         if sample is not None:
             support = Support.fit(sample.cells, encoding, far_variance)
-            predictor = replace(predictor, support=support, measured=Measured.of(sample, encoding))
+            predictor = replace(
+                predictor,
+                support=support,
+                measured=Measured.of(sample, encoding),
+                profile=Profile.fit(sample, encoding),
+            )
         self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
         self.held_out_ = held_out
         self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))

@@ -16,6 +16,7 @@ from giveortake._data.columns import NO_CODE
 from giveortake._data.encoding import Encoding
 from giveortake._data.measured import Measured
 from giveortake._data.partitions import is_dask, map_partitions
+from giveortake._data.profile import Profile
 from giveortake._data.support import Support
 from giveortake._data.table import Table, as_table
 from giveortake._families.family import Model, Shared
@@ -39,6 +40,7 @@ class Predictor:
     block_rows: int = 1024
     """So many rows at a time keep the model's arrays in the cache."""
     measured: Measured | None = None
+    profile: Profile | None = None
 
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""

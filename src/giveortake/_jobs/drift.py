@@ -1,0 +1,123 @@
+"""Drift, for rows in memory, in a Dask collection or in a table file of any size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from giveortake._core.messages import find_column, log
+from giveortake._core.types import Array
+from giveortake._core.wrappers import transformed, unwrapped
+from giveortake._data.lazy import is_dask
+from giveortake._data.sampling import even_sample
+from giveortake._estimators.base import predictor_of
+from giveortake._estimators.conformal.regressor import ConformalRegressor
+from giveortake._estimators.wrappers import sources
+from giveortake._inspect.drift import STILL, Comparison
+from giveortake._inspect.explain import training_profile
+from giveortake._jobs.samples import is_table, sample_table
+from giveortake._jobs.tables import open_table
+from giveortake._predictor.predictor import Predictor
+
+# So many rows place a share to within a tenth of the least move that raises an alarm.
+_ROWS, _LEAST_ROWS, _CELLS = 20_000, 2_000, 10_000_000
+_SCHEMA = {"column": pl.String, "score": pl.Float64, "drifted": pl.Boolean, "reason": pl.String}
+
+
+def drift(
+    model: Any, X: Any, *, ignore: str | Iterable[str] = (), client: Any = None
+) -> pl.DataFrame:
+    """Which inputs have moved since training. It needs no targets, and no training rows.
+
+    It compares each column's values, gaps and levels, and the relations between columns. A move
+    must be both large and beyond chance, so any number of ordinary rows raises no alarm.
+
+    Parameters
+    ----------
+    model : fitted giveortake estimator, or a Pipeline that ends in one
+    X : new rows; or a path, or the result of `scan_table`
+        Of more than 20,000 rows, an even sample is kept as they stream past.
+    ignore : str or list of str, optional
+        Columns that are expected to move, such as a date.
+    client : dask.distributed.Client, optional
+        The cluster that reads a file.
+
+    Returns
+    -------
+    polars.DataFrame
+        "column"; "score", its largest move over the limit for an alarm; "drifted", whether that
+        is 1 or more; and "reason", which says what moved, if it is. Largest first. Columns that
+        the model leaves out, or that name subjects, are not listed.
+
+    Examples
+    --------
+    >>> from giveortake import BayesianLinearRegressor
+    >>> X = np.random.default_rng(0).normal(size=(600, 3))
+    >>> model = BayesianLinearRegressor().fit(X[:300, :2], X[:300, 2])
+    >>> drift(model, X[300:, :2] + [0, 1]).select("column", "drifted").rows()
+    [('x1', True), ('x0', False)]
+    """
+    inner, steps = unwrapped(model)
+    if isinstance(inner, ConformalRegressor) and hasattr(inner, "n_calibration_rows_"):
+        inner, more = unwrapped(inner.estimators_[0])
+        steps = [*steps, *more]
+    predictor = predictor_of(inner)
+    names = sources(predictor.encoding, steps)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    ignored = {find_column(name, list(dict.fromkeys(names))) for name in ignore}
+    size = max(min(_ROWS, _CELLS // len(names)), _LEAST_ROWS)
+    if is_table(X):
+        if steps:
+            raise ValueError("A Pipeline takes rows in memory. Open the file with read_table.")
+        sample = sample_table(inner, open_table(X), size, client)
+        cells, n_rows = predictor.read(sample.frame), sample.n_rows
+    elif client is not None:
+        raise ValueError("client reads files, so it does not go with rows in memory.")
+    else:
+        cells, n_rows = _sampled(predictor, transformed(steps, X), size)
+    if not n_rows:
+        raise ValueError("There are no rows to compare with the training rows.")
+    if len(cells) < n_rows:
+        log.info("Compared an even sample of %s of %s rows.", f"{len(cells):,}", f"{n_rows:,}")
+    return _table(predictor, cells, names, ignored)
+
+
+def _table(predictor: Predictor, cells: Array, names: list[str], ignored: set[str]) -> pl.DataFrame:
+    encoding = predictor.encoding
+    watched = [
+        index
+        for index, column in enumerate(encoding.columns)
+        if not (column.ignored or column.grouping or names[index] in ignored)
+    ]
+    sliced = predictor.profile is not None
+    moves = Comparison(encoding, training_profile(predictor), cells, sliced).moves(watched)
+    largest = {names[index]: STILL for index in watched}
+    for index, move in moves.items():
+        largest[names[index]] = max(largest[names[index]], move)
+    lines = [
+        (name, float(score), bool(score >= 1), reason if score >= 1 else None)
+        for name, (score, reason) in largest.items()
+    ]
+    table = pl.DataFrame(lines, _SCHEMA, orient="row")
+    return table.sort("score", descending=True, maintain_order=True)
+
+
+def _sampled(predictor: Predictor, X: Any, size: int) -> tuple[Array, int]:
+    """The cells of an even sample, and the number of rows. A Dask partition is read at a time."""
+    width = len(predictor.encoding.columns)
+    if is_dask(X):
+        lazy: Any = predictor.gather(X, np.asarray, width)
+        blocks: Iterable[Array] = (block.compute() for block in lazy.to_delayed().ravel())
+    else:
+        blocks = [predictor.read(X)]
+    cells, positions, n_rows = np.empty((0, width)), np.arange(0), 0
+    for block in blocks:
+        own = even_sample(n_rows + np.arange(len(block)), size)
+        positions = np.append(positions, n_rows + own)
+        kept = even_sample(positions, size)
+        cells, positions = np.vstack([cells, block[own]])[kept], positions[kept]
+        n_rows += len(block)
+    return cells, n_rows

@@ -1,0 +1,86 @@
+"""An even sample of a table file of any size, as a model's cells, in bounded memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from giveortake._core.messages import log
+from giveortake._core.types import Array
+from giveortake._data.sampling import even_sample
+from giveortake._jobs.tables import FLAGS, Outcome, map_chunks, model_inputs
+from giveortake._tables.source import Chunk, TableSource, concatenate
+
+
+class TableSample(NamedTuple):
+    frame: pl.DataFrame
+    positions: Array
+    n_rows: int
+    """How many rows it was drawn from."""
+    y_sum: float = 0.0
+
+
+def is_table(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike | TableSource)
+
+
+def outcome_of(
+    model: Any, source: TableSource, target: str | None, censored: str | None
+) -> Outcome:
+    """By default, the columns that `fit_table` was given."""
+    target = target or getattr(model, "target_name_", None)
+    if target is None:
+        raise ValueError("The model does not know the name of its target. Give --target.")
+    if censored is None and getattr(model, "censored_name_", None) in source.columns:
+        censored = model.censored_name_
+    return Outcome.find(source, target, censored)
+
+
+def sample_table(
+    model: Any, source: TableSource, size: int, client: Any, outcome: Outcome | None = None
+) -> TableSample:
+    """With an outcome, only rows that have a target."""
+    work = partial(_sample_chunk, model_inputs(model, source), outcome, size)
+    sample = _merged(map_chunks(work, source, "Reading", client), size)
+    source.announce()
+    if outcome is not None and not sample.n_rows:
+        raise ValueError(f"{source.label}: No row has a value in the target {outcome.target!r}.")
+    if skipped := source.n_rows - sample.n_rows:
+        log.warning("Skipped %s row(s) without a target.", f"{skipped:,}")
+    return sample
+
+
+def observations(sample: TableSample, outcome: Outcome) -> tuple[Array, Array]:
+    """Each row's y, and its flag."""
+    return sample.frame[outcome.target].cast(pl.Float64).to_numpy(), sample.frame[FLAGS].to_numpy()
+
+
+def _sample_chunk(
+    names: list[str], outcome: Outcome | None, size: int, chunk: Chunk
+) -> TableSample:
+    y_sum = 0.0
+    if outcome is None:
+        frame = chunk.read(names)
+        positions = chunk.start + np.arange(len(frame))
+    else:
+        frame, positions = outcome.read(chunk, names)
+        y_sum = float(frame[outcome.target].cast(pl.Float64).to_numpy().sum())
+    kept = even_sample(positions, size)
+    return TableSample(frame[kept], positions[kept], len(positions), y_sum)
+
+
+def _merged(parts: Iterable[TableSample], size: int) -> TableSample:
+    parts = iter(parts)
+    whole = next(parts)
+    for part in parts:
+        positions = np.append(whole.positions, part.positions)
+        kept = even_sample(positions, size)
+        frame = concatenate([whole.frame, part.frame])[kept]
+        n_rows = whole.n_rows + part.n_rows
+        whole = TableSample(frame, positions[kept], n_rows, whole.y_sum + part.y_sum)
+    return whole

@@ -1,0 +1,244 @@
+"""A correction of a fitted model's bias and spread, learnt from a few fresh rows.
+
+It acts on the latent value, so bounds, steps and a log scale stay as they are. One shift and one
+stretch are always fitted. Further terms join one at a time, while the rows clearly ask for them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize, special
+
+from giveortake._core.records import record
+from giveortake._core.types import Array
+from giveortake._families.family import Model, Shared
+from giveortake._targets.observed import Observed
+from giveortake.distributions import Mixture
+from giveortake.distributions._mixture import Components, components, mixture
+
+PREDICTION = -1
+"""Among a correction's terms, the model's own mean. The others are positions of features."""
+
+_ROWS_PER_TERM = 12
+_MOST_TERMS = 4
+# The scales of Cauchy priors, which few rows cannot overrule and many can: for shifts, in the
+# model's typical std, and for the log of the stretch.
+_SHIFT_PRIOR, _STRETCH_PRIOR = 1.0, 0.5
+# The search stays within these, as logs: a stretch of 1/400 to 10¹³.
+_STRETCH_LIMITS, _TILT_LIMITS = (-6.0, 30.0), (-2.0, 2.0)
+# The stretch follows the prediction this far, in the fresh rows' standard deviations.
+_TILT_REACH = 2.0
+
+
+@record("correction")
+@dataclass(frozen=True)
+class Correction:
+    terms: Array
+    centres: Array
+    scales: Array
+    """Of the prediction, and then of each term."""
+    shifts: Array
+    """The constant, and then the slope for each standardised term."""
+    root: Array
+    """`root @ root.T` is the covariance of `shifts`."""
+    log_stretch: float = 0.0
+    tilt: float = 0.0
+    """The slope of the log of the stretch along the standardised prediction."""
+    scatter: float = 0.0
+    """The std of further noise, which is the same for every row."""
+
+    def design(self, mean: Array, features: Array) -> Array:
+        columns = [mean if term == PREDICTION else features[:, term] for term in self.terms]
+        terms = (np.column_stack([mean, *columns]) - self.centres) / self.scales
+        terms[:, 0] = 1.0
+        return terms
+
+    def level(self, mean: Array) -> Array:
+        return np.clip((mean - self.centres[0]) / self.scales[0], -_TILT_REACH, _TILT_REACH)
+
+    def stretch(self, mean: Array) -> Array:
+        return np.exp(self.log_stretch + self.tilt * self.level(mean))
+
+
+@record("recalibrated")
+@dataclass(frozen=True)
+class Recalibrated:
+    model: Model
+    correction: Correction
+
+    def predict(self, features: Array) -> Mixture:
+        parts, fix = components(self.model.predict(features)), self.correction
+        mean = _mean(parts)
+        design, stretch = fix.design(mean, features), fix.stretch(mean)[:, None]
+        centre = mean + design @ fix.shifts
+        means = centre[:, None] + stretch * (parts.means - mean[:, None])
+        noise = stretch**2 * parts.noise + fix.scatter**2
+        doubt = ((design @ fix.root) ** 2).sum(1, keepdims=True)
+        ignorance = stretch**2 * parts.ignorance + doubt
+        return mixture(parts.weights, means, noise, ignorance, parts.members)
+
+    def shared(self, features: Array) -> Shared:
+        """The model's own errors, stretched, and those of the shifts."""
+        mean, fix = self.model.predict(features).mean(), self.correction
+        dense, grouped = self.model.shared(features)
+        stretch = fix.stretch(mean)[:, None]
+        dense = np.hstack([stretch * dense, fix.design(mean, features) @ fix.root])
+        return Shared(dense, tuple((keys, stretch * own) for keys, own in grouped))
+
+
+def uncorrected(model: Model) -> Model:
+    return model.model if isinstance(model, Recalibrated) else model
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """Labelled rows, with what the uncorrected model says of them."""
+
+    parts: Components
+    features: Array
+    observed: Observed
+    added: Array
+    """Variance that the predictor adds after the model, and that is therefore not stretched."""
+
+    @property
+    def unit(self) -> float:
+        """The model's typical std."""
+        return float(np.median(np.sqrt(mixture(*self.parts).var())))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    correction: Correction
+    cost: float
+    """Minus the log posterior."""
+    pull: Array
+    """For each row, the derivative of its log likelihood by a shift."""
+    precision: Array
+    """For each row, one over the variance that it is given."""
+    tilted: bool
+    scattered: bool
+
+
+def fit_correction(fresh: Fresh, used: Array) -> Correction:
+    """Forward selection by the Bayesian information criterion. A term that is the best of many
+    also pays for the search."""
+    n_rows = len(fresh.added)
+    price = np.log(n_rows) / 2
+    best = _fit(fresh, [], tilted=False, scattered=False)
+    for _ in range(min(n_rows // _ROWS_PER_TERM, _MOST_TERMS)):
+        terms = best.correction.terms.tolist()
+        options = []
+        if not best.tilted:
+            options.append((price, _fit(fresh, terms, True, best.scattered)))
+        if not best.scattered:
+            options.append((price, _fit(fresh, terms, best.tilted, True)))
+        if PREDICTION not in terms:
+            options.append((price, _fit(fresh, [*terms, PREDICTION], best.tilted, best.scattered)))
+        if (feature := _most_promising(fresh, best, used)) is not None:
+            fit = _fit(fresh, [*terms, feature], best.tilted, best.scattered)
+            options.append((price + np.log(2 * used.sum()), fit))
+        gains = [best.cost - fit.cost - paid for paid, fit in options]
+        if max(gains, default=0.0) <= 0:
+            break
+        best = options[int(np.argmax(gains))][1]
+    return _with_doubt(best, fresh)
+
+
+def _mean(parts: Components) -> Array:
+    return (parts.weights * parts.means).sum(1)
+
+
+def _most_promising(fresh: Fresh, fit: _Fit, used: Array) -> int | None:
+    """The feature with the largest score statistic, given the terms that are in."""
+    weights = np.sqrt(fit.precision)[:, None]
+    basis = np.linalg.qr(fit.correction.design(_mean(fresh.parts), fresh.features) * weights)[0]
+    centred = (fresh.features - fresh.features[0]) * weights
+    rest = centred - basis @ (basis.T @ centred)
+    sizes = np.linalg.norm(rest, axis=0)
+    # A feature that only a few rows have would be fitted to their noise.
+    spread_out = sizes**4 > _ROWS_PER_TERM / 3 * (rest**4).sum(0)
+    open_to = used & spread_out & (sizes > 1e-6 * np.linalg.norm(centred, axis=0))
+    if not open_to.any():
+        return None
+    statistics = np.abs((fit.pull / weights[:, 0]) @ rest[:, open_to]) / sizes[open_to]
+    return int(np.flatnonzero(open_to)[np.argmax(statistics)])
+
+
+def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
+    """The most probable correction with these terms."""
+    parts, mean, unit = fresh.parts, _mean(fresh.parts), fresh.unit
+    columns = [mean if term == PREDICTION else fresh.features[:, term] for term in terms]
+    values = np.column_stack([mean, *columns])
+    scales = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1.0)
+    size = len(terms) + 1
+    blank = Correction(np.array(terms, int), values.mean(0), scales, np.zeros(size), np.eye(size))
+    design, level = blank.design(mean, fresh.features), blank.level(mean)
+    observed = fresh.observed.mapped(lambda latent: latent[:, None])
+    offsets, variances = parts.means - mean[:, None], parts.noise + parts.ignorance
+    own = (parts.weights * (variances + offsets**2)).sum(1)
+
+    # The search starts from least squares, and steps in units of what that leaves.
+    errors = np.where(fresh.observed.open, 0.0, fresh.observed.value - mean)
+    first = np.linalg.lstsq(design, errors)[0]
+    left = errors - design @ first
+    step = max(float(np.sqrt(np.mean(left**2))), unit)
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(parts.weights)
+
+    def judged(point: Array) -> tuple[float, Array, Array, Array]:
+        shifts, (log_stretch, tilt, log_scatter) = step * point[:size], point[size:]
+        stretch = np.exp(log_stretch + tilt * level)[:, None]
+        scatter = (step * np.exp(log_scatter)) ** 2 if scattered else 0.0
+        stds = np.sqrt(stretch**2 * variances + scatter + fresh.added[:, None])
+        centres = (mean + design @ shifts)[:, None] + stretch * offsets
+        found = observed.given_normal(centres, stds)
+        joint = log_weights + found.log_likelihood
+        total = special.logsumexp(joint, axis=1, keepdims=True)
+        blame = np.exp(joint - total)
+        by_mean, by_variance = blame * found.mean / stds, blame * found.by_log_std / stds**2
+        pull = by_mean.sum(1)
+        by_stretch = (by_mean * stretch * offsets + by_variance * stretch**2 * variances).sum(1)
+        rest = [by_stretch.sum(), by_stretch @ level, scatter * by_variance.sum()]
+        gradient = -np.append(step * pull @ design, rest)
+        gradient[0] += step * 2 * shifts[0] / ((_SHIFT_PRIOR * unit) ** 2 + shifts[0] ** 2)
+        gradient[size] += 2 * log_stretch / (_STRETCH_PRIOR**2 + log_stretch**2)
+        cost = np.log1p((shifts[0] / (_SHIFT_PRIOR * unit)) ** 2) - total.sum()
+        cost += np.log1p((log_stretch / _STRETCH_PRIOR) ** 2)
+        return cost, gradient, pull, 1 / (stretch[:, 0] ** 2 * own + scatter + fresh.added)
+
+    needed = np.log(max(np.mean(left**2 / own), 1.0)) / 2
+    start = np.append(first / step, [0.0, 0.0, -0.5] if scattered else [needed, 0.0, 0.0])
+    limits = [(None, None)] * size + [_STRETCH_LIMITS, _TILT_LIMITS if tilted else (0, 0), (-12, 6)]
+    point = optimize.minimize(
+        lambda point: judged(point)[:2], start, jac=True, method="L-BFGS-B", bounds=limits
+    ).x
+    cost, _, pull, precision = judged(point)
+    correction = replace(
+        blank,
+        shifts=step * point[:size],
+        log_stretch=float(point[size]),
+        tilt=float(point[size + 1]),
+        scatter=float(step * np.exp(point[size + 2])) if scattered else 0.0,
+    )
+    return _Fit(correction, float(cost), pull, precision, tilted, scattered)
+
+
+def _with_doubt(fit: _Fit, fresh: Fresh) -> Correction:
+    """Allow for what was learnt from so few rows: the shifts' errors, and a spread that was fitted
+    to residuals. A normal that holds 90% of a Student-t has 1 + 1.85/df times its variance."""
+    fix = fit.correction
+    n_rows = len(fit.pull)
+    spare = max(n_rows - len(fix.shifts) - [fit.tilted, fit.scattered].count(True), 1)
+    widening = np.sqrt(n_rows / spare * (1 + 1.85 / spare))
+    # A half-line says about half as much as a value.
+    weights = np.sqrt(fit.precision * np.where(fresh.observed.open, 0.5, 1.0))
+    design = fix.design(_mean(fresh.parts), fresh.features) * weights[:, None]
+    _, sizes, axes = np.linalg.svd(design, full_matrices=False)
+    return replace(
+        fix,
+        root=widening * axes.T / np.maximum(sizes, 1e-6 * sizes[0]),
+        log_stretch=fix.log_stretch + float(np.log(widening)),
+        scatter=fix.scatter * float(widening),
+    )
