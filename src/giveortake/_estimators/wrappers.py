@@ -32,6 +32,35 @@ def ours(model: Any, X: Any = None) -> tuple[Any, Any]:
     return inner, None if X is None else transformed(steps, X)
 
 
+def predict_dist(model: Any, X: Any) -> Distribution:
+    """`model.predict_dist(X)`, also for a Pipeline or a fitted search, which lack that method.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import FunctionTransformer
+    >>> from giveortake import BayesianLinearRegressor
+    >>> model = make_pipeline(FunctionTransformer(np.sqrt), BayesianLinearRegressor())
+    >>> model = model.fit([[1], [4], [9], [16]], [1.0, 2.1, 2.9, 4.0])
+    >>> predict_dist(model, [[25]]).mean().round()
+    array([5.])
+    """
+    inner, steps = unwrapped(model)
+    return _method(inner, "predict_dist")(transformed(steps, X))
+
+
+def predict_interval(model: Any, X: Any, coverage: float = 0.9, **options: Any) -> Array:
+    """`model.predict_interval(X, coverage)`, likewise. A conformal model may take `groups`."""
+    inner, steps = unwrapped(model)
+    return _method(inner, "predict_interval")(transformed(steps, X), coverage, **options)
+
+
+def _method(model: Any, name: str) -> Any:
+    if not hasattr(model, name):
+        raise ValueError(f"{type(model).__name__} has no {name}.")
+    return getattr(model, name)
+
+
 def predictor_on(model: Any, X: Any, more: Any = None) -> Predictor:
     """A predictor whose cells are the user's own columns, whatever steps come before the model.
 
@@ -46,6 +75,8 @@ def predictor_on(model: Any, X: Any, more: Any = None) -> Predictor:
     # What the steps make of a column is unknown, so none is left out as an identifier.
     table = replace(table, wanted=frozenset(table.names))
     encoding = Encoding.fit(table, np.zeros(table.n_rows), None, compact=True)
+    # The training rows are still told by their number and their mean target.
+    encoding = replace(encoding, n_rows=predictor.encoding.n_rows, y_mean=predictor.encoding.y_mean)
     behind = _Behind(predictor, steps, rows, encoding.read(table).block(slice(None)))
     return _Piped(encoding, predictor.model, predictor.target, behind=behind)
 

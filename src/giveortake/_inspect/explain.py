@@ -38,6 +38,7 @@ def explain(model: Any, X: Any, of: str = "mean", *, background: Any = None) -> 
     of : {"mean", "std"}, default "mean"
     background : rows, optional
         What the rows are compared with. By default, the training rows, as the model keeps them.
+        More than 256 are summarised in so many typical ones.
 
     Returns
     -------
@@ -53,6 +54,12 @@ def explain(model: Any, X: Any, of: str = "mean", *, background: Any = None) -> 
     >>> explain(model, {"dose": 3.0, "heat": 4.0}).to_numpy().round(6)
     array([[5., 2., 3.]])
     """
+    explainer, cells = explainer_for(model, X, of, background)
+    return explainer.frame(cells)
+
+
+def explainer_for(model: Any, X: Any, of: str, background: Any) -> tuple[Explainer, Array]:
+    """What explains a model behind any wrappers, and the cells of X as it takes them."""
     check_choice("of", of, FIGURES)
     X, background = (computed(rows, {})[0] for rows in (X, background))
     inner, steps = unwrapped(model)
@@ -65,7 +72,7 @@ def explain(model: Any, X: Any, of: str = "mean", *, background: Any = None) -> 
         X = transformed(steps, X)
         _mention_made_columns(steps, names)
     rows = None if background is None else predictor.read(background)
-    return Explainer.of(predictor, of, rows, names).frame(predictor.read(X))
+    return Explainer.of(predictor, of, rows, names), predictor.read(X)
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,7 @@ class Explainer:
         figure: str,
         background: Array | None = None,
         sources: list[str] | None = None,
+        most_background: int = _MOST_BACKGROUND,
     ) -> Explainer:
         encoding = predictor.encoding
         sources = sources or encoding.names
@@ -98,16 +106,16 @@ class Explainer:
             centre = encoding.encode(rows).mean(0)
             if background is None:
                 centre = _training_means(predictor, centre)
-        elif len(rows) > _MOST_BACKGROUND:
-            log.info("The background is summarised in %d typical rows.", _MOST_BACKGROUND)
-            rows = typical_rows(rows, encoding, _MOST_BACKGROUND)
-        return cls(predictor, figure, list(places), Walks.plan(rows, players), centre)
+        else:
+            rows = typical_rows(rows, encoding, most_background)
+        walks = Walks.plan(_blanked(rows, predictor), players)
+        return cls(predictor, figure, list(places), walks, centre)
 
     def values(self, cells: Array) -> tuple[float, Array]:
         """The baseline, and each row's values, of shape (rows, players)."""
         if self.centre is not None:
             return self._closed_form(cells, self.centre)
-        return self.walks.values(self._figures, cells)
+        return self.walks.values(self._figures, _blanked(cells, self.predictor))
 
     def frame(self, cells: Array) -> pl.DataFrame:
         baseline, values = self.values(cells)
@@ -149,6 +157,11 @@ def training_profile(predictor: Predictor) -> Profile:
         "is from an earlier release, or from partial_fit. One made by fit now would keep more."
     )
     return Profile.of_stand_ins(predictor.encoding)
+
+
+def _blanked(cells: Array, predictor: Predictor) -> Array:
+    """Columns that the model leaves out are made alike, and so cost no predictions."""
+    return np.where([column.ignored for column in predictor.encoding.columns], np.nan, cells)
 
 
 def _is_linear(predictor: Predictor) -> bool:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from giveortake._core.messages import check_choice
+from giveortake._core.types import Array
 from giveortake._estimators.base import predictor_of
+from giveortake._inspect.explain import FIGURES, Explainer
 from giveortake._inspect.importance import (
     IMPORTANCE_ROWS,
     METRICS,
@@ -76,3 +81,40 @@ def importance(
     mention_rows(predictor, len(sample.frame), sample.n_rows, sample.y_sum / sample.n_rows)
     cells = predictor.read(sample.frame)
     return shuffled_importance(predictor, cells, *observations(sample, outcome), metric)
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """The columns that explain each row of a table of predictions."""
+
+    explainers: list[Explainer]
+
+    @classmethod
+    def of(cls, model: Any, explain: bool | str | Iterable[str]) -> Reasons:
+        if isinstance(explain, bool):
+            explain = ["mean"] if explain else []
+        figures = [explain] if isinstance(explain, str) else list(dict.fromkeys(explain))
+        for figure in figures:
+            check_choice("explain", figure, FIGURES)
+        return cls([Explainer.of(predictor_of(model), figure) for figure in figures])
+
+    @property
+    def names(self) -> list[str]:
+        names = []
+        for explainer in self.explainers:
+            start = "" if explainer.figure == "mean" else "std_"
+            inputs = [explainer.names[index] for index in _read(explainer)]
+            names += [f"{start}baseline", *(f"{start}from_{name}" for name in inputs)]
+        return names
+
+    def columns(self, X: pl.DataFrame) -> list[Array]:
+        columns = []
+        for explainer in self.explainers:
+            baseline, values = explainer.values(explainer.predictor.read(X))
+            columns += [np.full(len(values), baseline), *values.T[_read(explainer)]]
+        return columns
+
+
+def _read(explainer: Explainer) -> list[int]:
+    columns = explainer.predictor.encoding.columns
+    return [index for index, column in enumerate(columns) if not column.ignored]

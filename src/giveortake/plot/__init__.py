@@ -4,6 +4,7 @@ from giveortake.plot._checks import calibration, errors, pit, predicted
 from giveortake.plot._curve import curve, residuals
 from giveortake.plot._effects import effect, fit
 from giveortake.plot._models import coefficients, history, search
+from giveortake.plot._reasons import explanation
 
 __all__ = [
     "calibration",
@@ -11,6 +12,7 @@ __all__ = [
     "curve",
     "effect",
     "errors",
+    "explanation",
     "fit",
     "history",
     "pit",

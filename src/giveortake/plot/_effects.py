@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
+from giveortake._core.wrappers import unwrapped
 from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column, TextColumn
-from giveortake._estimators.base import predictor_of
+from giveortake._estimators.wrappers import predictor_on
+from giveortake._predictor.predictor import Predictor
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
 
 _LEVELS = 10
@@ -37,8 +39,9 @@ def fit(
     column = next(iter(ranked_inputs(model, X)), 0) if column is None else column
     ax = effect(model, X, column, coverage=coverage, span=span, label=label, ax=ax)
     if y is not None:
-        index = _index(model, column)
-        own, values = predictor_of(model).encoding.columns[index], _cells(model, X)[:, index]
+        predictor = predictor_on(model, X)
+        index = _index(predictor, column)
+        own, values = predictor.encoding.columns[index], predictor.read(X)[:, index]
         if isinstance(own, TextColumn):
             places = {level: place for place, level in enumerate(_steps(own))}
             values = np.array([places.get(value, np.nan) for value in values]) + 0.2
@@ -61,14 +64,15 @@ def effect(
     The pale band is the interval that holds `coverage`. The orange one is the same shrunk to its
     epistemic part: where the curve itself may lie. `label` names the target.
     """
-    index = _index(model, column)
-    own = predictor_of(model).encoding.columns[index]
+    predictor = predictor_on(model, X)
+    index = _index(predictor, column)
+    own = predictor.encoding.columns[index]
     steps = _steps(own, span)
-    dist = predictor_of(model).dist(_varied(_typical_row(model, X), index, steps))
+    dist = predictor.dist(_varied(_typical_row(predictor, X), index, steps))
     mean, bounds = dist.mean(), np.array(dist.interval(coverage))
     with np.errstate(invalid="ignore"):
         inner = mean + (bounds - mean) * dist.epistemic_std() / dist.std()
-    ax = axes(ax, own.name, label or getattr(model, "target_name_", "prediction"))
+    ax = axes(ax, own.name, label or getattr(unwrapped(model)[0], "target_name_", "prediction"))
     bands = [(bounds, PALE, f"{100 * coverage:.4g}% interval")]
     if dist.epistemic_std().any():
         bands.append((inner, ORANGE, "model's ignorance"))
@@ -98,29 +102,24 @@ def effect(
 
 def ranked_inputs(model: Any, X: Any) -> list[str]:
     """The inputs that vary, those that move a typical row's prediction most first."""
-    row, sizes = _typical_row(model, X), {}
-    for index, column in enumerate(predictor_of(model).encoding.columns):
+    predictor = predictor_on(model, X)
+    row, sizes = _typical_row(predictor, X), {}
+    for index, column in enumerate(predictor.encoding.columns):
         if not column.ignored and np.ptp(_steps(column)):
-            sizes[column.name] = (
-                predictor_of(model).dist(_varied(row, index, column.typical())).mean().std()
-            )
+            sizes[column.name] = predictor.dist(_varied(row, index, column.typical())).mean().std()
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
-def _index(model: Any, column: str | int) -> int:
-    names = [own.name for own in predictor_of(model).encoding.columns]
+def _index(predictor: Predictor, column: str | int) -> int:
+    names = predictor.encoding.names
     return names.index(find_column(column, names)) if isinstance(column, str) else column
 
 
-def _cells(model: Any, X: Any) -> Array:
-    return predictor_of(model).read(X)
-
-
-def _typical_row(model: Any, X: Any) -> Array:
+def _typical_row(predictor: Predictor, X: Any) -> Array:
     """The real row nearest to the middle of X. Medians of each column may describe no row."""
-    cells = _cells(model, X)
+    cells = predictor.read(X)
     cells = cells[:: len(cells) // 5000 + 1]
-    features = predictor_of(model).encoding.encode(cells)[:, predictor_of(model).encoding.used]
+    features = predictor.encoding.encode(cells)[:, predictor.encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
     return cells[np.argmin(distances.sum(1))]
 

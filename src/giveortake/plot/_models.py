@@ -9,6 +9,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from giveortake._core.wrappers import unwrapped
 from giveortake.plot._style import BLUE, GREY, ORANGE, axes, legend, shortened
 
 _TERMS = 15
@@ -21,6 +22,7 @@ _CRITERIA = {
 
 def coefficients(model: Any, *, coverage: float = 0.95, ax: Axes | None = None) -> Axes:
     """A linear model's coefficients with intervals: at most 15, those most clearly not zero."""
+    model = unwrapped(model)[0]
     table = getattr(model, "best_estimator_", model).summary(coverage)
     table = table[int(table["term"][0] == "intercept") :]
     clearness = (table["estimate"] / table["std_error"]).abs().to_numpy()
