@@ -69,6 +69,7 @@ class NumberColumn:
     """Whether it is a time that only the series model reads, and that new rows may lack."""
 
     grouping = False
+    open_ended = False
 
     @property
     def continuous(self) -> bool:
@@ -171,6 +172,8 @@ class TextColumn:
     coded: bool = False
     """Whether the cell itself is the last feature."""
     stand_ins: list[float] = field(default_factory=list)
+    open_ended: bool = False
+    """Whether so many levels came only once that the models have learnt what a new one does."""
 
     kind = "text"
     continuous = False

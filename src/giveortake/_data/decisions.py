@@ -30,6 +30,8 @@ _FREQUENT_SHARE = 0.02
 _PRIOR_ROWS = 5.0
 # A small identifier keeps unused flags, as more rows may show that its levels do recur.
 _DORMANT_LEVELS = 200
+# Held out, the only row of its level is a row of a new level. So many show how those behave.
+_ENOUGH_SINGLES = 30
 
 
 def decide(column: Column, n_rows: int) -> Column:
@@ -75,4 +77,5 @@ def _decide_text(column: TextColumn) -> TextColumn:
         reference=int(np.argmax(counts)) if n_levels and not summarised else -1,
         coded=summarised or column.grouping,
         stand_ins=typical.astype(float).tolist(),
+        open_ended=summarised and int(np.sum(counts <= 1)) >= _ENOUGH_SINGLES,
     )

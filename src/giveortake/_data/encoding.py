@@ -159,7 +159,7 @@ class Encoding:
         for index in np.flatnonzero(doubtful.any(0)):
             column = self.columns[index]
             rows = np.flatnonzero(column.unknown(cells[:, index]))
-            if len(rows) and not column.ignored:
+            if len(rows) and not (column.ignored or column.open_ended):
                 typical = column.typical()
                 copies = np.tile(cells[rows], (len(typical), 1))
                 copies[:, index] = np.repeat(typical, len(rows))

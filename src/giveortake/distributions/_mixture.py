@@ -77,7 +77,9 @@ class Mixture(Distribution):
     def _set(
         self, weights: Array, means: Array, noise: Array, ignorance: Array, members: Array
     ) -> Self:
-        arrays = np.broadcast_arrays(weights, means, noise, ignorance)
+        arrays: Sequence[Array] = weights, means, noise, ignorance
+        if not weights.shape == means.shape == noise.shape == ignorance.shape:
+            arrays = np.broadcast_arrays(*arrays)
         self._store(members=members, **dict(zip(self._fields, arrays, strict=True)))
         return self
 
