@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +13,23 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from giveortake._core.messages import check_choice
 from giveortake._core.types import Array
+from giveortake._data.outcomes import filled, matching_columns
+from giveortake._data.rows import censoring_for, numbers_for
 from giveortake.distributions import Distribution, Limited
+from giveortake.distributions._by_target import ByTarget
 
 _LEVELS = np.arange(1, 20) / 20
 _LOSSES = ("rmse", "mae", "nll", "crps", "interval_score", "width", "calibration_error")
 
 
 def evaluate(
-    dist: Distribution,
+    dist: Distribution | ByTarget,
     y: ArrayLike,
     coverage: float = 0.9,
     *,
     sample_weight: ArrayLike | None = None,
     censored: ArrayLike | None = None,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Score predictive distributions against what happened.
 
     Parameters
@@ -46,6 +50,8 @@ def evaluate(
         mean gap between promised and observed shares below the 5%, 10%, …, 95% quantiles.
         With bounds or steps also "promised_coverage": an interval includes the tied outcomes at
         its ends, so it promises more than `coverage`, and this is what "coverage" should match.
+        For a model of several targets, y and `censored` have a column for each, y may have
+        gaps, and the result has such a dict under each target's name.
 
     Notes
     -----
@@ -61,14 +67,38 @@ def evaluate(
     >>> evaluate(Normal([0.0, 0.0], 1.0), [1.0, 3.0])["coverage"]
     0.5
     """
-    return Tally.of(row_scores(dist, y, coverage, censored), sample_weight).scores()
+    if not isinstance(dist, ByTarget):
+        return Tally.of(row_scores(dist, y, coverage, censored), sample_weight).scores()
+    scores, known = {}, outcomes_by_target(dist, dist.shape[0], y, censored)
+    for name, (rows, outcomes, sides) in known.items():
+        weights = None if sample_weight is None else _unmasked(sample_weight)[rows]
+        scores[name] = evaluate(
+            dist[name][rows], outcomes, coverage, sample_weight=weights, censored=sides
+        )
+    return scores
+
+
+def outcomes_by_target(
+    names: Iterable[str], n_rows: int, y: Any, censored: Any
+) -> dict[str, tuple[Array, Array, Array | None]]:
+    """For each target: the rows that have it, its values there, and their flags."""
+    names, result = list(names), {}
+    columns, flags = matching_columns(y, names, "y"), matching_columns(censored, names, "censored")
+    for name, values, sides in zip(names, columns, flags, strict=True):
+        values = numbers_for("y", values, n_rows, allow_gaps=True)
+        rows = np.flatnonzero(~np.isnan(values))
+        if not len(rows):
+            raise ValueError(f"No row has a value in the target {name!r}.")
+        sides = None if sides is None else censoring_for(filled(sides), n_rows)
+        result[name] = rows, values[rows], None if sides is None else sides[rows]
+    return result
 
 
 def scorer(metric: str = "nll", coverage: float = 0.9) -> Scorer:
     """A `scoring=` for `cross_validate` and `GridSearchCV`, which also sees through a Pipeline.
 
     `metric` is a key of `evaluate`. Losses are negated, so that higher is better; "coverage"
-    is returned as it is, for reporting and not for choosing.
+    is returned as it is, for reporting and not for choosing. Several targets' scores are averaged.
 
     Examples
     --------
@@ -93,8 +123,11 @@ class Scorer:
                 estimator = estimator.best_estimator_
             else:
                 raise TypeError(f"{type(estimator).__name__} has no predict_dist to score.")
-        scores = evaluate(estimator.predict_dist(X), y, self.coverage, sample_weight=sample_weight)
-        return -scores[self.metric] if self.metric in _LOSSES else scores[self.metric]
+        dist = estimator.predict_dist(X)
+        scores = evaluate(dist, y, self.coverage, sample_weight=sample_weight)
+        each = scores.values() if isinstance(dist, ByTarget) else [scores]
+        score = float(np.mean([own[self.metric] for own in each]))
+        return -score if self.metric in _LOSSES else score
 
     def get_metadata_routing(self) -> MetadataRequest:
         """With scikit-learn's routing on, the scorer asks for any weights that are given."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,10 +24,12 @@ from giveortake._estimators.inverse import Invertible
 from giveortake._estimators.joint import Joint
 from giveortake._estimators.production import InProduction
 from giveortake._estimators.scoring import Scored
+from giveortake._estimators.several import targets_of
 from giveortake._model_file import archive
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
+from giveortake.distributions._by_target import ByTarget
 
 
 class Saveable(BaseEstimator):
@@ -53,6 +57,9 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
     Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
     collection. Columns are matched by name where both sides have names, and further columns are
     ignored.
+
+    A `y` of several columns gives `targets_`, a fitted model for each name, and `correlation_`,
+    that of their errors. Every answer then gains an axis for the target, after the rows'.
     """
 
     _saved: ClassVar[tuple[str, ...]] = ("_predictor",)
@@ -64,16 +71,19 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (n,); with `return_std`, also the total std."""
-        predictor = predictor_of(self)
         if not return_std:
-            return predictor.gather(X, lambda cells: predictor.dist(cells).mean())
-        both = predictor.gather(X, lambda cells: _mean_and_std(predictor.dist(cells)), width=2)
-        return both[:, 0], both[:, 1]
+            return self._gather(X, lambda dist: dist.mean(), None)
+        both = self._gather(X, _mean_and_std, 2)
+        return both[..., 0], both[..., 1]
 
-    def predict_dist(self, X: Any) -> Distribution:
-        """One predictive distribution for each row, noise included."""
+    def predict_dist(self, X: Any) -> Any:
+        """One predictive distribution for each row, noise included. Of several targets,
+        `predict_dist(X)[name]` is one's."""
+        X = X.compute() if is_dask(X) else X
+        if targets := targets_of(self):
+            return ByTarget({name: own.predict_dist(X) for name, own in targets.items()})
         predictor = predictor_of(self)
-        return concatenate(predictor.map_blocks(X.compute() if is_dask(X) else X, predictor.dist))
+        return concatenate(predictor.map_blocks(X, predictor.dist))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """The central interval that holds `coverage`, of shape (n, 2)."""
@@ -82,22 +92,28 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
 
     def predict_quantiles(self, X: Any, q: ArrayLike) -> Array:
         """The quantiles at the levels `q`, of shape (n, len(q))."""
-        predictor, levels = predictor_of(self), np.asarray(q, dtype=float).reshape(-1, 1)
-        return predictor.gather(X, lambda cells: predictor.dist(cells).ppf(levels).T, len(levels))
+        levels = np.asarray(q, dtype=float).reshape(-1, 1)
+        return self._gather(X, lambda dist: dist.ppf(levels).T, len(levels))
 
     def is_extrapolating(self, X: Any) -> Array:
         """Whether a row has a number outside the training range, a combination of numbers far
         from any in training, or a level or a gap that training never saw. Shape (n,)."""
-        predictor = predictor_of(self)
-        return predictor.gather(X, predictor.is_extrapolating, dtype=bool)
+        each = [p.gather(X, p.is_extrapolating, dtype=bool) for p in predictors_of(self)]
+        return _stacked(each).any(axis=1) if targets_of(self) else each[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.multi_output = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "_predictor") or bool(targets_of(self))
+
+    def _gather(self, X: Any, figures: Callable[[Distribution], Array], width: int | None) -> Any:
+        """Figures of shape (n,) or (n, width) for each target, with any targets along axis 1."""
+        each = [p.gather(X, partial(_figures, figures, p), width) for p in predictors_of(self)]
+        return _stacked(each) if targets_of(self) else each[0]
 
     def _begin(self, X: Any, y: Any, sample_weight: Any, censored: Any = None) -> Data:
         self._forget()
@@ -149,6 +165,11 @@ def predictor_of(model: Any) -> Predictor:
     return model._predictor
 
 
+def predictors_of(model: Any) -> list[Predictor]:
+    """One for each target. `predictor_of` refuses a model of several."""
+    return [predictor_of(own) for own in targets_of(model).values() or [model]]
+
+
 def held_out_for(model: Regressor, cells: Array, y: Array) -> HeldOut | None:
     """The model's held-out predictions, if these are the rows that it was fitted to."""
     held, sample = model.held_out_, getattr(model, "_sample", None)
@@ -185,6 +206,18 @@ def _held_sample(sample: Sample | None, *held: HeldOut | None) -> Sample | None:
         return None
     kept = np.flatnonzero(np.isin(sample.positions, np.concatenate(rows)))
     return sample.take(kept[np.argsort(sample.positions[kept], stable=True)]) if len(kept) else None
+
+
+def _figures(figures: Callable[[Distribution], Array], predictor: Predictor, cells: Array) -> Array:
+    return figures(predictor.dist(cells))
+
+
+def _stacked(each: list[Any]) -> Any:
+    if not is_dask(each[0]):
+        return np.stack(each, axis=1)
+    import dask.array as da
+
+    return da.stack(each, axis=1, allow_unknown_chunksizes=True)
 
 
 def _mean_and_std(dist: Distribution) -> Array:

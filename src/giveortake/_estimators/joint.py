@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
+from giveortake._estimators.several import SeveralTargets, targets_of
+from giveortake._predictor.correlation import root_of
 from giveortake._predictor.draws import Luck, sample
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.totals import sums_of, total
-from giveortake.distributions import Distribution
+from giveortake.distributions._by_target import ByTarget
 
 
-class Joint:
+class Joint(SeveralTargets):
     """`sample` and `predict_total`, for an estimator that holds a predictor for each target."""
 
     def _predictors(self) -> list[Predictor]:
-        from giveortake._estimators.base import predictor_of
+        from giveortake._estimators.base import predictors_of
 
-        return [predictor_of(self)]
+        return predictors_of(self)
 
     def sample(self, X: Any, n: int = 1, rng: int | np.random.Generator | None = None) -> Array:
-        """Joint draws of the target, noise included, of shape (n, rows).
+        """Joint draws of the target, noise included, of shape (n, rows), or (n, rows, targets).
 
         Each row follows its own `predict_dist`, and the rows share the model's ignorance: where
-        a draw is too high for one row, it is too high for similar ones.
+        a draw is too high for one row, it is too high for similar ones. Several targets move
+        together as their errors did on held-out rows.
 
         Parameters
         ----------
@@ -43,14 +47,17 @@ class Joint:
         >>> draws.shape, bool(np.corrcoef(draws.T)[0, 1] > 0.8)
         ((1000, 2), True)
         """
-        predictor, luck = self._predictors()[0], Luck.of(n, rng)
-        cells = predictor.read(X.compute() if is_dask(X) else X)
-        return sample([predictor], [cells], luck)[..., 0]
+        predictors, luck = self._predictors(), Luck.of(n, rng)
+        X = X.compute() if is_dask(X) else X
+        cells = [predictor.read(X) for predictor in predictors]
+        if not targets_of(self):
+            return sample(predictors, cells, luck)[..., 0]
+        return sample(predictors, cells, replace(luck, mixing=root_of(self.correlation_)))
 
     def predict_total(
         self, X: Any, weights: Any = None, by: Any = None, *, mean: bool = False
-    ) -> Distribution:
-        """The distribution of the sum of the rows' targets.
+    ) -> Any:
+        """The distribution of the sum of the rows' outcomes; of several targets, each by name.
 
         Noise averages out over many rows, and ignorance does not. Rows are read a block at a
         time, and a Dask collection is summed where it lies.
@@ -74,5 +81,8 @@ class Joint:
         >>> total.mean().round(), total.aleatoric_std().round(), total.epistemic_std().round()
         (array([200.]), array([10.]), array([50.]))
         """
-        predictor = self._predictors()[0]
-        return total(predictor, sums_of([predictor], X, weights, by)[0], mean)
+        predictors = self._predictors()
+        sums = sums_of(predictors, X, weights, by)
+        totals = [total(*pair, mean) for pair in zip(predictors, sums, strict=True)]
+        names = targets_of(self)
+        return ByTarget(dict(zip(names, totals, strict=True))) if names else totals[0]

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from giveortake._core.types import FilePath
-from giveortake._estimators.base import predictor_of
+from giveortake._estimators.base import predictors_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
 from giveortake._estimators.conformal.spread import ours
+from giveortake._estimators.several import targets_of
 from giveortake._model_file import archive
 
 # Importing an estimator registers every record that it can hold.
@@ -36,8 +37,11 @@ def load(path: FilePath) -> Any:
 def _try_out(model: Any) -> None:
     """Predict one row, so that arrays of the wrong shape fail here and not in production."""
     inner = model.estimators_ if isinstance(model, ConformalRegressor) else [model]
-    for estimator in inner:
-        predictor = predictor_of(ours(estimator)[0])
+    if n_targets := len(targets_of(model)):
+        matrix = model.correlation_
+        if matrix.shape != (n_targets, n_targets) or not np.allclose(matrix.diagonal(), 1):
+            raise ValueError("its correlation is not that of its targets")
+    for predictor in (p for estimator in inner for p in predictors_of(ours(estimator)[0])):
         cells = [column.typical()[0] for column in predictor.encoding.columns]
         dist = predictor.dist(np.array([cells]))
         if dist.shape != (1,) or not np.isfinite(dist.interval(0.9)).all():

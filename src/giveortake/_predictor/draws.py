@@ -7,7 +7,7 @@ its own. The row's distribution then turns the score into a value, so no margina
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy import special
 from giveortake._core.threads import map_rows, row_blocks
 from giveortake._core.types import Array
 from giveortake._data.columns import TextColumn
+from giveortake._data.sampling import even_sample
 from giveortake._families.family import Shared
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution, Mixture, StudentT
@@ -29,7 +30,9 @@ _DF_NODES = 17
 # carry most of that; this share of it is added for those that do not.
 _LEVEL_DOUBT = 0.25
 # The streams of normals, apart from those of the groups.
-_DENSE, _OWN, _SCALE, _GROUPED = range(4)
+_DENSE, _OWN, _SCALE, _ANCHORED, _GROUPED = range(5)
+# Several targets' ignorances are matched at so many rows.
+_ANCHORS = 128
 
 
 class Copula(NamedTuple):
@@ -90,9 +93,9 @@ class Luck:
     seed: int
     n: int
     mixing: Array = field(default_factory=lambda: np.ones((1, 1)))
-    """A root of the correlation between the targets' noises."""
-    aligned: bool = False
-    """Whether the targets' dense loadings mean the same, so that they correlate as noises do."""
+    """A root of the correlation between the targets' errors."""
+    frames: Sequence[Array] = ()
+    """With several targets: what each one's dense normals mean at some anchor rows."""
     _kept: dict[tuple, Array] = field(default_factory=dict)
 
     @classmethod
@@ -107,14 +110,12 @@ class Luck:
     def dense(self, target: int, width: int) -> Array:
         """Of shape (width, n), and the same for every block."""
         if (target, width) not in self._kept:
-            n_targets = len(self.mixing)
-            each = [
-                self.stream(_DENSE, t).standard_normal((width, self.n)) for t in range(n_targets)
-            ]
-            mixed = np.tensordot(self.mixing[target], each, 1)
-            if not self.aligned:
-                mixed[1:] = each[target][1:]
-            self._kept[target, width] = mixed
+            normals = self.stream(_DENSE, target).standard_normal((width, self.n))
+            if self.frames:
+                frame = self.frames[target]
+                mixed = self._mixed(target, frame.shape[1], _ANCHORED)
+                normals += frame @ (mixed - frame.T @ normals)
+            self._kept[target, width] = normals
         return self._kept[target, width]
 
     def add_grouped(self, scores: Array, shared: Shared, target: int) -> None:
@@ -123,8 +124,15 @@ class Luck:
             names = (keys[rows] + 0.0).astype(np.float64).view(np.uint64)
             for name in np.unique(names).tolist():
                 some = rows[names == name]
-                stream = self.stream(_GROUPED + index, target, name)
-                scores[some] += loadings[some] @ stream.standard_normal((loadings.shape[1], self.n))
+                normals = self._mixed(target, loadings.shape[1], _GROUPED + index, name)
+                scores[some] += loadings[some] @ normals
+
+    def _mixed(self, target: int, width: int, *name: int) -> Array:
+        """Normals of shape (width, n) that correlate with the other targets' of this name."""
+        return sum(
+            share * self.stream(*name, source).standard_normal((width, self.n))
+            for source, share in enumerate(self.mixing[target])
+        )
 
     def stretches(self, df: Array) -> Array:
         """For each row and draw, the factor that makes a normal a Student-t."""
@@ -148,6 +156,10 @@ def sample(predictors: Sequence[Predictor], cells: Sequence[Array], luck: Luck) 
     """Joint draws of every target, of shape (n, rows, targets)."""
     n_rows = len(cells[0])
     result = np.empty((len(predictors), n_rows, luck.n))
+    if len(predictors) > 1 and n_rows:
+        anchors = even_sample(n_rows, _ANCHORS)
+        frames = [_frame(p, own[anchors]) for p, own in zip(predictors, cells, strict=True)]
+        luck = replace(luck, frames=frames)
 
     def fill(rows: slice) -> None:
         copulas = [Copula.of(p, own[rows]) for p, own in zip(predictors, cells, strict=True)]
@@ -176,6 +188,14 @@ def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
 def shared_variance(shared: Shared) -> Array:
     parts = [shared.dense, *(loadings for _, loadings in shared.grouped)]
     return np.sum([np.einsum("nk,nk->n", part, part) for part in parts], axis=0)
+
+
+def _frame(predictor: Predictor, anchors: Array) -> Array:
+    """The rotation, of shape (width, anchors), after which each dense normal is that of one
+    anchor row: the loadings there become the symmetric root of their covariance. Models with
+    nothing else in common can then be correlated normal by normal, and each keeps its own law."""
+    left, _, right = np.linalg.svd(Copula.of(predictor, anchors).shared.dense, full_matrices=False)
+    return (left @ right).T
 
 
 def _values(copula: Copula, scores: Array, luck: Luck, stream: np.random.Generator) -> Array:

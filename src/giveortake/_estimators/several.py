@@ -1,0 +1,178 @@
+"""Several targets: a fitted copy of the estimator for each, and a correlation between them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import clone
+
+from giveortake._core.messages import RowError, log, quoted
+from giveortake._core.types import Array
+from giveortake._data.outcomes import (
+    filled,
+    gaps_as_weights,
+    has_several,
+    matching_columns,
+    target_columns,
+)
+from giveortake._predictor.correlation import Scores, correlate, root_of
+
+# From fewer rows than this, a correlation is uncertain by over 0.3.
+_FEW_COMMON_ROWS = 10
+
+
+class OneTargetOnly(ValueError, AttributeError):  # noqa: N818
+    """It is an AttributeError too, as NotFittedError is, so that `hasattr` says no."""
+
+
+class SeveralTargets:
+    """Lets the `fit` of every subclass, which is written for one target, take several."""
+
+    targets_: dict[str, Any]
+    correlation_: Array
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name, wrap in (("fit", _for_each_target), ("partial_fit", _for_one_target)):
+            if name in vars(cls):
+                setattr(cls, name, wrap(vars(cls)[name]))
+        super().__init_subclass__(**options)
+
+    if not TYPE_CHECKING:  # or else every misspelt attribute would pass
+
+        def __getattr__(self, name):
+            """What a model of one target has, one of several has for each."""
+            first = next(iter(targets_of(self).values()), None)
+            if first is not None and name == "_predictor":
+                raise one_target_only(self, "This")
+            if first is not None and not name.startswith("_") and hasattr(first, name):
+                raise one_target_only(self, name)
+            return object.__getattribute__(self, name)
+
+
+def targets_of(model: Any) -> dict[str, Any]:
+    """Each target's own model, or nothing if the model has one target."""
+    return getattr(model, "__dict__", {}).get("targets_", {})
+
+
+def one_target_only(model: Any, subject: str) -> OneTargetOnly:
+    names = list(targets_of(model))
+    return OneTargetOnly(
+        f"{subject} needs a model of one target, and this model has {quoted(names)}. Take one as "
+        f"model.targets_[{names[0]!r}], which can also be saved, or fit with a single --target."
+    )
+
+
+def fit_each(model: Any, fits: Mapping[str, Callable[[Any], Any]]) -> None:
+    """Fit a copy of the model for each target, with that target's function, and keep them all."""
+    model._forget()
+    options = model.get_params(deep=False)
+    changes = {}
+    if options.get("time_limit"):
+        changes["time_limit"] = options["time_limit"] / len(fits)
+    if options.get("random_state", 0) is None:  # with one seed, the same rows are held out
+        changes["random_state"] = int(np.random.default_rng().integers(2**31))
+    targets = {name: clone(model).set_params(**changes) for name in fits}
+    for name, fit in fits.items():
+        with _speaking_of(name):
+            fit(targets[name])
+        targets[name].target_name_ = name
+    model.correlation_, model.targets_ = _correlation(targets), targets
+    first = vars(next(iter(targets.values())))
+    vars(model).update({k: first[k] for k in ("n_features_in_", "feature_names_in_") if k in first})
+
+
+def _for_each_target(fit: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(fit)
+    def fit_any(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+        if not has_several(y):
+            return fit(self, X, y, *args, **kwargs)
+        given = inspect.signature(fit).bind(self, X, y, *args, **kwargs).arguments
+        del given["self"]
+        fit_each(self, {name: functools.partial(fit, **own) for name, own in _apart(given)})
+        return self
+
+    return fit_any
+
+
+def _for_one_target(partial_fit: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(partial_fit)
+    def fit_more(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+        if targets_of(self):
+            raise one_target_only(self, "partial_fit")
+        if has_several(y):
+            raise ValueError("partial_fit takes one target. Use a model for each column of y.")
+        return partial_fit(self, X, y, *args, **kwargs)
+
+    return fit_more
+
+
+def _apart(given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each target's name, and its own arguments of `fit`."""
+    columns = target_columns(given["y"])
+    names = list(columns)
+    roles = [role for role in ("censored", "y_std") if given.get(role) is not None]
+    matching = {role: matching_columns(given[role], names, role) for role in roles}
+    for at, name in enumerate(names):
+        own = given | {role: matching[role][at] for role in roles}
+        own["y"], own["sample_weight"] = gaps_as_weights(columns[name], given.get("sample_weight"))
+        if "censored" in roles:
+            own["censored"] = filled(own["censored"])
+        if isinstance(columns[name], np.ndarray) and (gaps := np.isnan(columns[name]).sum()):
+            log.info("Target %r has %s gap(s), and learns from the other rows.", name, f"{gaps:,}")
+        yield name, own
+
+
+@contextmanager
+def _speaking_of(name: str) -> Iterator[None]:
+    """Put the target's name on errors and notices."""
+    prefix, thread = f"Target {name!r}: ", threading.get_ident()
+
+    def named(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        # Notices about the inputs are the same for every target.
+        own = record.levelno >= logging.WARNING or "target" in message.lower()
+        if own and record.thread == thread:
+            record.msg, record.args = prefix + message, ()
+        return True
+
+    log.addFilter(named)
+    try:
+        yield
+    except RowError as error:
+        raise RowError(prefix + error.template, error.row) from None
+    except ValueError as error:
+        raise ValueError(f"{prefix}{error}") from error
+    finally:
+        log.removeFilter(named)
+
+
+def _correlation(targets: Mapping[str, Any]) -> Array:
+    from giveortake._estimators.base import censoring_of
+
+    scores = {
+        name: Scores.of(held, censoring_of(model, held.rows))
+        for name, model in targets.items()
+        if (held := model.held_out_) is not None and len(held.rows)
+    }
+    pairs = np.eye(len(targets))
+    for (i, first), (j, second) in itertools.combinations(enumerate(targets), 2):
+        n_rows = 0
+        if first in scores and second in scores:
+            pairs[i, j], n_rows = correlate(scores[first], scores[second])
+            pairs[j, i] = pairs[i, j]
+        if n_rows < _FEW_COMMON_ROWS:
+            log.warning(
+                "Only %d held-out row(s) have both %r and %r, so the correlation of their draws "
+                "is a guess.",
+                *(n_rows, first, second),
+            )
+    root = root_of(pairs)
+    return root @ root.T
