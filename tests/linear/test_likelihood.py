@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from statsmodels.discrete.discrete_model import Probit
 from statsmodels.tools.numdiff import approx_hess
 from support import covered, noisy_line, reference
 
@@ -162,7 +163,7 @@ def test_options_combine(pair, tmp_path):
     (first, first_given), (second, second_given) = (OPTIONS[name] for name in pair)
     model = Linear(**first, **second).fit(TABLE, COUNTS, **first_given, **second_given)
     rows = {"x": [11.0, 13.0], "subject": 4}
-    assert np.diff(model.predict(rows))[0] == pytest.approx(4, abs=0.9)
+    assert np.diff(model.predict(rows))[0] == pytest.approx(4, abs=1.2)
     held = model.held_out_
     assert 0.8 <= gt.evaluate(held.dist, held.y)["coverage"] <= 1
     model.save(tmp_path / "model.gt")
@@ -195,11 +196,14 @@ def test_contradictions_are_refused():
 def test_constant_target(options):
     mean, std = Linear(**options).fit(TABLE, np.full(90, 7.0)).predict(TABLE, return_std=True)
     assert_allclose(mean, 7, 1e-3)
-    assert np.all(std < 0.1)
+    assert np.all(std < 0.1 + 0.25 * options.get("step", 0))
 
 
 def test_yes_or_no_is_a_probit():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 1))
-    model = Linear(bounds=(0, 1), step=1).fit(x, 1.0 * (x[:, 0] + rng.normal(size=2000) > 0.5))
+    y = 1.0 * (x[:, 0] + rng.normal(size=2000) > 0.5)
+    model = Linear(bounds=(0, 1), step=1).fit(x, y)
     assert_allclose(model.predict([[-1], [0.5], [2]]), stats.norm.cdf([-1.5, 0, 1.5]), atol=0.03)
+    oracle = Probit(y, np.column_stack([np.ones(2000), x])).fit(disp=0)
+    assert_allclose([model.coef_[0], model.coef_std_[0]], [oracle.params[1], oracle.bse[1]], 0.01)

@@ -34,7 +34,7 @@ def subjects(seed, n_groups=8, rows=5):
     return pl.DataFrame({"x": x, "subject": group}), y
 
 
-@pytest.mark.parametrize(("prior", "tolerance"), [(0, 1e-3), (None, 0.03)])
+@pytest.mark.parametrize(("prior", "tolerance"), [(0, 1e-3), (None, 3e-3)])
 def test_sleepstudy(prior, tolerance):
     table = pl.read_csv(reference("lab") / "sleepstudy.csv")
     model = Linear(random={"Subject": ["Days"]}, prior_precision=prior)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -90,6 +90,11 @@ def study_rows(
             "beyond the truth lies."
         )
     target = Target(given_links(bounds, step, sample.y[sample.censored == 0]))
+    low, high = target.bounds or (None, None)
+    span = np.inf if low is None or high is None else high - low
+    if np.isclose(span, target.step or 0.0, atol=0) and not (prior.noise_precision or errors):
+        # Two outcomes show the weights only beside the noise, so its scale is a convention.
+        prior = replace(prior, noise_precision=1 / span**2)
     exact = not open_ends.any() and target.observe(sample.y).exact
     likelihood = Likelihood(target, exact, TAILS[0] if robust else np.inf, errors)
     return Study(data, encoding, design, prior, likelihood, summary, sample)

@@ -11,7 +11,7 @@ import numpy as np
 from giveortake._core.messages import progress
 from giveortake._core.threads import on_one_core
 from giveortake._data.rows import Sample
-from giveortake._families.exact import DOUBT
+from giveortake._families.exact.entry import DOUBT
 from giveortake._families.family import Entry, Task
 from giveortake._families.linear.basis import Polynomial, Spline
 from giveortake._families.linear.grid import factorise

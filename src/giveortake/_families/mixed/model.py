@@ -86,6 +86,11 @@ class MixedModel:
         return locate([effects.grouping for effects in self.effects], features)
 
     @property
+    def outermost(self) -> str:
+        """The grouping whose groups are held out whole."""
+        return [effects.grouping.name for effects in self.effects if effects.chained][-1]
+
+    @property
     def _draws(self) -> int:
         return self.effects[0].loadings.shape[2]
 

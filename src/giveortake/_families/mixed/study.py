@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import HeldOut, Rows, Sample, draw_sample
 from giveortake._families.linear.fitting import Fitted
+from giveortake._families.linear.model import Prior
 from giveortake._families.linear.outliers import find_outliers
 from giveortake._families.linear.passes import encoded, over_sample
 from giveortake._families.linear.study import Study
@@ -30,13 +32,17 @@ from giveortake.distributions import Normal, StudentT
 _MOST_CELLS, _CELLS_BESIDE = 100_000_000, 12
 # A spread under this share of what one group's rows can measure is an estimate of zero.
 _NO_SPREAD = 1e-4
+# Shrinking gains nothing with fewer coefficients than this (James and Stein), yet biases them.
+_LEAST_TO_SHRINK = 3
+# A prior std of this many times the weight that would explain all of y hardly pulls.
+_WEAK_PRIOR = 3.0
 
 
 def fit_mixed(study: Study, terms: list[Term]) -> Fitted:
     encoding, likelihood = study.encoding, study.likelihood
     _check_labels(encoding)
     sample = encoded(study.sample, encoding)
-    fixed = Fixed(study.design, study.prior, study.frame)
+    fixed = Fixed(study.design, _prior_of(study), study.frame)
     layout_of = partial(lay_out, encoding=encoding, passes=study.passes, sample=sample)
     _check_groups(layout_of(terms), study)
     fit = choose_nesting(terms, layout_of, partial(fixed.fit, passes=study.passes))
@@ -62,6 +68,18 @@ def fit_mixed(study: Study, terms: list[Term]) -> Fitted:
     known = sample.take(_have_company(encoding, sample))
     further = HeldOut(known.positions, known.y, finish(each_row(known))) if len(known.y) else None
     return Fitted(model, judge.scatter, study.sample, new, outliers, further)
+
+
+def _prior_of(study: Study) -> Prior:
+    """Where the fixed terms are too few to learn a prior from, it is a weak one."""
+    spectrum = study.frame.spectrum
+    values = spectrum.values[spectrum.values > 0]
+    squares = spectrum.leftover + spectrum.projections @ spectrum.projections
+    few = 0 < len(values) < _LEAST_TO_SHRINK
+    if study.prior.prior_precision is not None or not few or not squares:
+        return study.prior
+    widest = np.sqrt(squares) / values.min()
+    return replace(study.prior, prior_precision=float(_WEAK_PRIOR * widest) ** -2)
 
 
 def _every_row(study: Study) -> Sample:
