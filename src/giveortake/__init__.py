@@ -14,18 +14,19 @@ if _TYPE_CHECKING:
     from giveortake._estimators.loading import load
     from giveortake._estimators.neural import NeuralRegressor
     from giveortake._estimators.search import LinearSearch
+    from giveortake._estimators.wrappers import predict_dist, predict_interval
     from giveortake._families.linear.basis import Polynomial, Spline
+    from giveortake._inspect.explain import explain
     from giveortake._inspect.suggest import suggest
     from giveortake._jobs.curves import fit_curves
-    from giveortake._inspect.explain import explain
     from giveortake._jobs.drift import drift
     from giveortake._jobs.evaluate import evaluate_table
     from giveortake._jobs.explain import importance
     from giveortake._jobs.fit import fit_table
     from giveortake._jobs.invert import invert_table
     from giveortake._jobs.predict import predict_table
-    from giveortake._jobs.suggest import suggest_table
     from giveortake._jobs.recalibrate import recalibrate_table
+    from giveortake._jobs.suggest import suggest_table
     from giveortake._metrics import evaluate, scorer
     from giveortake._report.page import report
     from giveortake._tables.source import read_table, scan_table
@@ -50,6 +51,8 @@ _HOMES = {
     "importance": "_jobs.explain",
     "invert_table": "_jobs.invert",
     "load": "_estimators.loading",
+    "predict_dist": "_estimators.wrappers",
+    "predict_interval": "_estimators.wrappers",
     "predict_table": "_jobs.predict",
     "read_table": "_tables.source",
     "recalibrate_table": "_jobs.recalibrate",
@@ -75,13 +78,15 @@ __all__ = [
     "drift",
     "evaluate",
     "evaluate_table",
-    "fit_curves",
     "explain",
+    "fit_curves",
     "fit_table",
     "importance",
     "invert_table",
     "load",
     "plot",
+    "predict_dist",
+    "predict_interval",
     "predict_table",
     "read_table",
     "recalibrate_table",

@@ -67,6 +67,8 @@ class NumberColumn:
     cycles: list[Cycle] = field(default_factory=list)
     optional: bool = False
     """Whether it is a time that only the series model reads, and that new rows may lack."""
+    clock: bool = False
+    """Whether it gives a forecast its time."""
 
     grouping = False
     open_ended = False

@@ -157,6 +157,7 @@ class BayesianLinearRegressor(Regressor):
         if is_dask(X):
             raise ValueError("partial_fit takes rows in memory; give Dask collections to fit.")
         self._check_plain("partial_fit")
+        self._check_original("partial_fit")
         rows, prior = Rows.of(X, y, sample_weight), self._prior()
         if not hasattr(self, "_summary"):
             encoding = fit_encoding(rows, compact=False)
@@ -190,6 +191,7 @@ class BayesianLinearRegressor(Regressor):
     ) -> Array:
         """Draws of the whole regression function, without noise, of shape (n, rows)."""
         check_is_fitted(self)
+        self._check_original("sample_curves")
         model, generator = self._model, np.random.default_rng(rng)
         encode = self._predictor.encoding.encode
         if isinstance(model, MixedModel):

@@ -10,8 +10,8 @@ import numpy as np
 from giveortake._core.types import FilePath
 from giveortake._estimators.base import predictors_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
-from giveortake._estimators.conformal.spread import ours
 from giveortake._estimators.several import targets_of
+from giveortake._estimators.wrappers import ours
 from giveortake._model_file import archive
 
 # Importing an estimator registers every record that it can hold.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import html
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,18 +18,15 @@ from giveortake._data.lazy import computed, numeric
 from giveortake._data.rows import Rows, Sample, censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import as_table
+from giveortake._estimators.notebook import summary_html
+from giveortake._families.family import Shared
 from giveortake._metrics import evaluate
+from giveortake._predictor.correction import PREDICTION, Correction
+from giveortake._predictor.draws import Copula
 from giveortake._predictor.predictor import Predictor
-from giveortake._predictor.recalibrate import (
-    PREDICTION,
-    Correction,
-    Fresh,
-    Recalibrated,
-    fit_correction,
-    uncorrected,
-)
-from giveortake._targets.links import Step
-from giveortake._targets.target import check_rows
+from giveortake._predictor.recalibrate import Fresh, fit_correction
+from giveortake._targets.links import Bounds, Step
+from giveortake._targets.target import Target, check_rows
 from giveortake.distributions._mixture import components
 
 RECALIBRATION_ROWS = 5_000
@@ -38,7 +34,6 @@ RECALIBRATION_ROWS = 5_000
 _LEAST_ROWS = 5
 # A row is a slip if it lies so many robust standard deviations out, and such rows are this rare.
 _WILD, _WILD_SHARE = 10.0, 0.02
-_SHOWN_COLUMNS = 30
 
 
 class InProduction:
@@ -54,6 +49,9 @@ class InProduction:
         depend on the prediction, or on an input, where the rows show that it should. It replaces
         any earlier correction. Coefficients and leaderboards still describe the original fit.
 
+        A forecast gets only a shift and a stretch. Its error bars never narrow, nor do those of a
+        model with subjects: fresh rows show too few horizons, or subjects, to allow that.
+
         Parameters
         ----------
         X, y : rows that the model has not seen, like those that it will now meet
@@ -64,8 +62,8 @@ class InProduction:
         -------
         estimator
             Its `recalibration_` is a dict of what changed on these rows: "rows"; "shift", of the
-            mean; "stretch", of the 90% interval; "depends_on"; and "before" and "after", the scores of
-            `evaluate`.
+            mean; "stretch", of the 90% interval; "depends_on"; and "before" and "after", the
+            scores of `evaluate`.
 
         Examples
         --------
@@ -80,22 +78,31 @@ class InProduction:
         X, y, censored = computed(X, {"y": y, "censored": censored})
         predictor = self._predictor
         sample = _fresh_sample(predictor, X, y, censored)
-        corrected = _corrected(predictor, sample, inferred_step=getattr(self, "step", 0) == "auto")
+        plain = replace(predictor, target=_target(self, predictor.target, sample), correction=None)
+        correction = _correction(plain, sample, forecast=hasattr(self, "horizons_"))
+        corrected = replace(plain, correction=correction)
         other = copy.deepcopy(self, {id(predictor): corrected})
         other._predictor = corrected
         # They were predicted without the correction.
         vars(other).update(held_out_=None, _sample=None)
         vars(other).pop("held_out_known_", None)
         if hasattr(other, "step_"):
-            other.step_ = corrected.target.step
+            other.bounds_, other.step_ = corrected.target.bounds, corrected.target.step
         other.recalibration_ = _changes(predictor, corrected, sample)
         log.info("%s", describe_changes(other.recalibration_))
         return other
 
+    def _check_original(self, user: str) -> None:
+        if hasattr(self, "recalibration_"):
+            raise ValueError(f"{user} would ignore the recalibration. Use the original model.")
+
     def _repr_html_(self) -> str:
         """For notebooks: scikit-learn's diagram and, once fitted, what the model found."""
         diagram = estimator_html_repr(self)
-        return diagram + _summary(self) if hasattr(self, "_predictor") else diagram
+        if not hasattr(self, "_predictor"):
+            return diagram
+        notes = [describe_changes(self.recalibration_)] if hasattr(self, "recalibration_") else []
+        return diagram + summary_html(self, self._predictor.encoding, notes)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         bundle = {"text/plain": repr(self)}
@@ -127,32 +134,36 @@ def _fresh_sample(predictor: Predictor, X: Any, y: Any, censored: Any) -> Sample
         raise ValueError(
             f"Recalibration needs at least {_LEAST_ROWS} rows with a known target; got {n_exact}."
         )
-    if predictor.encoding.has_seen(len(y), y.mean()) and not predictor.is_extrapolating(cells).any():
+    seen = predictor.encoding.has_seen(len(y), y.mean())
+    if seen and not predictor.encoding.is_extrapolating(cells).any():
         log.warning(
             "These look like the rows that the model was fitted to. Recalibrating on them makes "
             "the error bars too narrow."
         )
-    positions = np.arange(len(y))
-    limits = [link for link in predictor.target.links if not isinstance(link, Step)]
-    check_rows(limits, Rows(as_table(cells), y, None, positions, len(y), flags))
     kept = even_sample(len(y), RECALIBRATION_ROWS)
     if len(kept) < len(y):
         log.info("Using an even sample of %s of %s rows.", f"{len(kept):,}", f"{len(y):,}")
-    return Sample(cells, y, np.ones(len(y)), positions, flags).take(kept)
+    return Sample(cells, y, np.ones(len(y)), np.arange(len(y)), flags).take(kept)
 
 
-def _corrected(predictor: Predictor, sample: Sample, inferred_step: bool) -> Predictor:
-    target, step = predictor.target, predictor.target.link(Step)
-    if step is not None and inferred_step and step.impossible(sample.y[sample.censored == 0]).any():
-        log.warning("The target is no longer %s, so predictions are not either.", step.rule())
-        target = replace(target, links=[link for link in target.links if link is not step])
-    elif step is not None:
-        table = as_table(sample.cells)
-        check_rows([step], Rows(table, sample.y, None, sample.positions, 0, sample.censored))
-    model = uncorrected(predictor.model)
+def _target(model: Any, target: Target, sample: Sample) -> Target:
+    """A step or bounds that were only inferred give way to rows that contradict them."""
+    links = list(target.links)
+    for kind, option in (Step, "step"), (Bounds, "bounds"):
+        link, given = target.link(kind), getattr(model, option, None)
+        inferred = isinstance(given, str) and given == "auto"
+        if link is not None and inferred and link.impossible(sample.y[sample.censored == 0]).any():
+            log.warning("The target is no longer %s, so predictions are not either.", link.rule())
+            links.remove(link)
+    table = as_table(sample.y[:, None])
+    check_rows(links, Rows(table, sample.y, None, sample.positions, len(sample.y), sample.censored))
+    return replace(target, links=links)
+
+
+def _correction(predictor: Predictor, sample: Sample, forecast: bool) -> Correction:
     features = predictor.encoding.encode(sample.cells)
-    latent = model.predict(features)
-    observed = target.observe(sample.y, sample.censored)
+    latent = predictor.model.predict(features)
+    observed = predictor.target.observe(sample.y, sample.censored)
     errors = np.where(observed.open, np.nan, observed.value - latent.mean())
     wild = _wild(errors) & _wild(errors / np.subtract(*latent.interval(0.5)))
     if np.count_nonzero(wild) > max(_WILD_SHARE * len(wild), 1) or len(wild) < 2 * _LEAST_ROWS:
@@ -164,9 +175,19 @@ def _corrected(predictor: Predictor, sample: Sample, inferred_step: bool) -> Pre
     added = np.zeros(len(kept))
     if predictor.support is not None and predictor.support.variance:
         added = predictor.support.ignorance(sample.cells[kept])
-    fresh = Fresh(components(latent[kept]), features[kept], observed.take(kept), added)
-    correction = fit_correction(fresh, predictor.encoding.used)
-    return replace(predictor, model=Recalibrated(model, correction), target=target)
+    dense, grouped = Copula.of(predictor, sample.cells[kept]).shared
+    # Later rows meet the same errors of the fitted function, unless they are later in time.
+    ties = Shared(dense if forecast else dense[:, :0], grouped)
+    fresh = Fresh(
+        components(latent[kept]),
+        features[kept],
+        observed.take(kept),
+        added,
+        ties,
+        may_narrow=not (forecast or predictor.encoding.groupings),
+        may_vary=not forecast,
+    )
+    return fit_correction(fresh, predictor.encoding.used)
 
 
 def _wild(errors: Array) -> Array:
@@ -178,14 +199,14 @@ def _wild(errors: Array) -> Array:
 
 
 def _changes(before: Predictor, after: Predictor, sample: Sample) -> dict[str, Any]:
-    assert isinstance(after.model, Recalibrated)
+    assert after.correction is not None
     old, new = before.dist(sample.cells), after.dist(sample.cells)
     old_width, new_width = (np.subtract(*dist.interval(0.9)).mean() for dist in (old, new))
     return {
         "rows": len(sample.y),
         "shift": float(np.mean(new.mean() - old.mean())),
         "stretch": float(new_width / old_width) if old_width else 1.0,
-        "depends_on": _dependencies(after.model.correction, after),
+        "depends_on": _dependencies(after.correction, after),
         "before": evaluate(old, sample.y, censored=sample.censored),
         "after": evaluate(new, sample.y, censored=sample.censored),
     }
@@ -196,29 +217,3 @@ def _dependencies(correction: Correction, predictor: Predictor) -> list[str]:
     features = predictor.encoding.features
     names = ["the prediction" if at == PREDICTION else features[at].column for at in terms]
     return list(dict.fromkeys(names))
-
-
-def _summary(model: Any) -> str:
-    encoding = model._predictor.encoding
-    target = getattr(model, "target_name_", "the target")
-    sentences = [f"Predicts {target}; fitted to {encoding.n_rows:,} rows."]
-    if hasattr(model, "recalibration_"):
-        sentences.append(describe_changes(model.recalibration_))
-    parts = [f"<p>{html.escape(sentence)}</p>" for sentence in sentences]
-    fitted = getattr(model, "best_estimator_", model)
-    found = fitted.summary() if hasattr(fitted, "summary") else getattr(model, "leaderboard_", None)
-    if found is not None:
-        parts.append(_table(found.columns, found.rows()))
-    columns = [(column.name, column.describe()) for column in encoding.columns]
-    parts.append(_table(["column", "in the training rows"], columns))
-    return f"<div>{''.join(parts)}</div>"
-
-
-def _table(headings: list[str], rows: list[Any]) -> str:
-    def line(tag: str, cells: Any) -> str:
-        texts = (f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in cells)
-        return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"
-
-    body = "".join(line("td", row) for row in rows[:_SHOWN_COLUMNS])
-    more = f"<p>The first {_SHOWN_COLUMNS} of {len(rows):,}.</p>"
-    return f"<table>{line('th', headings)}{body}</table>{more if len(rows) > _SHOWN_COLUMNS else ''}"

@@ -64,7 +64,8 @@ def read_times(data: Data, groups: Any) -> Timed:
         column = columns[index]
         assert isinstance(column, NumberColumn)
         if column.ignored or widened is not None:
-            columns[index] = replace(column, ignored=False, optional=True, cycles=[])
+            column = replace(column, ignored=False, optional=True, cycles=[])
+        columns[index] = replace(column, clock=True)
     encoding = replace(encoding, columns=columns)
     announce(encoding)
     return Timed(rows, encoding, times, _timeline(encoding, clock, names, groups))

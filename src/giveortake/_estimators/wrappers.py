@@ -81,6 +81,12 @@ def predictor_on(model: Any, X: Any, more: Any = None) -> Predictor:
     return _Piped(encoding, predictor.model, predictor.target, behind=behind)
 
 
+def take_rows(X: Any, rows: Array) -> Any:
+    """Some rows, in a form that a pipeline's steps take."""
+    some = _indexable(X)[rows]
+    return some if isinstance(some, np.ndarray) else some.to_native()
+
+
 def sources(encoding: Encoding, steps: list[Any]) -> list[str]:
     """For each column that the inner estimator reads, the user's column that it was made from.
 

@@ -169,7 +169,7 @@ def _is_linear(predictor: Predictor) -> bool:
     model = predictor.model
     if type(predictor) is not Predictor or type(model) is not LinearModel:
         return False
-    if predictor.target.links or model.design.terms is None:
+    if predictor.target.links or predictor.correction or model.design.terms is None:
         return False
     return model.design.basis.degree == 1 and len(model.posterior.offset) == len(
         predictor.encoding.features

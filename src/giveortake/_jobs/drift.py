@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, log
+from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.lazy import is_dask
@@ -50,7 +50,7 @@ def drift(
     polars.DataFrame
         "column"; "score", its largest move over the limit for an alarm; "drifted", whether that
         is 1 or more; and "reason", which says what moved, if it is. Largest first. Columns that
-        the model leaves out, or that name subjects, are not listed.
+        the model leaves out, that name subjects or that give a forecast's time are not listed.
 
     Examples
     --------
@@ -68,6 +68,10 @@ def drift(
     names = sources(predictor.encoding, steps)
     ignore = [ignore] if isinstance(ignore, str) else ignore
     ignored = {find_column(name, list(dict.fromkeys(names))) for name in ignore}
+    clocks = [c.name for c in predictor.encoding.numbers if c.clock and c.name not in ignored]
+    if clocks:
+        log.info("The time of a forecast moves on, so %s is not compared.", quoted(clocks))
+        ignored |= set(clocks)
     size = max(min(_ROWS, _CELLS // len(names)), _LEAST_ROWS)
     if is_table(X):
         if steps:

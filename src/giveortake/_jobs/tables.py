@@ -18,7 +18,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
 from giveortake._estimators.base import predictor_of
-from giveortake._estimators.conformal.spread import ours
+from giveortake._estimators.wrappers import ours
 from giveortake._tables.source import Chunk, TableSource, naming, scan_table
 
 Result = TypeVar("Result")

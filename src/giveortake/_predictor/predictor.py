@@ -20,6 +20,7 @@ from giveortake._data.profile import Profile
 from giveortake._data.support import Support
 from giveortake._data.table import Table, as_table
 from giveortake._families.family import Model, Shared
+from giveortake._predictor.correction import Corrected, Correction
 from giveortake._targets.target import Target
 from giveortake.distributions import Distribution
 
@@ -41,13 +42,15 @@ class Predictor:
     """So many rows at a time keep the model's arrays in the cache."""
     measured: Measured | None = None
     profile: Profile | None = None
+    correction: Correction | None = None
+    """From `recalibrate`. `model` stays as it was fitted."""
 
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""
         return self._table(X).block(slice(None))
 
     def latent(self, cells: Array) -> Distribution:
-        dist = self.model.predict(self.encoding.encode(cells))
+        dist = self._corrected.predict(self.encoding.encode(cells))
         if self.support is None or not self.support.variance:
             return dist
         extra = self.support.ignorance(cells)
@@ -59,13 +62,13 @@ class Predictor:
         dist = self.target.finish(self.latent(cells))
         extra = np.zeros(len(cells))
         for rows, copies in self.encoding.alternatives(cells):
-            latent = self.model.predict(self.encoding.encode(copies))
+            latent = self._corrected.predict(self.encoding.encode(copies))
             extra[rows] += self.target.finish(latent).mean().reshape(-1, len(rows)).var(0)
         return dist._widened(extra) if extra.any() else dist
 
     def shared(self, cells: Array) -> Shared:
         """A row without a label shares its group's error with no other row."""
-        dense, grouped = self.model.shared(self.encoding.encode(cells))
+        dense, grouped = self._corrected.shared(self.encoding.encode(cells))
         keyed = [(np.where(keys == NO_CODE, np.nan, keys), own) for keys, own in grouped]
         return Shared(dense, tuple(keyed))
 
@@ -89,6 +92,10 @@ class Predictor:
         if is_dask(X):
             return map_partitions(partial(self.gather, function=function), X, width, dtype)
         return np.concatenate(self.map_blocks(X, function))
+
+    @property
+    def _corrected(self) -> Model:
+        return self.model if self.correction is None else Corrected(self.model, self.correction)
 
     def _table(self, X: Any) -> Table:
         table = as_table(X, min_rows=0, infer=False)

@@ -1,25 +1,22 @@
-"""A correction of a fitted model's bias and spread, learnt from a few fresh rows.
+"""Learning a correction from a few fresh rows.
 
-It acts on the latent value, so bounds, steps and a log scale stay as they are. One shift and one
-stretch are always fitted. Further terms join one at a time, while the rows clearly ask for them.
+One shift and one stretch are always fitted. Further terms join one at a time, while the rows
+clearly ask for them. Rows whose errors move together, as a subject's do, count as fewer.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
-from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import Model, Shared
+from giveortake._families.family import Shared
+from giveortake._predictor.correction import PREDICTION, Correction
 from giveortake._targets.observed import Observed
-from giveortake.distributions import Mixture
-from giveortake.distributions._mixture import Components, components, mixture
-
-PREDICTION = -1
-"""Among a correction's terms, the model's own mean. The others are positions of features."""
+from giveortake.distributions._mixture import Components, mixture
 
 _ROWS_PER_TERM = 12
 _MOST_TERMS = 4
@@ -28,68 +25,8 @@ _MOST_TERMS = 4
 _SHIFT_PRIOR, _STRETCH_PRIOR = 1.0, 0.5
 # The search stays within these, as logs: a stretch of 1/400 to 10¹³.
 _STRETCH_LIMITS, _TILT_LIMITS = (-6.0, 30.0), (-2.0, 2.0)
-# The stretch follows the prediction this far, in the fresh rows' standard deviations.
-_TILT_REACH = 2.0
-
-
-@record("correction")
-@dataclass(frozen=True)
-class Correction:
-    terms: Array
-    centres: Array
-    scales: Array
-    """Of the prediction, and then of each term."""
-    shifts: Array
-    """The constant, and then the slope for each standardised term."""
-    root: Array
-    """`root @ root.T` is the covariance of `shifts`."""
-    log_stretch: float = 0.0
-    tilt: float = 0.0
-    """The slope of the log of the stretch along the standardised prediction."""
-    scatter: float = 0.0
-    """The std of further noise, which is the same for every row."""
-
-    def design(self, mean: Array, features: Array) -> Array:
-        columns = [mean if term == PREDICTION else features[:, term] for term in self.terms]
-        terms = (np.column_stack([mean, *columns]) - self.centres) / self.scales
-        terms[:, 0] = 1.0
-        return terms
-
-    def level(self, mean: Array) -> Array:
-        return np.clip((mean - self.centres[0]) / self.scales[0], -_TILT_REACH, _TILT_REACH)
-
-    def stretch(self, mean: Array) -> Array:
-        return np.exp(self.log_stretch + self.tilt * self.level(mean))
-
-
-@record("recalibrated")
-@dataclass(frozen=True)
-class Recalibrated:
-    model: Model
-    correction: Correction
-
-    def predict(self, features: Array) -> Mixture:
-        parts, fix = components(self.model.predict(features)), self.correction
-        mean = _mean(parts)
-        design, stretch = fix.design(mean, features), fix.stretch(mean)[:, None]
-        centre = mean + design @ fix.shifts
-        means = centre[:, None] + stretch * (parts.means - mean[:, None])
-        noise = stretch**2 * parts.noise + fix.scatter**2
-        doubt = ((design @ fix.root) ** 2).sum(1, keepdims=True)
-        ignorance = stretch**2 * parts.ignorance + doubt
-        return mixture(parts.weights, means, noise, ignorance, parts.members)
-
-    def shared(self, features: Array) -> Shared:
-        """The model's own errors, stretched, and those of the shifts."""
-        mean, fix = self.model.predict(features).mean(), self.correction
-        dense, grouped = self.model.shared(features)
-        stretch = fix.stretch(mean)[:, None]
-        dense = np.hstack([stretch * dense, fix.design(mean, features) @ fix.root])
-        return Shared(dense, tuple((keys, stretch * own) for keys, own in grouped))
-
-
-def uncorrected(model: Model) -> Model:
-    return model.model if isinstance(model, Recalibrated) else model
+# So many random vectors give degrees of freedom to within a quarter, and mostly far better.
+_PROBES = 32
 
 
 @dataclass(frozen=True)
@@ -101,8 +38,36 @@ class Fresh:
     observed: Observed
     added: Array
     """Variance that the predictor adds after the model, and that is therefore not stretched."""
+    ties: Shared
+    """How the rows' standardised errors move together, in ways that later rows will not share."""
+    may_narrow: bool = True
+    """False where these rows show only part of the model's error, such as its short horizons."""
+    may_vary: bool = True
+    """False where a slope would be carried far beyond the rows that it was learnt from."""
 
-    @property
+    def correlated(self, vectors: Array) -> Array:
+        """The errors' correlation matrix, which is never formed, times `vectors`."""
+        root = self._root
+        own = np.maximum(1 - (root * root).sum(1), 0)
+        return root @ (root.T @ vectors) + own[:, None] * vectors
+
+    @cached_property
+    def worth(self) -> float:
+        """What a row says of the mean, as a share of what an independent row would."""
+        return min(1 / float(self.correlated(np.ones((len(self.added), 1))).mean()), 1.0)
+
+    @cached_property
+    def _root(self) -> sparse.csr_array:
+        blocks = [sparse.csr_array(self.ties.dense)]
+        for keys, loadings in self.ties.grouped:
+            found, codes = np.unique(keys, return_inverse=True, equal_nan=False)
+            rows, places = np.indices(loadings.shape)
+            where = rows.ravel(), (codes[rows] * loadings.shape[1] + places).ravel()
+            shape = len(keys), len(found) * loadings.shape[1]
+            blocks.append(sparse.csr_array((loadings.ravel(), where), shape))
+        return sparse.hstack(blocks, format="csr")
+
+    @cached_property
     def unit(self) -> float:
         """The model's typical std."""
         return float(np.median(np.sqrt(mixture(*self.parts).var())))
@@ -127,10 +92,10 @@ def fit_correction(fresh: Fresh, used: Array) -> Correction:
     n_rows = len(fresh.added)
     price = np.log(n_rows) / 2
     best = _fit(fresh, [], tilted=False, scattered=False)
-    for _ in range(min(n_rows // _ROWS_PER_TERM, _MOST_TERMS)):
+    for _ in range(min(n_rows // _ROWS_PER_TERM, _MOST_TERMS) if fresh.may_vary else 0):
         terms = best.correction.terms.tolist()
         options = []
-        if not best.tilted:
+        if fresh.may_narrow and not best.tilted:
             options.append((price, _fit(fresh, terms, True, best.scattered)))
         if not best.scattered:
             options.append((price, _fit(fresh, terms, best.tilted, True)))
@@ -201,16 +166,17 @@ def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
         pull = by_mean.sum(1)
         by_stretch = (by_mean * stretch * offsets + by_variance * stretch**2 * variances).sum(1)
         rest = [by_stretch.sum(), by_stretch @ level, scatter * by_variance.sum()]
-        gradient = -np.append(step * pull @ design, rest)
+        gradient = -fresh.worth * np.append(step * pull @ design, rest)
         gradient[0] += step * 2 * shifts[0] / ((_SHIFT_PRIOR * unit) ** 2 + shifts[0] ** 2)
         gradient[size] += 2 * log_stretch / (_STRETCH_PRIOR**2 + log_stretch**2)
-        cost = np.log1p((shifts[0] / (_SHIFT_PRIOR * unit)) ** 2) - total.sum()
+        cost = np.log1p((shifts[0] / (_SHIFT_PRIOR * unit)) ** 2) - fresh.worth * total.sum()
         cost += np.log1p((log_stretch / _STRETCH_PRIOR) ** 2)
         return cost, gradient, pull, 1 / (stretch[:, 0] ** 2 * own + scatter + fresh.added)
 
     needed = np.log(max(np.mean(left**2 / own), 1.0)) / 2
     start = np.append(first / step, [0.0, 0.0, -0.5] if scattered else [needed, 0.0, 0.0])
-    limits = [(None, None)] * size + [_STRETCH_LIMITS, _TILT_LIMITS if tilted else (0, 0), (-12, 6)]
+    stretches = _STRETCH_LIMITS if fresh.may_narrow else (0.0, _STRETCH_LIMITS[1])
+    limits = [(None, None)] * size + [stretches, _TILT_LIMITS if tilted else (0, 0), (-12, 6)]
     point = optimize.minimize(
         lambda point: judged(point)[:2], start, jac=True, method="L-BFGS-B", bounds=limits
     ).x
@@ -230,15 +196,32 @@ def _with_doubt(fit: _Fit, fresh: Fresh) -> Correction:
     to residuals. A normal that holds 90% of a Student-t has 1 + 1.85/df times its variance."""
     fix = fit.correction
     n_rows = len(fit.pull)
-    spare = max(n_rows - len(fix.shifts) - [fit.tilted, fit.scattered].count(True), 1)
-    widening = np.sqrt(n_rows / spare * (1 + 1.85 / spare))
     # A half-line says about half as much as a value.
     weights = np.sqrt(fit.precision * np.where(fresh.observed.open, 0.5, 1.0))
     design = fix.design(_mean(fresh.parts), fresh.features) * weights[:, None]
-    _, sizes, axes = np.linalg.svd(design, full_matrices=False)
+    basis, sizes, axes = np.linalg.svd(design, full_matrices=False)
+    absorbed = basis.T @ fresh.correlated(basis)
+    spare = max(n_rows - np.trace(absorbed) - [fit.tilted, fit.scattered].count(True), 1)
+    widening = np.sqrt(n_rows / spare * (1 + 1.85 / _degrees_of_freedom(fresh, basis, spare)))
+    # The sandwich: what the shifts took up of errors that move together is itself in doubt.
+    variances, turns = np.linalg.eigh(absorbed)
+    root = axes.T / np.maximum(sizes, 1e-6 * sizes[0]) @ (turns * np.sqrt(np.maximum(variances, 1)))
+    if fix.log_stretch <= 0 and not fresh.may_narrow:
+        return replace(fix, root=root)  # the model's own spread stands, and was not fitted
     return replace(
         fix,
-        root=widening * axes.T / np.maximum(sizes, 1e-6 * sizes[0]),
+        root=widening * root,
         log_stretch=fix.log_stretch + float(np.log(widening)),
         scatter=fix.scatter * float(widening),
     )
+
+
+def _degrees_of_freedom(fresh: Fresh, basis: Array, spare: float) -> float:
+    """Satterthwaite's, of the residuals: tr(M)² / tr(M²), where M is their covariance."""
+
+    def residual(vectors: Array) -> Array:
+        return vectors - basis @ (basis.T @ vectors)
+
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(basis), _PROBES))
+    squares = np.sum(residual(fresh.correlated(residual(probes))) ** 2) / _PROBES
+    return float(np.clip(spare**2 / max(squares, 1e-12), 1, spare))

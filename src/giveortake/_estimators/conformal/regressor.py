@@ -29,12 +29,12 @@ from giveortake._estimators.base import Saveable
 from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank, reachable
 from giveortake._estimators.conformal.spread import (
     Band,
-    ours,
     point_predictions,
     possible_ends,
     possible_values,
 )
 from giveortake._estimators.scoring import Scored
+from giveortake._estimators.wrappers import ours
 from giveortake.distributions._base import check_coverage
 
 

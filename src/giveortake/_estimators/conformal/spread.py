@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.base import predictor_of
 from giveortake._estimators.kernel import KernelRegressor
+from giveortake._estimators.wrappers import ours
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Limited
 from giveortake.distributions._values import ANY_VALUE, Values
@@ -107,12 +106,3 @@ def point_predictions(model: Any, X: Any) -> Array:
     if predictions.size != len(predictions) or not np.isfinite(predictions).all():
         raise ValueError("The estimator must predict one finite number for each row.")
     return predictions.reshape(-1)
-
-
-def ours(model: Any, X: Any = None) -> tuple[Any, Any]:
-    """The giveortake estimator inside any wrappers, or None, and the rows as it sees them."""
-    while isinstance(model, FrozenEstimator | Pipeline):
-        if isinstance(model, Pipeline) and X is not None and len(model) > 1:
-            X = model[:-1].transform(X)
-        model = model[-1] if isinstance(model, Pipeline) else model.estimator
-    return model if isinstance(model, Regressor) else None, X
