@@ -10,11 +10,12 @@ import typer
 from typer import Option
 
 import giveortake as gt
-from giveortake._cli import options
+from giveortake._cli import options, production
 from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.group import Commands
 from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
+from giveortake._cli.predict import predict, total
 from giveortake._cli.suggest import suggest
 from giveortake._cli.terminal import say
 
@@ -41,28 +42,8 @@ def main(
 
 
 app.command()(command(fit))
-app.command()(invert)
-app.command()(suggest)
-
-
-@app.command()
-@command
-def predict(
-    shared: Shared,
-    model: options.Model,
-    table: options.Table,
-    output: Annotated[
-        str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
-    ] = "-",
-    coverage: options.Coverage = 0.9,
-) -> None:
-    """Add predictions and their error bars to every row of a table."""
-    from giveortake._jobs.tables import check_outputs
-
-    check_outputs([output], [model])
-    estimator, source = gt.load(model), shared.scan(table)
-    with shared.client() as client:
-        gt.predict_table(estimator, source, output, coverage=coverage, client=client)
+for _command in (predict, total):
+    app.command()(_command)
 
 
 @app.command()
@@ -99,8 +80,15 @@ def evaluate(
         )
     if json:
         show_json(scores)
+    elif target is None and hasattr(estimator, "targets_"):
+        for name, own in scores.items():
+            show_scores(own, name, coverage, by)
     else:
         show_scores(scores, target or estimator.target_name_, coverage, by)
+
+
+for _command in (production.explain, production.drift, production.recalibrate, invert, suggest):
+    app.command()(_command)
 
 
 def _grid(help: str) -> Any:

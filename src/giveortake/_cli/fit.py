@@ -10,7 +10,7 @@ from typer import Option
 
 import giveortake as gt
 from giveortake._cli import curves, options
-from giveortake._cli.options import Shared, split_names
+from giveortake._cli.options import Shared, parse_number, parse_range, split_names
 from giveortake._cli.terminal import say
 
 Family = StrEnum("Family", "auto linear map kernel point gaussian evidential mixture")
@@ -50,7 +50,9 @@ def _rows(help: str, metavar: str = "COLUMN") -> Any:
 def fit(
     shared: Shared,
     table: options.Table,
-    target: Annotated[list[str], options.column("The column to predict.", "--target", "-t")],
+    target: Annotated[
+        list[str], options.column("What to predict; repeat for several.", "--target", "-t")
+    ],
     output: Output = None,
     report: options.Report = None,
     by: options.By = None,
@@ -120,8 +122,11 @@ def fit(
         "censored": censored,
         "report": report,
     }
+    targets = split_names(target, source.columns)
     if curve and by:
-        curves.fit_each(shared, estimator, source, _only(target), by, output, risk, reading)
+        if len(targets) > 1:
+            raise ValueError("--curve with --by takes one --target.")
+        curves.fit_each(shared, estimator, source, targets[0], by, output, risk, reading)
         return
     output = output or Path("model.gt")
     groups: str | list[str] | None = group or time
@@ -131,7 +136,7 @@ def fit(
         gt.fit_table(
             estimator,
             source,
-            _only(target),
+            targets,
             groups=groups,
             output=output,
             by=by,
@@ -141,13 +146,10 @@ def fit(
     show_fit(estimator)
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
     if risk is not None:
-        curves.show_limits(estimator, risk)
-
-
-def _only(targets: list[str]) -> str:
-    if len(targets) > 1:
-        raise ValueError("Give --target once.")
-    return targets[0]
+        for name, own in getattr(estimator, "targets_", {"": estimator}).items():
+            if name:
+                say(f"Target {name!r}:")
+            curves.show_limits(own, risk)
 
 
 def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
@@ -175,23 +177,8 @@ def _limits(bounds: str | None, step: str | None) -> dict[str, Any]:
     if bounds is not None:
         limits["bounds"] = None if bounds.lower() == "none" else parse_range("--bounds", bounds)
     if step is not None:
-        limits["step"] = None if step.lower() == "none" else _number("--step", step)
+        limits["step"] = None if step.lower() == "none" else parse_number("--step", step)
     return limits
-
-
-def parse_range(flag: str, text: str) -> tuple[float | None, float | None]:
-    """LOW:HIGH, of which either may be left out."""
-    if text.count(":") != 1:
-        raise ValueError(f"{flag} takes LOW:HIGH, such as 0:1 or 0:, not {text!r}.")
-    low, high = (_number(flag, end) if end.strip() else None for end in text.split(":"))
-    return low, high
-
-
-def _number(flag: str, text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"{flag}: {text!r} is not a number, such as 0.5.") from None
 
 
 def _random_effects(entries: list[str], columns: list[str]) -> dict[str, list[str]]:

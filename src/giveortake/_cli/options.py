@@ -116,3 +116,18 @@ def split_names(given: list[str] | None, columns: list[str]) -> list[str]:
     """Names from repeated flags. Commas separate names, unless a column has them in its own."""
     groups = ([entry] if entry in columns else entry.split(",") for entry in given or ())
     return [name for group in groups for name in group]
+
+
+def parse_range(flag: str, text: str) -> tuple[float | None, float | None]:
+    """LOW:HIGH, of which either may be left out."""
+    if text.count(":") != 1:
+        raise ValueError(f"{flag} takes LOW:HIGH, such as 0:1 or 0:, not {text!r}.")
+    low, high = (parse_number(flag, end) if end.strip() else None for end in text.split(":"))
+    return low, high
+
+
+def parse_number(flag: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{flag}: {text!r} is not a number, such as 0.5.") from None

@@ -9,12 +9,28 @@ from typing import Any
 from giveortake._cli.curves import show_curve
 from giveortake._cli.terminal import say, show_table
 from giveortake._estimators.base import censoring_of
+from giveortake._estimators.several import targets_of
 from giveortake._metrics import evaluate
 from giveortake._report import findings, notes
 from giveortake._report.findings import Share, number
 
 
 def show_fit(model: Any) -> None:
+    if not (targets := targets_of(model)):
+        _show_target(model)
+        return
+    for name, own in targets.items():
+        say(f"Target {name!r}:")
+        _show_target(own)
+        say("")
+    lines = zip(targets, model.correlation_, strict=True)
+    show_table(
+        ["correlation of errors", *targets],
+        ([name, *(f"{value:.2f}" for value in line)] for name, line in lines),
+    )
+
+
+def _show_target(model: Any) -> None:
     say(f"Fitted to {model.n_rows_:,} rows. {findings.winner(model)}\n")
     if hasattr(model, "leaderboard_"):
         show_table(

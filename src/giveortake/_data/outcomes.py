@@ -51,7 +51,7 @@ def matching_columns(values: Any, names: list[str], role: str) -> list[Any]:
 def gaps_as_weights(y: Any, weights: Any) -> tuple[Any, Any]:
     """y without gaps, and weights that are 0 where it had them. Every row keeps its position."""
     if is_dask(y):
-        present = (y == y).astype(float)  # noqa: PLR0124
+        present = (y == y).astype(float)
         return filled(y), present if weights is None else present * weights
     present = ~np.isnan(y)
     if present.all():

@@ -29,7 +29,7 @@ from giveortake._predictor.correlation import Scores, correlate, root_of
 _FEW_COMMON_ROWS = 10
 
 
-class OneTargetOnly(ValueError, AttributeError):  # noqa: N818
+class OneTargetOnly(ValueError, AttributeError):
     """It is an AttributeError too, as NotFittedError is, so that `hasattr` says no."""
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.curve import CurveRegressor
+from giveortake._estimators.several import targets_of
 from giveortake._jobs.curves import curve_page
 from giveortake._jobs.tables import (
     FLAGS,
@@ -30,6 +32,10 @@ from giveortake._report.notes import check_page_name, outlier_note
 from giveortake._report.segments import Segmenter
 from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
+from giveortake.distributions._by_target import find_target
+
+if TYPE_CHECKING:
+    from giveortake._report.page import Evidence
 
 _SCORED_ROWS = 20_000
 _SEGMENTS = 1_000
@@ -67,22 +73,54 @@ def evaluate_table(
     -------
     dict
         The scores of `evaluate`, with "rows" and "skipped"; and with `by`, "segments": the same
-        for each value.
+        for each value. For a model of several targets, such a dict under each one's name, unless
+        `target` picks one.
     """
     check_coverage(coverage)
-    source, target = open_table(table), target or getattr(model, "target_name_", None)
+    source = open_table(table)
     check_outputs([report], source.files)
     check_page_name(report)
     if not isinstance(model, Regressor):
         raise ValueError("Scores need a model that predicts distributions.")
-    if target is None:
-        raise ValueError("The model does not know the name of its target. Give --target.")
-    names = model_inputs(model, source)
-    if censored is None and getattr(model, "censored_name_", None) in source.columns:
-        censored = getattr(model, "censored_name_", None)
-    outcome = Outcome.find(source, target, censored)
+    if target is not None and targets_of(model):
+        model = model.targets_[find_target(target, model.targets_)]
+    if censored is not None and targets_of(model):
+        raise ValueError("censored describes one target. Name it with --target.")
+    models = list(targets_of(model).values()) or [model]
+    outcomes = [_outcome(own, source, target, censored) for own in models]
     with naming(source.label):
         by = by and find_column(by, source.columns)
+    scored = [
+        _evaluate(own, source, outcome, by, coverage, client)
+        for own, outcome in zip(models, outcomes, strict=True)
+    ]
+    results, origins = zip(*scored, strict=True)
+    if report is not None:
+        page = report_page(model, source, outcomes, by, origins, coverage)
+        with atomic_write(report) as file:
+            file.write(page)
+    return dict(zip(model.targets_, results, strict=True)) if targets_of(model) else results[0]
+
+
+def _outcome(model: Any, source: TableSource, target: str | None, censored: str | None) -> Outcome:
+    target = target or getattr(model, "target_name_", None)
+    if target is None:
+        raise ValueError("The model does not know the name of its target. Give --target.")
+    if censored is None and getattr(model, "censored_name_", None) in source.columns:
+        censored = model.censored_name_
+    return Outcome.find(source, target, censored)
+
+
+def _evaluate(
+    model: Regressor,
+    source: TableSource,
+    outcome: Outcome,
+    by: str | None,
+    coverage: float,
+    client: Any,
+) -> tuple[dict[str, Any], str]:
+    """One target's scores, and whether the rows are "new" to the model or "seen"."""
+    names, target = model_inputs(model, source), outcome.target
     segmenter = Segmenter.fit(_sampled(source, [by], outcome, None)[0][by]) if by else None
     totals: dict[str | None, Tally] = {}
     work = partial(_tallies, model, names, outcome, by, segmenter, coverage)
@@ -97,7 +135,7 @@ def evaluate_table(
     overall = totals.pop(None)
     result: dict[str, Any] = _scores(overall) | {"skipped": source.n_rows - int(overall.count)}
     if result["skipped"]:
-        log.warning("Skipped %s row(s) without a target.", f"{result['skipped']:,}")
+        log.warning("Skipped %s row(s) without a target in %r.", f"{result['skipped']:,}", target)
     predictor = predictor_of(model)
     seen = predictor.encoding.has_seen(overall.count, overall.y_mean)
     if seen:
@@ -108,29 +146,41 @@ def evaluate_table(
     if segmenter is not None:
         order = segmenter.ordered([str(name) for name in totals])
         result["segments"] = {name: _scores(totals[name]) for name in order}
-    if report is not None:
-        page = report_page(model, source, outcome, by, "seen" if seen else "new", coverage)
-        with atomic_write(report) as file:
-            file.write(page)
-    return result
+    return result, "seen" if seen else "new"
 
 
 def report_page(
     model: Regressor,
     source: TableSource,
-    outcome: Outcome,
+    outcomes: Sequence[Outcome],
     by: str | None,
-    origin: str,
+    origins: Sequence[str],
     coverage: float = 0.9,
-    suspects: list[str] | None = None,
+    suspects: Mapping[str, list[str]] | None = None,
 ) -> bytes:
-    """The report on held-out training rows, or else on an even sample of the table."""
-    from giveortake._report.page import Evidence, render
+    """For each target, the report on held-out training rows or on an even sample of the table."""
+    from giveortake._report.page import render
 
-    if isinstance(model, CurveRegressor) and origin == "held out" and by is None:
-        frame = _sampled(source, model_inputs(model, source), outcome, None)[0]
-        notes = outlier_note(model, suspects)
-        return curve_page({"": (model, frame)}, source, outcome.target, notes=notes)
+    slips = [(suspects or {}).get(outcome.target) for outcome in outcomes]
+    if isinstance(model, CurveRegressor) and list(origins) == ["held out"] and by is None:
+        frame = _sampled(source, model_inputs(model, source), outcomes[0], None)[0]
+        notes = outlier_note(model, slips[0])
+        return curve_page({"": (model, frame)}, source, outcomes[0].target, notes=notes)
+    each = zip(targets_of(model).values() or [model], outcomes, origins, slips, strict=True)
+    return render(model, [_evidence(source, by, coverage, *own) for own in each])
+
+
+def _evidence(
+    source: TableSource,
+    by: str | None,
+    coverage: float,
+    model: Regressor,
+    outcome: Outcome,
+    origin: str,
+    suspects: list[str] | None,
+) -> Evidence:
+    from giveortake._report.page import Evidence
+
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
     frame, positions, labels = _sampled(
@@ -142,7 +192,7 @@ def report_page(
     else:
         order = np.argsort(held_out.rows, stable=True)
         dist = held_out.dist[order[np.searchsorted(held_out.rows[order], positions)]]
-    evidence = Evidence(
+    return Evidence(
         model=model,
         X=frame,
         y=y,
@@ -156,7 +206,6 @@ def report_page(
         reading=source.description,
         suspects=suspects,
     )
-    return render(evidence)
 
 
 def _sampled(

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from giveortake._core.atomic import atomic_write
-from giveortake._core.messages import RowError, find_column, log
+from giveortake._core.messages import RowError, find_column, log, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import Partitions
 from giveortake._data.rows import Stream
 from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS
 from giveortake._estimators.base import Regressor, predictor_of, renumber
+from giveortake._estimators.several import fit_each
 from giveortake._jobs.evaluate import report_page
 from giveortake._jobs.roles import Roles
 from giveortake._jobs.tables import FLAGS, Outcome, check_outputs, open_table, row_labels, windows
 from giveortake._report.notes import check_page_name, outlier_note
+from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
 
 _MEMORY_CELLS = 20_000_000
@@ -29,7 +32,7 @@ _MEMORY_CELLS = 20_000_000
 def fit_table(
     model: Any,
     table: Any,
-    target: str,
+    target: str | Sequence[str],
     *,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
@@ -51,7 +54,8 @@ def fit_table(
     ----------
     model : giveortake estimator
     table : path or the result of `scan_table`
-    target : str
+    target : str or list of str
+        Of several, each has its own gaps, and none is an input to another.
     features, ignore : list of str, optional
         The only columns to learn from, and columns to leave out.
     weight, y_std, groups : str, optional
@@ -70,32 +74,60 @@ def fit_table(
     source = open_table(table)
     check_outputs([output, report], source.files)
     check_page_name(report)
-    outcome = Outcome.find(source, target, censored)
+    outcomes = [Outcome.find(source, name, censored) for name in as_list(target)]
     given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
+    _check_targets(model, outcomes, given)
     with naming(source.label):
-        roles = Roles.of(model, source, outcome, features, ignore, given)
+        each = Roles.of_each(model, source, outcomes, features, ignore, given)
         by = by and find_column(by, source.columns)
-    n_read, n_rows = _fit(model, source, roles, client)
-    if n_read > n_rows:
-        log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
-    model.target_name_, model.n_rows_ = outcome.target, n_rows
-    if source.units:
-        model.units_ = source.units
-    if outcome.censored:
-        model.censored_name_ = outcome.censored
-    suspects = row_labels(source, getattr(model, "outliers_", np.arange(0)))
-    for sentence in outlier_note(model, suspects):
-        log.warning(sentence)
+    suspects: dict[str, list[str]] = {}
+    fits = {roles.target: partial(_fit_target, source, roles, client, suspects) for roles in each}
+    if len(fits) == 1:
+        fits[outcomes[0].target](model)
+    else:
+        fit_each(model, fits)
     if report is None:
         _save(model, output)
         return model
     # The page is all but in place before the model is replaced, so a failure changes neither.
-    page = report_page(model, source, outcome, by, "held out", suspects=suspects)
+    page = report_page(model, source, outcomes, by, ["held out"] * len(fits), suspects=suspects)
     with atomic_write(report) as file:
         file.write(page)
         file.flush()
         _save(model, output)
     return model
+
+
+def _check_targets(model: Any, outcomes: list[Outcome], given: dict[str, Any]) -> None:
+    names = [outcome.target for outcome in outcomes]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"Name each target once; got {quoted(names) or 'none'}.")
+    if len(names) == 1:
+        return
+    if not isinstance(model, Regressor):
+        raise ValueError(f"{type(model).__name__} takes one target. Fit one for each.")
+    if outcomes[0].censored or given["y_std"]:
+        raise ValueError(
+            "A column for censored or y_std describes one target, so it does not go with several. "
+            "Cells such as <0.05 do."
+        )
+
+
+def _fit_target(
+    source: TableSource, roles: Roles, client: Any, suspects: dict[str, list[str]], model: Any
+) -> None:
+    """Fit to one target, and note under its name the rows that look like slips."""
+    n_read, n_rows = _fit(model, source, roles, client)
+    if n_read > n_rows:
+        log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
+    model.target_name_, model.n_rows_ = roles.target, n_rows
+    if source.units:
+        model.units_ = source.units
+    if roles.outcome.censored:
+        model.censored_name_ = roles.outcome.censored
+    suspects[roles.target] = row_labels(source, getattr(model, "outliers_", np.arange(0)))
+    for sentence in outlier_note(model, suspects[roles.target]):
+        log.warning(sentence)
 
 
 def _save(model: Any, output: FilePath | None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,24 +11,31 @@ import polars as pl
 
 from giveortake._core.messages import find_column, fold, log, quoted
 from giveortake._core.types import Array, FilePath
-from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.base import Regressor
+from giveortake._jobs.answers import FIGURES, Answers
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
-from giveortake._predictor.predictor import Predictor
 from giveortake._tables.source import Chunk, naming
 from giveortake._tables.write import table_form, write_table
 from giveortake.distributions._base import check_coverage
 
-_ADDED = ("prediction", "lower", "upper", "std", "aleatoric_std", "epistemic_std", "extrapolating")
-
 
 def predict_table(
-    model: Any, table: Any, output: FilePath = "-", *, coverage: float = 0.9, client: Any = None
+    model: Any,
+    table: Any,
+    output: FilePath = "-",
+    *,
+    coverage: float = 0.9,
+    between: Any = None,
+    quantiles: Sequence[float] = (),
+    explain: bool | str | Sequence[str] = False,
+    client: Any = None,
 ) -> None:
     """Write every row and column of a table, in order, with the model's predictions added.
 
     The added columns are prediction, lower, upper, std, aleatoric_std, epistemic_std and
     extrapolating; a conformal model gives the first three. If the table has one of these names
-    already, its column stays, and the added ones get the prefix "gt_".
+    already, its column stays, and the added ones get the prefix "gt_". With several targets,
+    each has all the columns, after its name: "cost_prediction".
 
     Parameters
     ----------
@@ -37,6 +44,13 @@ def predict_table(
     output : path, default "-"
         As for `write_table`.
     coverage : float, default 0.9
+    between : (low, high), a list of these, or a dict from a target's name to one, optional
+        Adds the chance of each range, ends included; None is an open end. Ranges of several
+        targets also add "chance_of_all", that all of them are met.
+    quantiles : list of float, optional
+        Adds a column such as "quantile_0.1" for each level.
+    explain : bool, "mean", "std" or a list of the two, default False
+        Adds the columns of `explain`: "baseline" and "from_INPUT"; for the std, after "std_".
     client : dask.distributed.Client, optional
         The cluster that predicts the chunks.
     """
@@ -54,24 +68,25 @@ def predict_table(
     if groups is not None:
         with naming(source.label):
             groups = find_column(groups, source.columns)
-    while taken & {prefix + name for name in _ADDED}:
+    added, columns = _added(model, groups, coverage, quantiles, between, explain)
+    while taken & {fold(prefix + name) for name in added}:
         prefix += "gt_"
     if prefix:
-        clashes = quoted(sorted(taken & set(_ADDED)))
+        clashes = quoted(sorted(taken & set(map(fold, added))))
         log.warning(
             "The table has %s already, so the added columns start with %r.", clashes, prefix
         )
     plain: set[str] = set()
     if typed and source.has_text:
         plain = set.intersection(*map(_plain_numbers, source.chunks("Reading")))
-    work = partial(_predicted, model, names, groups, coverage, prefix, plain)
+    work = partial(_predicted, columns, names, groups, [prefix + name for name in added], plain)
     counts = np.zeros(2, int)
 
     def frames() -> Iterator[pl.DataFrame]:
         for frame in map_chunks(work, source, "Predicting", client):
             counts[0] += len(frame)
-            if isinstance(model, Regressor):
-                counts[1] += frame[prefix + "extrapolating"].sum()
+            flags = [c for c in frame.get_columns()[-len(added) :] if c.dtype == pl.Boolean]
+            counts[1] += np.logical_or.reduce([c.to_numpy() for c in flags]).sum()
             yield frame
 
     write_table(frames(), output)
@@ -80,38 +95,43 @@ def predict_table(
         log.info("%d of %d rows lie outside what the model was trained on.", *counts[::-1])
 
 
+def _added(
+    model: Any, groups: str | None, coverage: float, quantiles: Any, between: Any, explain: Any
+) -> tuple[list[str], Callable[[pl.DataFrame], list[Array]]]:
+    """The names of the added columns, and what makes them from the inputs and any groups."""
+    if isinstance(model, Regressor):
+        answers = Answers.of(model, coverage, quantiles, between, explain)
+        return answers.names, answers.columns
+    if np.size(quantiles) or between is not None or explain:
+        raise ValueError(
+            "between, quantiles and explain need a model that predicts distributions. A conformal "
+            "model gives only intervals."
+        )
+
+    def intervals(X: pl.DataFrame) -> list[Array]:
+        labels = None if groups is None else X[groups]
+        return [model.predict(X), *model.predict_interval(X, coverage, labels).T]
+
+    return list(FIGURES[:3]), intervals
+
+
 def _predicted(
-    model: Any,
+    columns: Callable[[pl.DataFrame], list[Array]],
     names: list[str],
     groups: str | None,
-    coverage: float,
-    prefix: str,
+    headings: list[str],
     plain: set[str],
     chunk: Chunk,
 ) -> pl.DataFrame:
     chunk = chunk.loaded()
-    X = chunk.read(names)
+    X = chunk.read(names if groups in (None, *names) else [*names, str(groups)])
     with naming(chunk.file):
-        if isinstance(model, Regressor):
-            predictor = predictor_of(model)
-            columns: list[Array] = list(predictor.gather(X, partial(_block, predictor, coverage)).T)
-            columns[-1] = columns[-1].astype(bool)
-        else:
-            labels = None if groups is None else chunk.read([groups])[groups]
-            columns = [model.predict(X), *model.predict_interval(X, coverage, labels).T]
-    added = [
-        pl.Series(prefix + name, values) for name, values in zip(_ADDED, columns, strict=False)
-    ]
+        added = [pl.Series(*pair) for pair in zip(headings, columns(X), strict=True)]
     kept = [
         c.cast(pl.Float64, strict=False) if c.name in plain and c.dtype == pl.String else c
         for c in chunk.raw()
     ]
     return pl.DataFrame(kept + added)
-
-
-def _block(predictor: Predictor, coverage: float, cells: Array) -> Array:
-    figures = predictor.dist(cells)._figures(coverage).values()
-    return np.column_stack([*figures, predictor.is_extrapolating(cells)])
 
 
 def _plain_numbers(chunk: Chunk) -> set[str]:

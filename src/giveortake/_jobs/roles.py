@@ -79,6 +79,20 @@ class Roles:
         ignores_groups = forecasts and extras.get("groups") in find(ignore)
         return cls(outcome, chosen, extras, frozenset(wanted), takes_flags, timed, ignores_groups)
 
+    @classmethod
+    def of_each(
+        cls,
+        model: Any,
+        source: TableSource,
+        outcomes: list[Outcome],
+        features: Sequence[str] | None,
+        ignore: Sequence[str],
+        given: Mapping[str, str | Sequence[str] | None],
+    ) -> list[Roles]:
+        """No target is an input to another."""
+        left_out = [*as_list(ignore), *(outcome.target for outcome in outcomes)]
+        return [cls.of(model, source, own, features, left_out, given) for own in outcomes]
+
     @property
     def target(self) -> str:
         return self.outcome.target

@@ -18,6 +18,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
 from giveortake._estimators.base import predictor_of
+from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import ours
 from giveortake._tables.source import Chunk, TableSource, naming, scan_table
 
@@ -57,6 +58,9 @@ def encoding_of(model: Any) -> Encoding:
 
 def model_inputs(model: Any, source: TableSource) -> list[str]:
     """The table's columns that the model reads. They will be read as they were at fit."""
+    if targets := targets_of(model):
+        each = [model_inputs(own, source) for own in targets.values()]
+        return list(dict.fromkeys(name for names in each for name in names))
     encoding = encoding_of(model)
     if not encoding.named:
         raise ValueError("The model was fitted without column names, so it cannot read a table.")

@@ -146,15 +146,18 @@ class Sums:
 
     @classmethod
     def reduced(cls, parts: Iterable[Sums]) -> Sums:
-        """Joined as they come, like with like, so that neither time nor memory runs away."""
         stack: list[Sums] = []
         for part in parts:
-            stack.append(part)
-            while len(stack) > 1 and 2 * stack[-1]._entries >= stack[-2]._entries:
-                stack[-2:] = [cls.joined(stack[-2:])]
+            part.push(stack)
         if not stack:
             raise ValueError("There are no rows to total.")
         return cls.joined(stack)
+
+    def push(self, stack: list[Sums]) -> None:
+        """Parts are joined as they come, like with like, so that time and memory stay bounded."""
+        stack.append(self)
+        while len(stack) > 1 and 2 * stack[-1]._entries >= stack[-2]._entries:
+            stack[-2:] = [self.joined(stack[-2:])]
 
     def variances(self) -> tuple[Array, Array]:
         """The noise and the ignorance of each total."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,13 +22,15 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.cells import as_series
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
-from giveortake._data.table import as_table
+from giveortake._data.table import Table, as_table
 from giveortake._estimators.base import censoring_of, held_out_for, predictor_of
 from giveortake._estimators.curve import CurveRegressor
-from giveortake._metrics import Tally, row_scores
+from giveortake._estimators.several import targets_of
+from giveortake._metrics import Tally, outcomes_by_target, row_scores
 from giveortake._report import findings, notes
 from giveortake._report.curve import render_curves, sheet_of
 from giveortake._report.findings import REPORT_ROWS, Share
+from giveortake._report.reasons import uncertain_rows
 from giveortake._report.segments import Segmenter
 from giveortake.distributions import Distribution
 from giveortake.plot._effects import ranked_inputs
@@ -69,7 +71,8 @@ def report(
 ) -> None:
     """Write a page that says how good a model is, in words, tables and plots. It opens offline.
 
-    For a `CurveRegressor`, unless `by` is given, it is the sheet of a standard curve.
+    For a `CurveRegressor`, unless `by` is given, it is the sheet of a standard curve. Several
+    targets get a part each.
 
     Parameters
     ----------
@@ -84,49 +87,67 @@ def report(
         −1 where the truth is below y, and +1 where it is above.
     """
     notes.check_page_name(path)
-    if isinstance(model, CurveRegressor) and by is None:
+    if isinstance(model, CurveRegressor) and by is None and not targets_of(model):
         page = render_curves([sheet_of(model, X, y, censored)], coverage)
-        with atomic_write(path) as file:
-            file.write(page)
-        return
-    table = as_table(X, infer=False)
-    target = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
-    y = numbers_for("y", y, table.n_rows)
-    predictor = predictor_of(model)
-    cells = predictor.read(X)
-    flags = censoring_for(censored, len(y))
-    if (held := held_out_for(model, cells, y)) is not None:
-        rows, dist, origin = held.rows, held.dist, "held out"
-        flags = censoring_of(model, rows)
     else:
-        rows = even_sample(len(y), REPORT_ROWS)
-        dist = model.predict_dist(table[rows])
-        flags = None if flags is None else flags[rows]
-        seen = predictor.encoding.has_seen(len(y), y.mean())
-        origin = "seen" if seen and not predictor.encoding.is_extrapolating(cells).any() else "new"
-    segments = None
-    if isinstance(by, str):
-        segments = table.series(table.names.index(find_column(by, table.names)))[rows]
-    elif by is not None:
-        if len(by) != len(y):
-            raise ValueError(f"X has {len(y)} rows, but by has {len(by)}.")
-        segments = as_series(by).alias(str(getattr(by, "name", "segment")))[rows]
-    labels = [str(row) for row in rows]
-    page = render(
-        Evidence(
-            model, table[rows], y[rows], dist, labels, target, coverage, origin, segments, flags
-        )
-    )
+        table = as_table(X, infer=False)
+        parts = _parts(model, table, y, censored, _segments_of(table, by), coverage)
+        page = render(model, parts)
     with atomic_write(path) as file:
         file.write(page)
 
 
-def render(evidence: Evidence) -> bytes:
-    model, dist = evidence.model, evidence.dist
-    rows = row_scores(dist, evidence.y, evidence.coverage, evidence.censored)
-    scores = Tally.of(rows).scores()
-    share = Share.of(scores, len(evidence.y), evidence.coverage)
-    linear = getattr(model, "best_estimator_", model)
+def _segments_of(table: Table, by: Any) -> pl.Series | None:
+    if by is None:
+        return None
+    if isinstance(by, str):
+        return table.series(table.names.index(find_column(by, table.names)))
+    if len(by) != table.n_rows:
+        raise ValueError(f"X has {table.n_rows} rows, but by has {len(by)}.")
+    return as_series(by).alias(str(getattr(by, "name", "segment")))
+
+
+def _parts(
+    model: Any, table: Table, y: Any, censored: Any, segments: pl.Series | None, coverage: float
+) -> list[Evidence]:
+    """One for each target, from the rows that have it."""
+    models, n_rows = targets_of(model), table.n_rows
+    if models:
+        known = outcomes_by_target(models, n_rows, y, censored)
+    else:
+        name = str(getattr(y, "name", None) or getattr(model, "target_name_", "the target"))
+        values, flags = numbers_for("y", y, n_rows), censoring_for(censored, n_rows)
+        models, known = {name: model}, {name: (np.arange(n_rows), values, flags)}
+    parts = []
+    for name, own in models.items():
+        rows, values, dist, origin, flags = _predicted(own, table, *known[name])
+        labels, some = [str(row) for row in rows], None if segments is None else segments[rows]
+        parts.append(
+            Evidence(own, table[rows], values, dist, labels, name, coverage, origin, some, flags)
+        )
+    return parts
+
+
+def _predicted(
+    model: Any, table: Table, rows: Array, y: Array, flags: Array | None
+) -> tuple[Array, Array, Distribution, str, Array | None]:
+    """The held-out ones of these rows or else an even sample, with y, predictions, their origin
+    and their flags."""
+    predictor = predictor_of(model)
+    cells, everywhere = predictor.read(table), np.full(table.n_rows, np.nan)
+    everywhere[rows] = y
+    if (held := held_out_for(model, cells, everywhere)) is not None:
+        flags = censoring_of(model, held.rows)
+        return held.rows, everywhere[held.rows], held.dist, "held out", flags
+    some = even_sample(len(y), REPORT_ROWS)
+    seen = predictor.encoding.has_seen(len(y), y.mean())
+    seen = seen and not predictor.encoding.is_extrapolating(cells[rows]).any()
+    dist, flags = model.predict_dist(table[rows[some]]), None if flags is None else flags[some]
+    return rows[some], y[some], dist, "seen" if seen else "new", flags
+
+
+def render(model: Any, parts: Sequence[Evidence]) -> bytes:
+    """The page, with a part for each of the model's targets."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("giveortake._report", "."),
         autoescape=True,
@@ -134,28 +155,41 @@ def render(evidence: Evidence) -> bytes:
     )
     environment.filters |= {"number": findings.number, "percent": findings.percent}
     page = environment.get_template("page.html").render(
-        evidence=evidence,
-        winner=findings.winner(model),
-        findings=[
+        names=[part.target for part in parts],
+        correlation=model.correlation_.tolist() if len(parts) > 1 else [],
+        parts=[_contents(part) for part in parts],
+    )
+    return page.encode()
+
+
+def _contents(evidence: Evidence) -> dict[str, Any]:
+    model, dist = evidence.model, evidence.dist
+    rows = row_scores(dist, evidence.y, evidence.coverage, evidence.censored)
+    scores = Tally.of(rows).scores()
+    share = Share.of(scores, len(evidence.y), evidence.coverage)
+    linear = getattr(model, "best_estimator_", model)
+    reasons = uncertain_rows(model, evidence.X, evidence.labels, evidence.target)
+    return {
+        "evidence": evidence,
+        "winner": findings.winner(model),
+        "findings": [
             findings.error_finding(scores, evidence.target),
             findings.coverage_finding(share, evidence.origin),
             findings.noise_finding(dist),
         ],
-        notes=_notes(evidence),
-        scores=scores,
-        leaderboard=model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
-        horizons=notes.horizon_lines(model),
-        horizon_headings=[heading.capitalize() for heading in notes.HORIZON_HEADINGS],
-        coefficients=linear.summary().to_dicts() if hasattr(linear, "summary") else [],
-        checks=_checks(evidence),
-        effects=_effects(evidence, linear),
-        segments=_segments(evidence, rows),
-        surprises=_surprises(evidence, rows),
-        columns=[
-            (column.name, column.describe()) for column in predictor_of(model).encoding.columns
-        ],
-    )
-    return page.encode()
+        "notes": _notes(evidence),
+        "scores": scores,
+        "leaderboard": model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
+        "horizons": notes.horizon_lines(model),
+        "horizon_headings": [heading.capitalize() for heading in notes.HORIZON_HEADINGS],
+        "coefficients": linear.summary().to_dicts() if hasattr(linear, "summary") else [],
+        "checks": _checks(evidence),
+        "effects": _effects(evidence, linear),
+        "reasons": [(caption, _picture(draw)) for caption, draw in reasons.items()],
+        "segments": _segments(evidence, rows),
+        "surprises": _surprises(evidence, rows),
+        "columns": [(own.name, own.describe()) for own in predictor_of(model).encoding.columns],
+    }
 
 
 def _notes(evidence: Evidence) -> list[str]:

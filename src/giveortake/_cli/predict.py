@@ -1,0 +1,83 @@
+"""The commands that predict: each row of a table, or their total."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import giveortake as gt
+from giveortake._cli import options
+from giveortake._cli.options import Shared, column, command, parse_number, parse_range
+
+_Output = Annotated[
+    str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
+]
+
+
+def _more(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="More columns")
+
+
+@command
+def predict(
+    shared: Shared,
+    model: options.Model,
+    table: options.Table,
+    output: _Output = "-",
+    coverage: options.Coverage = 0.9,
+    between: Annotated[
+        list[str] | None,
+        _more("The chance of 3:5, or of 3: and up; repeat it.", metavar="[TARGET=]LOW:HIGH"),
+    ] = None,
+    quantiles: Annotated[list[str] | None, _more("Such as 0.1,0.5,0.9.", metavar="LIST")] = None,
+    explain: Annotated[bool, _more("Each input's part in the prediction.", "--explain")] = False,
+    explain_std: Annotated[bool, _more("Each input's part in the std.", "--explain-std")] = False,
+) -> None:
+    """Add predictions and their error bars to every row of a table."""
+    from giveortake._jobs.tables import check_outputs
+
+    check_outputs([output], [model])
+    levels = [level for entry in quantiles or () for level in entry.split(",")]
+    asked: dict[str, Any] = {
+        "between": _ranges(between or []),
+        "quantiles": [parse_number("--quantiles", level) for level in levels],
+        "explain": [name for name, on in (("mean", explain), ("std", explain_std)) if on],
+    }
+    estimator, source = gt.load(model), shared.scan(table)
+    with shared.client() as client:
+        gt.predict_table(estimator, source, output, coverage=coverage, client=client, **asked)
+
+
+@command
+def total(
+    shared: Shared,
+    model: options.Model,
+    table: options.Table,
+    by: Annotated[str | None, column("A total for each value of this column.")] = None,
+    weight: Annotated[str | None, column("A factor on each row; -1 subtracts it.")] = None,
+    mean: Annotated[bool, Option("--mean", help="Divide by the sum of the weights.")] = False,
+    output: _Output = "-",
+    coverage: options.Coverage = 0.9,
+) -> None:
+    """Predict the sum or the mean of a table's rows, with an error bar that holds."""
+    from giveortake._jobs.tables import check_outputs
+    from giveortake._jobs.total import total_table
+
+    check_outputs([output], [model])
+    estimator, source = gt.load(model), shared.scan(table)
+    asked: dict[str, Any] = {"by": by, "weight": weight, "mean": mean, "coverage": coverage}
+    with shared.client() as client:
+        total_table(estimator, source, output, client=client, **asked)
+
+
+def _ranges(entries: list[str]) -> Any:
+    """A list of ranges or, where they name their targets, a dict."""
+    parts = [entry.rpartition("=") for entry in entries]
+    names = [name for name, _, _ in parts]
+    ranges = [parse_range("--between", text) for _, _, text in parts]
+    if not any(names):
+        return ranges or None
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("--between: give each range a target's name, and each target one range.")
+    return dict(zip(names, ranges, strict=True))
