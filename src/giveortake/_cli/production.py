@@ -95,6 +95,7 @@ def recalibrate(
     censored: _Censored = None,
 ) -> None:
     """Correct a model's bias and spread on a few fresh rows whose target is known."""
+    from giveortake._estimators.several import targets_of
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([output], [model])
@@ -103,9 +104,11 @@ def recalibrate(
         corrected = gt.recalibrate_table(
             estimator, source, output, target=target, censored=censored, client=client
         )
-    changes, keys = corrected.recalibration_, ["rmse", "nll", "crps", "coverage", "width"]
-    show_table(
-        ["on these rows", *keys],
-        ([when, *(f"{changes[when][key]:.4g}" for key in keys)] for when in ("before", "after")),
-    )
+    keys = ["rmse", "nll", "crps", "coverage", "width"]
+    for own in targets_of(corrected).values() or [corrected]:
+        if changes := getattr(own, "recalibration_", None):
+            show_table(
+                [getattr(own, "target_name_", ""), *keys],
+                ([at, *(f"{changes[at][key]:.4g}" for key in keys)] for at in ("before", "after")),
+            )
     say(f"Saved the corrected model as {output}.")

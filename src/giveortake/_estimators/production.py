@@ -15,10 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
 from giveortake._data.lazy import computed, numeric
+from giveortake._data.outcomes import matching_columns
 from giveortake._data.rows import Rows, Sample, censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import as_table
 from giveortake._estimators.notebook import summary_html
+from giveortake._estimators.several import targets_of
 from giveortake._families.family import Shared
 from giveortake._metrics import evaluate
 from giveortake._predictor.correction import PREDICTION, Correction
@@ -55,6 +57,7 @@ class InProduction:
         Parameters
         ----------
         X, y : rows that the model has not seen, like those that it will now meet
+            Of several targets, y has a column for each, and may have gaps.
         censored : array-like of shape (n,), optional
             −1 where the truth is below y, and +1 where it is above.
 
@@ -63,7 +66,7 @@ class InProduction:
         estimator
             Its `recalibration_` is a dict of what changed on these rows: "rows"; "shift", of the
             mean; "stretch", of the 90% interval; "depends_on"; and "before" and "after", the
-            scores of `evaluate`.
+            scores of `evaluate`. Of several targets, each of `targets_` has its own.
 
         Examples
         --------
@@ -76,6 +79,8 @@ class InProduction:
         """
         check_is_fitted(self)
         X, y, censored = computed(X, {"y": y, "censored": censored})
+        if targets := targets_of(self):
+            return with_targets(self, _each_recalibrated(targets, X, y, censored))
         predictor = self._predictor
         sample = _fresh_sample(predictor, X, y, censored)
         plain = replace(predictor, target=_target(self, predictor.target, sample), correction=None)
@@ -89,7 +94,8 @@ class InProduction:
         if hasattr(other, "step_"):
             other.bounds_, other.step_ = corrected.target.bounds, corrected.target.step
         other.recalibration_ = _changes(predictor, corrected, sample)
-        log.info("%s", describe_changes(other.recalibration_))
+        target = getattr(self, "target_name_", "the model")
+        log.info("%s", describe_changes(other.recalibration_, target))
         return other
 
     def _check_original(self, user: str) -> None:
@@ -99,10 +105,12 @@ class InProduction:
     def _repr_html_(self) -> str:
         """For notebooks: scikit-learn's diagram and, once fitted, what the model found."""
         diagram = estimator_html_repr(self)
-        if not hasattr(self, "_predictor"):
-            return diagram
-        notes = [describe_changes(self.recalibration_)] if hasattr(self, "recalibration_") else []
-        return diagram + summary_html(self, self._predictor.encoding, notes)
+        for own in targets_of(self).values() or [self]:
+            if hasattr(own, "_predictor"):
+                changes = getattr(own, "recalibration_", None)
+                notes = [describe_changes(changes)] if changes else []
+                diagram += summary_html(own, own._predictor.encoding, notes)
+        return diagram
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         bundle = {"text/plain": repr(self)}
@@ -111,17 +119,35 @@ class InProduction:
         return bundle
 
 
-def describe_changes(changes: dict[str, Any]) -> str:
+def with_targets(model: Any, changed: dict[str, Any]) -> Any:
+    """A copy of a model of several targets, in which some have a new model."""
+    replaced = {id(model.targets_[name]): own for name, own in changed.items()}
+    return copy.deepcopy(model, replaced)
+
+
+def describe_changes(changes: dict[str, Any], target: str = "the model") -> str:
     before, after = changes["before"], changes["after"]
     depends = ""
     if changes["depends_on"]:
         depends = f" The correction depends on {', '.join(changes['depends_on'])}."
     return (
-        f"Recalibrated on {changes['rows']:,} rows: predictions move by {changes['shift']:+.3g} on "
-        f"average, and error bars are {changes['stretch']:.3g} times as wide.{depends} The 90% "
-        f"interval held for {before['coverage']:.0%} of these rows, and now for "
-        f"{after['coverage']:.0%}; CRPS goes from {before['crps']:.3g} to {after['crps']:.3g}."
+        f"Recalibrated {target} on {changes['rows']:,} rows: predictions move by "
+        f"{changes['shift']:+.3g} on average, and error bars are {changes['stretch']:.3g} times "
+        f"as wide.{depends} The 90% interval held for {before['coverage']:.0%} of these rows, and "
+        f"now for {after['coverage']:.0%}; CRPS goes from {before['crps']:.3g} to "
+        f"{after['crps']:.3g}."
     )
+
+
+def _each_recalibrated(targets: dict[str, Any], X: Any, y: Any, censored: Any) -> dict[str, Any]:
+    names, table, models = list(targets), as_table(X, infer=False), {}
+    given = matching_columns(y, names, "y"), matching_columns(censored, names, "censored")
+    for name, values, flags in zip(names, *given, strict=True):
+        values = numbers_for("y", values, table.n_rows, allow_gaps=True)
+        rows = np.flatnonzero(~np.isnan(values))
+        flags = None if flags is None else np.nan_to_num(np.broadcast_to(flags, len(values)))[rows]
+        models[name] = targets[name].recalibrate(table[rows], values[rows], censored=flags)
+    return models
 
 
 def _fresh_sample(predictor: Predictor, X: Any, y: Any, censored: Any) -> Sample:

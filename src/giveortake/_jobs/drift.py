@@ -15,6 +15,7 @@ from giveortake._data.lazy import is_dask
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
+from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import sources
 from giveortake._inspect.drift import STILL, Comparison
 from giveortake._inspect.explain import training_profile
@@ -64,6 +65,8 @@ def drift(
     if isinstance(inner, ConformalRegressor) and hasattr(inner, "n_calibration_rows_"):
         inner, more = unwrapped(inner.estimators_[0])
         steps = [*steps, *more]
+    if targets := targets_of(inner):  # they share their inputs; take the one with fewest gaps
+        inner = max(targets.values(), key=lambda own: predictor_of(own).encoding.n_rows)
     predictor = predictor_of(inner)
     names = sources(predictor.encoding, steps)
     ignore = [ignore] if isinstance(ignore, str) else ignore

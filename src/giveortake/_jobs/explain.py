@@ -20,7 +20,7 @@ from giveortake._inspect.importance import (
     mention_rows,
     shuffled_importance,
 )
-from giveortake._jobs.samples import is_table, observations, outcome_of, sample_table
+from giveortake._jobs.samples import is_table, model_for, observations, outcome_of, sample_table
 from giveortake._jobs.tables import open_table
 
 
@@ -44,7 +44,8 @@ def importance(
     X : rows that the model has not seen; or a path, or the result of `scan_table`
         Of more than 5,000 rows, an even sample is used.
     y : array-like of shape (n,)
-        For a file, the name of a column: by default, the one that `fit_table` was given.
+        For a file, the name of a column: by default, the one that `fit_table` was given. Of
+        several targets, it chooses one.
     metric : {"crps", "nll"}, default "crps"
         CRPS is in the units of y. NLL weighs the noise more.
     censored : array-like of shape (n,), optional
@@ -75,6 +76,7 @@ def importance(
         return importance_of_rows(model, X, y, metric, censored)
     if not (isinstance(y, str | None) and isinstance(censored, str | None)):
         raise ValueError("With a table file, y and censored must be the names of columns.")
+    model = model_for(model, y)
     predictor, source = predictor_of(model), open_table(X)
     outcome = outcome_of(model, source, y, censored)
     sample = sample_table(model, source, IMPORTANCE_ROWS, client, outcome)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from giveortake._core.messages import RowError, log
+from giveortake._core.messages import RowError, find_column, log
 from giveortake._core.types import FilePath
 from giveortake._estimators.base import predictor_of
-from giveortake._estimators.production import RECALIBRATION_ROWS
+from giveortake._estimators.production import RECALIBRATION_ROWS, with_targets
+from giveortake._estimators.several import targets_of
 from giveortake._jobs.samples import observations, outcome_of, sample_table
 from giveortake._jobs.tables import check_outputs, open_table, row_labels
+from giveortake._tables.source import TableSource
 
 
 def recalibrate_table(
@@ -30,7 +32,8 @@ def recalibrate_table(
     output : path, optional
         Where to save the new model.
     target, censored : str, optional
-        By default, the columns that `fit_table` was given.
+        By default, the columns that `fit_table` was given. Of several targets, all are corrected
+        unless one is named.
     client : dask.distributed.Client, optional
 
     Returns
@@ -38,9 +41,27 @@ def recalibrate_table(
     estimator
         The new model.
     """
-    predictor_of(model)
     source = open_table(table)
     check_outputs([output], source.files)
+    if targets := targets_of(model):
+        chosen = list(targets) if target is None else [find_column(target, list(targets))]
+        if censored is not None and len(chosen) > 1:
+            raise ValueError("--censored flags one target. Choose it with --target.")
+        each = {
+            name: _recalibrated(targets[name], source, name, censored, client) for name in chosen
+        }
+        corrected = with_targets(model, each)
+    else:
+        corrected = _recalibrated(model, source, target, censored, client)
+    if output is not None:
+        corrected.save(output)
+    return corrected
+
+
+def _recalibrated(
+    model: Any, source: TableSource, target: str | None, censored: str | None, client: Any
+) -> Any:
+    predictor_of(model)
     outcome = outcome_of(model, source, target, censored)
     sample = sample_table(model, source, RECALIBRATION_ROWS, client, outcome)
     if len(sample.frame) < sample.n_rows:
@@ -48,10 +69,7 @@ def recalibrate_table(
         log.info("Using an even sample of %s of %s rows.", *sizes)
     y, flags = observations(sample, outcome)
     try:
-        corrected = model.recalibrate(sample.frame, y, censored=flags)
+        return model.recalibrate(sample.frame, y, censored=flags)
     except RowError as error:
         label = row_labels(source, sample.positions[[int(error.row)]])[0]
         raise ValueError(f"{source.label}: {RowError(error.template, label)}") from None
-    if output is not None:
-        corrected.save(output)
-    return corrected

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import log
+from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
+from giveortake._estimators.several import targets_of
 from giveortake._jobs.tables import FLAGS, Outcome, map_chunks, model_inputs
 from giveortake._tables.source import Chunk, TableSource, concatenate
 
@@ -27,6 +28,15 @@ class TableSample(NamedTuple):
 
 def is_table(X: Any) -> bool:
     return isinstance(X, str | os.PathLike | TableSource)
+
+
+def model_for(model: Any, target: str | None) -> Any:
+    """Of a model of several targets, the one that is named."""
+    if not (targets := targets_of(model)):
+        return model
+    if target is None:
+        raise ValueError(f"The model has the targets {quoted(targets)}. Choose one with --target.")
+    return targets[find_column(target, list(targets))]
 
 
 def outcome_of(

@@ -10,14 +10,12 @@ from scipy import stats
 from giveortake._core.types import Array
 from giveortake._metrics import censoring, certain_miss, observed, pit_range, share_below
 from giveortake.distributions import Distribution, Limited
-from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes
+from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend
 
 # More intervals than this merge into a wash.
 _SHOWN_ROWS = 300
 # Rows with one outcome fan out over this share of a step, or they would hide one another.
 _FAN = 0.5
-# As a share of the height: one line of small text, on the small axes of the report.
-_LEGEND_ROOM = 0.09
 
 
 def predicted(
@@ -53,7 +51,7 @@ def predicted(
     if sides.any():
         ax.plot([], [], "<" if sides.min() < 0 else ">", color=GREY, markersize=3, label="censored")
     ax.plot(y[[0, -1]], y[[0, -1]], color=GREY, linewidth=1)
-    return _legend(ax)
+    return legend(ax)
 
 
 def calibration(
@@ -71,7 +69,7 @@ def calibration(
     ax.fill_between(levels, low, high, color=PALE, label="range of chance")
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     ax.plot(levels, held / n_rows, color=BLUE, label="model")
-    return _legend(ax)
+    return legend(ax)
 
 
 def pit(
@@ -89,7 +87,7 @@ def pit(
     ax.axhspan(*stats.binom.interval(0.95, n_rows, 1 / bins), color=PALE, label="range of chance")
     counts = np.diff(_below(ranks, edges))
     ax.hist(edges[:-1], edges.tolist(), weights=counts, color=BLUE, alpha=0.75, rwidth=0.9)
-    return _legend(ax)
+    return legend(ax)
 
 
 def errors(
@@ -112,7 +110,7 @@ def errors(
         ax.plot(x, z, "o-", color=ORANGE, markersize=4, label="root mean square")
     ends = claimed[order[[0, -1]]] if len(order) else np.empty(0)
     ax.plot(ends, ends, color=GREY, linewidth=1, label="as claimed")
-    return _legend(ax)
+    return legend(ax)
 
 
 def _below(ranks: tuple[Array, Array], levels: Array) -> Array:
@@ -127,19 +125,3 @@ def _fanned(y: Array, mean: Array) -> Array:
         rows = np.flatnonzero(y == value)
         offsets[rows[np.argsort(mean[rows])]] = (np.arange(len(rows)) + 0.5) / len(rows) - 0.5
     return offsets
-
-
-def _legend(ax: Axes) -> Axes:
-    """In one line, in a strip added above the data."""
-    bottom, top = ax.get_ylim()
-    ax.set_ylim(bottom, top + _LEGEND_ROOM * (top - bottom))
-    ax.legend(
-        loc="upper left",
-        ncols=3,
-        borderaxespad=0.1,
-        columnspacing=1,
-        handletextpad=0.4,
-        frameon=False,
-        fontsize="small",
-    )
-    return ax

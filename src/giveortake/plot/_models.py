@@ -65,5 +65,5 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
         ax.plot(record["step"], losses, color=colour, alpha=0.15, linewidth=1)
         ax.plot(record["step"], losses.mean(1), color=colour, label=name)
     ax.axvline(record["best_step"], color=ORANGE, label="kept")
-    ax.set_title(f"Stopped because {record['stop_reason']}", fontsize="medium")
+    ax.set_title(f"Stopped because {record['stop_reason']}", fontsize="medium", pad=18)
     return legend(ax)

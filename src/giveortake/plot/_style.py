@@ -23,7 +23,19 @@ def axes(ax: Axes | None, x: str, y: str) -> Axes:
 
 
 def legend(ax: Axes) -> Axes:
-    ax.legend(frameon=False, fontsize="small")
+    """In one line above the axes, where it cannot lie on the data."""
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=4,
+        borderaxespad=0.1,
+        borderpad=0.1,
+        columnspacing=1,
+        handlelength=1.4,
+        handletextpad=0.4,
+        frameon=False,
+        fontsize="small",
+    )
     return ax
 
 
