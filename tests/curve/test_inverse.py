@@ -166,3 +166,22 @@ def test_limits_that_cannot_be_given():
         gt.CurveRegressor("a * log(x)").fit(x + 1, 30 * np.log(x + 1) + noise).detection_limits()
     with pytest.raises(ValueError, match="alpha must lie"):
         assay().detection_limits(0.95)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_reading_past_one_end_is_not_solved_beyond_the_other(sign):
+    x = np.linspace(0, 10, 12)
+    y = sign * (4 * x + x**2 - 0.09 * x**3) / 10 + np.random.default_rng(0).normal(0, 0.02, 12)
+    model = gt.BayesianLinearRegressor(basis=gt.Polynomial(3), prior_precision=0)
+    model.fit(x[:, None], y)
+    found = model.invert(sign * 8.0, extrapolate=True)  # the cubic comes back to it at x = −8.5
+    assert found.row(0) == (None, None, None, "out of the curve's reach")
+
+
+def test_a_recalibrated_curve_inverts_and_reports(tmp_path):
+    rng, x = np.random.default_rng(0), np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100], 4)
+    first, later = 2 * x / (3 + x) + rng.normal(0, 0.01, (2, 32)) + [[0], [0.5]]
+    model = gt.CurveRegressor("michaelis-menten").fit(x, first).recalibrate(x, later)
+    assert model.invert(1.5)["estimate"][0] == pytest.approx(3, rel=0.03)
+    gt.report(model, x, later, tmp_path / "page.html")
+    assert "was recalibrated" in (tmp_path / "page.html").read_text()

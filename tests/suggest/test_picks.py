@@ -147,7 +147,7 @@ def test_a_curve_and_a_network():
     assert pool[gt.suggest(curve, pool, goal=100), 0] == pytest.approx(0.3, abs=0.02)
     assert len(set(gt.suggest(curve, pool, 3, "learn"))) == 3
     pytest.importorskip("torch")
-    network = gt.NeuralRegressor(n_members=2, epochs=30, random_state=0).fit(x, y)
+    network = gt.NeuralRegressor(n_members=2, max_steps=60, random_state=0).fit(x, y)
     assert pool[gt.suggest(network, pool, 2, "min")].max() < 0.3
 
 

@@ -151,7 +151,7 @@ def _show_parameters(table: Any) -> None:
 
     by = table.columns[0]
     names = [name for name in table.columns[1:] if f"{name}_lower" in table.columns]
-    words = ["curve"] if table["curve"].drop_nulls().n_unique() > 1 else []
+    words = [name for name in ("curve", "noise") if table[name].drop_nulls().n_unique() > 1]
     figures = [name for name in table.columns if name == "noise_std" or name.endswith("_limit")]
 
     def cells(line: dict[str, Any]) -> list[Any]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,7 +17,10 @@ from numpy.typing import ArrayLike
 from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.measured import Measured
+from giveortake._data.profile import Profile
 from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
+from giveortake._data.support import Support
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.linear import _known_variances
@@ -27,19 +32,36 @@ from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
 from giveortake._predictor.predictor import Predictor
+from giveortake._predictor.recalibrate import uncorrected
 from giveortake._targets.limits import given_links
 from giveortake._targets.target import Target, check_rows
 from giveortake.distributions._base import check_coverage
+
+_unannounced = ContextVar("unannounced", default=False)
 
 
 class Doubt(UserWarning):
     """A reason not to trust a fitted curve."""
 
 
+@contextmanager
+def unannounced() -> Iterator[None]:
+    """Fits say nothing of their noise or their doubts, for a caller that sums up many."""
+    token = _unannounced.set(True)
+    try:
+        yield
+    finally:
+        _unannounced.reset(token)
+
+
 @record("curve predictor")
 @dataclass(frozen=True)
 class CurvePredictor(Predictor):
     """It also takes the values of a single input as they are: a number, a list or a series."""
+
+    # Only drift and suggestions read these, and they take a fifth of the time of a fit.
+    measured = Deferred()  # type: ignore[assignment]
+    profile = Deferred()  # type: ignore[assignment]
 
     def _table(self, X: Any) -> Table:
         return super()._table(_as_rows(X) if len(self.encoding.columns) == 1 else X)
@@ -157,7 +179,8 @@ class CurveRegressor(Regressor):
         )
 
         model = best.model(standards.features(best.specification))
-        self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
+        self._finish(CurvePredictor(standards.encoding, model, target), None)
+        self._predictor = _with_rows(self._predictor, sample)
         self.held_out_, self._sample = partial(_held_out, best, target, sample), sample
         self._result, self.curve_, self.doubts_ = result, result.name, list(result.doubts)
         self.params_, self.params_std_ = dict(result.values), dict(result.errors)
@@ -176,16 +199,15 @@ class CurveRegressor(Regressor):
         """
         check_coverage(coverage)
         result = result_of(self)
-        lower, upper = zip(*result.intervals(coverage).values(), strict=True)
-        return pl.DataFrame(
-            {
-                "term": list(result.values),
-                "estimate": list(result.values.values()),
-                "std_error": list(result.errors.values()),
-                "lower": lower,
-                "upper": upper,
-            }
-        )
+        lower, upper = np.array(list(result.intervals(coverage).values())).T.copy()
+        figures = {
+            "estimate": np.array(list(result.values.values()), float),
+            "std_error": np.array(list(result.errors.values())),
+            "lower": lower,
+            "upper": upper,
+        }
+        terms = pl.Series("term", list(result.values), pl.String)
+        return pl.DataFrame([terms, *(pl.Series(*column) for column in figures.items())])
 
     @property
     def ranking_(self) -> pl.DataFrame:
@@ -227,6 +249,8 @@ class CurveRegressor(Regressor):
         if result.named is None:
             inputs, parameters = quoted(result.inputs.values()), quoted(result.values, 20)
             log.info("The formula's inputs are %s, and its parameters %s.", inputs, parameters)
+        if _unannounced.get():
+            return
         if chose_noise:
             form = "grows with the signal" if result.growing_noise else "is taken as constant"
             log.info("The noise %s. Override that with --noise.", form)
@@ -245,9 +269,19 @@ def result_of(model: CurveRegressor) -> Result:
 
 
 def model_of(model: CurveRegressor) -> CurveModel:
-    inner = predictor_of(model).model
+    """The fitted curve, without any correction that `recalibrate` has put on top."""
+    inner = uncorrected(predictor_of(model).model)
     assert isinstance(inner, CurveModel)
     return inner
+
+
+def _with_rows(predictor: Predictor, sample: Sample) -> Predictor:
+    encoding = predictor.encoding
+    later: dict[str, Any] = {
+        "measured": partial(Measured.of, sample, encoding),
+        "profile": partial(Profile.fit, sample, encoding),
+    }
+    return replace(predictor, support=Support.fit(sample.cells, encoding), **later)
 
 
 def _as_rows(X: Any) -> Any:

@@ -14,7 +14,7 @@ from giveortake._core import limits
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column, log, progress
 from giveortake._core.types import FilePath
-from giveortake._estimators.curve import CurveRegressor, Doubt, result_of
+from giveortake._estimators.curve import CurveRegressor, Doubt, result_of, unannounced
 from giveortake._jobs.roles import Roles
 from giveortake._jobs.tables import FLAGS, Outcome, check_outputs, open_table
 from giveortake._report.notes import check_page_name
@@ -110,6 +110,13 @@ def fit_curves(
             models[key] = fitted
     if not models:
         raise ValueError(lines[0]["note"])
+    if model.noise == "auto" and y_std is None:
+        n_growing = sum(fitted.noise_ == "proportional" for fitted in models.values())
+        log.info(
+            "The noise grows with the signal in %d of %d curves. Override that with --noise.",
+            n_growing,
+            len(models),
+        )
     if n_noted := sum(line["note"] is not None for line in lines):
         warnings.warn(f"{n_noted} of {len(lines)} curves have a note.", Doubt, stacklevel=2)
     if report is not None:
@@ -157,8 +164,7 @@ def _groups(source: TableSource, roles: Roles, by: str) -> dict[str | None, pl.D
 def _fitted(
     model: CurveRegressor, roles: Roles, rows: pl.DataFrame, source: TableSource
 ) -> CurveRegressor:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Doubt)  # they go into the table
+    with unannounced():  # the doubts and the form of the noise go into the table
         fitted = clone(model).fit(roles.table(rows), rows[roles.target], **roles.arguments(rows))
     fitted.n_rows_ = len(rows)
     if source.units:

@@ -10,10 +10,11 @@ import polars as pl
 from scipy import special
 
 from giveortake._core import limits
-from giveortake._core.messages import find_column, fold, log, quoted
+from giveortake._core.messages import find_column, fold, log
 from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.inverse import needed_inputs, unknown_input
+from giveortake._jobs.beside import beside
 from giveortake._jobs.predict import _plain_numbers
 from giveortake._jobs.tables import check_outputs, open_table
 from giveortake._predictor.band import as_finite
@@ -102,7 +103,7 @@ def invert_table(
         found = found.insert_column(0, pl.Series("replicates", counts * replicates))
     if n_noted := found["note"].count():
         log.info("%d of %d readings have a note.", n_noted, len(found))
-    result = pl.DataFrame([*kept, *_prefixed(found, source.columns)])
+    result = beside(kept, found.get_columns())
     if output is not None:
         write_table([result], output)
     return result
@@ -197,15 +198,3 @@ def _disagree(
 def _noted(found: pl.DataFrame, rows: Array, text: str) -> pl.DataFrame:
     longer = pl.concat_str("note", pl.lit(text), separator="; ", ignore_nulls=True)
     return found.with_columns(note=pl.when(pl.Series(rows)).then(longer).otherwise("note"))
-
-
-def _prefixed(found: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
-    prefix, taken = "", set(map(fold, columns))
-    while taken & {prefix + name for name in found.columns}:
-        prefix += "gt_"
-    if prefix:
-        clashes = quoted(sorted(taken & set(found.columns)))
-        log.warning(
-            "The table has %s already, so the added columns start with %r.", clashes, prefix
-        )
-    return found.rename(lambda name: prefix + name)

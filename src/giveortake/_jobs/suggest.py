@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import fold, log, quoted
+from giveortake._core.messages import log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import is_dask
 from giveortake._data.table import as_table
@@ -18,6 +18,7 @@ from giveortake._inspect.candidates import as_frame, search
 from giveortake._inspect.goals import is_number
 from giveortake._inspect.ranges import Range, read_ranges
 from giveortake._inspect.suggest import Pool, Request
+from giveortake._jobs.beside import beside
 from giveortake._jobs.predict import _plain_numbers
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
 from giveortake._tables.chunk import Chunk, naming
@@ -102,7 +103,7 @@ def suggest_table(
         if typed and source.has_text:
             plain = set.intersection(*map(_plain_numbers, source.chunks("Reading")))
             rows = pl.DataFrame([_as_number(c) if c.name in plain else c for c in rows])
-    result = _beside(rows, _figures(request, cells, best, coverage))
+    result = beside(rows, _figures(request, cells, best, coverage))
     if output is not None:
         write_table(result, output)
     return result
@@ -163,35 +164,25 @@ def _picked(request: Request, parts: Iterable[_Shortlist]) -> tuple[Array, pl.Da
     return picks.cells, whole.rows[np.searchsorted(whole.pool.positions, picks.positions)]
 
 
-def _figures(request: Request, cells: Array, best: float | None, coverage: float) -> dict:
+def _figures(
+    request: Request, cells: Array, best: float | None, coverage: float
+) -> list[pl.Series]:
     predictor, goal = request.predictor, request.goal
     dist = predictor.dist(cells)
     frame = dist.to_frame(coverage)
-    figures = {name: frame[name] for name in ("prediction", "lower", "upper", "epistemic_std")}
+    figures = [frame[name] for name in ("prediction", "lower", "upper", "epistemic_std")]
     if best is None:
         best = goal.best_so_far(predictor)
     if best is not None:
         log.info("The chance is that of beating %g, the best so far. --best changes that.", best)
-        figures["chance"] = pl.Series(goal.chance(dist, best))
+        figures.append(pl.Series("chance", goal.chance(dist, best)))
     elif not goal.learns:
         log.warning(
             "The model does not hold the best target so far, so there is no chance of beating it "
             "to give. State it with --best (best=)."
         )
-        figures["chance"] = pl.Series([None] * len(cells), dtype=pl.Float64)
-    return figures | {"extrapolating": pl.Series(predictor.is_extrapolating(cells))}
-
-
-def _beside(rows: pl.DataFrame, figures: dict[str, pl.Series]) -> pl.DataFrame:
-    prefix, taken = "", set(map(fold, rows.columns))
-    while taken & {prefix + name for name in figures}:
-        prefix += "gt_"
-    if prefix:
-        clashes = quoted(sorted(taken & set(figures)))
-        log.warning(
-            "The table has %s already, so the added columns start with %r.", clashes, prefix
-        )
-    return pl.DataFrame([*rows, *(values.alias(prefix + name) for name, values in figures.items())])
+        figures.append(pl.Series("chance", [None] * len(cells), pl.Float64))
+    return [*figures, pl.Series("extrapolating", predictor.is_extrapolating(cells))]
 
 
 def _as_number(column: pl.Series) -> pl.Series:

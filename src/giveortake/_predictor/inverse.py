@@ -60,6 +60,7 @@ def _invert(band: Band, samples: Samples, coverage: float, alpha: float | None) 
     along = band.along(grid, cells, levels)
     # By how much the mean, the lower edge and the upper edge exceed each reading, at each point.
     misses = np.concatenate([along.mean[None], along.edges(replicates[:, None])]) - y[:, None]
+    misses[:, _far_side(band, misses)] = np.nan
     stretches = (grid[:-1] >= band.column.low) & (grid[1:] <= band.column.high)
     crossing, trouble = _solutions(misses[0], stretches, grid[:-1] < band.column.low)
     side = np.select([misses[1] > 0, misses[2] < 0, np.isnan(misses[1])], [1, -1, np.nan], 0)
@@ -102,6 +103,20 @@ def _invert(band: Band, samples: Samples, coverage: float, alpha: float | None) 
         limit = _under_limits(band, samples, estimate, alpha)
         limit[(trouble == SEVERAL) | (censored != 0)] = ""
     return Inverted(estimate, lower, upper, trouble, limit)
+
+
+def _far_side(band: Band, misses: Array) -> Array:
+    """For a reading past one end of the standards, the points beyond the other end.
+
+    A flexible model may come round to any value out there, and that is no solution.
+    """
+    below, above = band.grid < band.column.low, band.grid > band.column.high
+    inside = misses[:, :, ~(below | above)]
+    is_past = (inside[0] > 0).all(1) | (inside[0] < 0).all(1)
+    ends = inside[:, :, [0, -1]]
+    further = np.abs(ends[0]) > np.abs(ends[0, :, ::-1])
+    ruled_out = is_past[:, None] & further & ((ends[1] > 0) | (ends[2] < 0))
+    return (ruled_out[:, :1] & below) | (ruled_out[:, 1:] & above)
 
 
 def _line(spread: Spread, replicates: Array) -> Array:

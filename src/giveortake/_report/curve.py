@@ -28,6 +28,10 @@ from giveortake.plot._style import save
 _MOST_STANDARDS = 24
 # The usual limit for a standard's recovery in a ligand-binding assay (ICH M10).
 _RECOVERY_SLACK = 0.2
+_RECALIBRATED = (
+    "The model was recalibrated. The curve, the standards and the limits are corrected; the "
+    "parameters and the noise are those of the first fit."
+)
 _UNIT_IN_NAME = re.compile(r"[(\[]([^()\[\]]+)[)\]]\s*$")
 
 
@@ -102,7 +106,7 @@ def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
         "name": result.named.title if result.named else "formula",
         "equation": equation(model, sheet.target),
         "n_rows": len(sheet.y),
-        "doubts": result.doubts,
+        "doubts": [*result.doubts, *([_RECALIBRATED] if hasattr(model, "recalibration_") else [])],
         "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
         "parameters": [
             line

@@ -70,11 +70,7 @@ class Curve:
         """
         plan = self._linear_plan if only_linear else self._plan
         results = self._forward(points, x)
-        slopes: list[Any] = [None] * len(results)
-        slopes[-1] = 1.0
-        for at, pull_back, first, last, below in plan.backward:
-            slope = pull_back(slopes[at], results[at], results[first], results[last])
-            slopes[below] = slope if slopes[below] is None else slopes[below] + slope
+        slopes = _backward(plan, results)
         tangents = np.empty((len(points), len(plan.wanted) + 1, len(x)))
         for column, (at, positive) in enumerate(plan.wanted):
             tangents[:, column] = slopes[at] * results[at] if positive else slopes[at]
@@ -83,6 +79,15 @@ class Curve:
             # Zero times infinity, as at a dose of zero, where the curve has stopped moving.
             np.copyto(tangents[:, :-1], 0.0, where=~np.isfinite(tangents[:, :-1]))
         return tangents
+
+    def rounding(self, points: Array, x: Array) -> Array:
+        """How far the rounding of the steps can move each value: shape (k, rows)."""
+        results = self._forward(points, x)
+        total = np.zeros((len(points), len(x)))
+        for slope, result in zip(_backward(self._plan, results), results, strict=True):
+            if slope is not None:
+                total += np.nan_to_num(np.abs(slope * result), posinf=0.0)
+        return np.finfo(float).eps * total
 
     def _forward(self, points: Array, x: Array) -> list[Any]:
         plan = self._plan
@@ -111,3 +116,13 @@ class Curve:
     def _planned(self, wanted: list[bool]) -> Plan:
         roles = tuple(zip(self.parameters, self.positive.tolist(), wanted, strict=True))
         return plan_for(self.text, self.inputs, roles, tuple(self.fixed.items()))
+
+
+def _backward(plan: Plan, results: list[Any]) -> list[Any]:
+    """The derivative of the last step by each one, or None where no parameter moves that."""
+    slopes: list[Any] = [None] * len(results)
+    slopes[-1] = 1.0
+    for at, pull_back, first, last, below in plan.backward:
+        slope = pull_back(slopes[at], results[at], results[first], results[last])
+        slopes[below] = slope if slopes[below] is None else slopes[below] + slope
+    return slopes

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     forward: list[tuple[int, Callable[..., Any], int, int | None]]
     """A step, its function, and its one or two arguments."""
     backward: list[tuple[int, Callable[..., Any], int, int, int]]
-    """From the result down: a step, a pull-back, its first and last argument, and the one reached."""
+    """From the result down: a step, a pull-back, its first and last argument, the one reached."""
 
 
 @lru_cache(maxsize=64)

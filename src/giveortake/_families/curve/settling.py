@@ -52,6 +52,9 @@ def settle(problem: Problem, point: Array, scatter: float = 0.0) -> Settled:
 
     rough, rough_squares = go(point, _ROUGH)
     fine, squares = go(rough, _FINE)
+    if problem.y.any() and not problem.is_sound(fine[None])[0]:
+        sound = rough if problem.is_sound(rough[None])[0] else point
+        return Settled(sound, Tangent.at(problem, sound), False)
     tangent = Tangent.at(problem, fine)
     along = _remaining(problem, fine, tangent)
     reached = bool(along @ along <= _ROUGH * squares + 1e4 * rounding)
@@ -76,7 +79,7 @@ def improved(problem: Problem, point: Array) -> Array:
 
 
 def _newton(problem: Problem, point: Array, scatter: float) -> Settled | None:
-    """Plain Gauss–Newton steps, at a third of the cost of guarded ones. None unless all goes well."""
+    """Plain Gauss–Newton steps, at a third of the cost of guarded ones. None if any goes ill."""
     before, last_gain = np.inf, 0.0
     for _ in range(_QUICK_STEPS):
         both = problem.linearised(point[None])[0]
@@ -85,12 +88,12 @@ def _newton(problem: Problem, point: Array, scatter: float) -> Settled | None:
         triangle, step, failed = lapack.dposv(products[:-1, :-1], gradient)
         if failed or not squares < before:
             return None
+        if (triangle.diagonal() ** 2 / products.diagonal()[:-1]).min() < _OWN_SHARE**2:
+            return None
         point, gain = point + step, step @ gradient
         if problem.curve.limited and np.any(problem.curve.clipped(point) != point):
             return None
         if gain <= _CLOSE * (squares + scatter) and gain <= _QUICK_RATE * last_gain:
-            if (triangle.diagonal() ** 2 / products.diagonal()[:-1]).min() < _OWN_SHARE**2:
-                return None
             root = lapack.dtrtri(lapack.dpotrf(products[:-1, :-1], clean=True)[0])[0]
             residuals = both[-1] - step @ both[:-1]
             tangent = Tangent(both[:-1].T @ root, root, np.zeros(len(point), bool), residuals)

@@ -20,6 +20,8 @@ _EASE, _TIGHTEN = 0.1, 8.0
 _LEAST_DAMPING_AFTER_A_MISS = 1e-6
 # Below this share of the largest singular value, a direction is rounding error.
 _RANK_TOLERANCE = 1e-10
+# Of the size of y. A curve whose terms cancel to worse than this has lost half its digits.
+_MOST_ROUNDING = 1e-8
 _BLOCK_VALUES = 2**19
 LEAP = 0.25
 """In χ². A step of half a standard error, in a tight fit, misses by a few hundredths of one."""
@@ -49,6 +51,11 @@ class Problem(NamedTuple):
         both[:, -1] = self.y - both[:, -1]
         both *= self.precision_root
         return both
+
+    def is_sound(self, points: Array) -> Array:
+        """Whether each curve is more than rounding error, which can fit a few rows by luck, as
+        that of `a * (1 - exp(-x / k))` does where a and k are both huge."""
+        return self.curve.rounding(points, self.x).max(1) <= _MOST_ROUNDING * np.abs(self.y).max()
 
     def for_points(self, chosen: Array | slice) -> Problem:
         return self if self.y.ndim == 1 else self._replace(y=self.y[chosen])

@@ -99,7 +99,11 @@ def _upright(problem: Problem, named: Named, found: Descent) -> Descent:
         return found
     values = dict(zip(problem.curve.parameters, found.points.T, strict=True)) | problem.curve.fixed
     bottom, top = (values[name] for name in named.plateaus)
-    squares = np.where(bottom <= top, found.squares, np.inf)
+    return _preferring(found, bottom <= top)
+
+
+def _preferring(found: Descent, wanted: Array) -> Descent:
+    squares = np.where(wanted, found.squares, np.inf)
     return Descent(found.points, squares) if squares.min() < np.inf else found
 
 
@@ -132,7 +136,8 @@ def _search(problem: Problem, given: Array) -> Descent:
 
 
 def _follow(problem: Problem, starts: Array, tolerance: float) -> Descent:
-    return descend(problem, starts, steps=_FOLLOWING_STEPS, tolerance=tolerance, projected=True)
+    found = descend(problem, starts, steps=_FOLLOWING_STEPS, tolerance=tolerance, projected=True)
+    return _preferring(found, problem.is_sound(found.points))
 
 
 def _guesses(problem: Problem, n_parameters: int, rng: np.random.Generator) -> Array:
