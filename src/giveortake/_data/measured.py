@@ -45,7 +45,8 @@ class Measured:
     def of(cls, sample: Sample, encoding: Encoding) -> Measured:
         cells = sample.cells[even_sample(len(sample.y), MOST_ROWS)]
         whole = ~np.any(cells % 1 > 0, axis=0)
-        listed = sample if encoding.n_rows <= MOST_ROWS else sample.take(slice(0))
+        # A row without a target only stands in for the rows of a loaded model.
+        listed = sample.take(np.flatnonzero(~np.isnan(sample.y) & (encoding.n_rows <= MOST_ROWS)))
         settings = np.unique(digests(listed.cells, encoding))
         return cls(settings, np.unique(listed.y), whole, *_mixture(cells, encoding))
 

@@ -84,6 +84,13 @@ class Profile:
     def rows(self) -> Array:
         return self.centre + self.offsets
 
+    def as_sample(self, n_rows: int, size: int) -> Sample:
+        """Stand-ins, without targets, for an even sample of the `n_rows` training rows."""
+        positions = even_sample(n_rows, size)
+        cells = self.rows[np.arange(len(positions)) % len(self.rows)]
+        ones = np.ones(len(positions))
+        return Sample(cells, ones * np.nan, ones, positions, np.zeros(len(ones), np.int8))
+
     def scores(self, cells: Array) -> Array:
         """The related columns as normal scores of their places among the training values."""
         return _scores(cells, self.rows, self.related)
@@ -132,7 +139,9 @@ def _slices(ordered: Array, size: int, column: Column) -> Array:
     result[:count] = values[((edges[:-1] + edges[1:]) / 2).astype(int)]
     if column.kind in ("number", "boolean"):
         middle = values[len(values) // 2]
-        sums = np.interp(edges, np.arange(len(values) + 1), np.cumsum(np.append(0, values - middle)))
+        sums = np.interp(
+            edges, np.arange(len(values) + 1), np.cumsum(np.append(0, values - middle))
+        )
         first = values[edges[:-1].astype(int)]
         last = values[np.minimum(np.ceil(edges[1:]).astype(int), len(values)) - 1]
         result[:count] = np.clip(middle + np.diff(sums) / edges[1], first, last)

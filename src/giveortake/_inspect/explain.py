@@ -154,7 +154,7 @@ def training_profile(predictor: Predictor) -> Profile:
         return predictor.profile
     log.info(
         "This model keeps only 8 quantiles of each column, and no relations between columns: it "
-        "is from an earlier release, or from partial_fit. One made by fit now would keep more."
+        "is from an earlier release. One fitted now would keep more."
     )
     return Profile.of_stand_ins(predictor.encoding)
 
