@@ -32,7 +32,6 @@ from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
 from giveortake._predictor.predictor import Predictor
-from giveortake._predictor.recalibrate import uncorrected
 from giveortake._targets.limits import given_links
 from giveortake._targets.target import Target, check_rows
 from giveortake.distributions._base import check_coverage
@@ -270,7 +269,7 @@ def result_of(model: CurveRegressor) -> Result:
 
 def model_of(model: CurveRegressor) -> CurveModel:
     """The fitted curve, without any correction that `recalibrate` has put on top."""
-    inner = uncorrected(predictor_of(model).model)
+    inner = predictor_of(model).model
     assert isinstance(inner, CurveModel)
     return inner
 
