@@ -99,3 +99,10 @@ def test_on_a_log_scale_only_a_sure_model_goes_far_past_the_data():
     dist = target.finish(Normal([8.0, 8.0], [0.5, 9.0], epistemic_std=[0.1, 8.9]))
     assert dist.median()[0] == pytest.approx(np.exp(8), 0.01)
     assert dist.median()[1] < np.exp(normal.max())
+
+
+@pytest.mark.parametrize("width", [1e-3, 0.02, 0.1, 0.5])
+def test_narrow_cells_agree_with_wide_ones(width):
+    low = np.linspace(-5, 5, 41)
+    found = Observed(low, low, low + width).given_normal(np.zeros(41), 1.0)
+    assert_allclose(found, truncate(low, low + width), atol=1e-6)

@@ -17,6 +17,8 @@ from giveortake.distributions._simple import LOG_SQRT_2PI
 
 # In standard deviations. Narrower, F(high) − F(low) loses digits and the density is as good.
 _NARROWEST = 1e-4
+# The most that the log density may change across a cell whose chance a series gives to 1e-7.
+_NARROW = 0.12
 # In standard deviations. It stands in for an open end, and its density underflows to zero.
 _OPEN = 1e6
 
@@ -61,19 +63,23 @@ class Observed(NamedTuple):
     def given_normal(self, mean: Array, std: Array | float) -> Truncated:
         """What each observation says of a latent value that is normal beforehand."""
         z, low, high = self.standardised(mean, std)
-        density = -0.5 * z * z - np.log(std) - LOG_SQRT_2PI
         if self.low is self.high:
+            density = -0.5 * z * z - np.log(std) - LOG_SQRT_2PI
             return Truncated(density, z, np.zeros(z.shape))
         width = high - low
-        wide = width > _NARROWEST
-        inside = truncate(np.where(wide, low, -1.0), np.where(wide, high, 1.0))
-        with np.errstate(divide="ignore"):
-            narrow = np.where(width > 0, density + np.log(width * std), density)
-        return Truncated(
-            np.where(wide, inside.log_likelihood, narrow),
-            np.where(wide, inside.mean, z),
-            np.where(wide, inside.variance, 0.0),
-        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            middle = (low + high) / 2
+            wide = ~(width * (1 + np.abs(middle)) < _NARROW) & (width > _NARROWEST)
+        # Most cells are narrow. To second order in its width, a cell is uniform with a tilt.
+        middle, width = np.where(wide, 0.0, middle), np.where(wide, 0.0, width)
+        variance = width * width / 12
+        chance = np.log(np.where(width > 0, width, 1 / std)) - LOG_SQRT_2PI
+        chance += (middle * middle * (variance - 1) - variance) / 2
+        found = Truncated(chance, middle * (1 - variance), variance)
+        if wide.any():
+            for values, inside in zip(found, truncate(low[wide], high[wide]), strict=True):
+                values[wide] = inside
+        return found
 
 
 class Truncated(NamedTuple):
