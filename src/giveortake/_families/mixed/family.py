@@ -44,9 +44,14 @@ class Mixed:
     name = "mixed"
 
     def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
-        if not task.encoding.groupings:
+        """Only for further rows of known subjects: for new ones it is all but a linear model."""
+        encoding = task.encoding
+        if not encoding.groupings or task.data.times is not None or task.seconds_left <= 0:
             return False
-        codes = task.data.features[:, task.encoding.code_of(task.encoding.groupings[0].name)]
+        name = encoding.groupings[0].name
+        if not task.data.used[encoding.places[encoding.names.index(name)]].any():
+            return False
+        codes = task.data.features[:, encoding.code_of(name)]
         n_groups = len(np.unique(codes))
         enough = n_groups >= _LEAST_GROUPS and len(codes) - n_groups >= _LEAST_FURTHER_ROWS
         return enough and n_groups * np.count_nonzero(task.data.used) <= _MOST_PAIRS
