@@ -16,8 +16,9 @@ from giveortake._targets.target import Target
 from giveortake.distributions import Mixture
 from giveortake.distributions._base import concatenate
 
-# A model with less is not worth its time at predict, nor its room in the file.
-_LEAST_SHARE = 0.02
+# A model with less is not worth its time at predict, nor its room in the file: inside the real
+# tables' training rows, leaving such models out moved neither CRPS nor log score.
+_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
