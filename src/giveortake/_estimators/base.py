@@ -26,6 +26,7 @@ from giveortake._estimators.production import InProduction
 from giveortake._estimators.scoring import Scored
 from giveortake._estimators.several import targets_of
 from giveortake._model_file import archive
+from giveortake._predictor.copula import measure_level
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
@@ -143,6 +144,10 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
                 measured=Measured.of(sample, encoding),
                 profile=Profile.fit(sample, encoding),
             )
+            # Rows held out by group, by time or by the user's own rule are not independent.
+            independent = getattr(self, "cv", None) is None and not encoding.groupings
+            if held_out is not None and independent:
+                predictor = replace(predictor, level=measure_level(predictor, sample, held_out))
         self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
         self.held_out_ = held_out
         self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))

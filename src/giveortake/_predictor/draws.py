@@ -8,82 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from giveortake._core.threads import map_rows, row_blocks
 from giveortake._core.types import Array
-from giveortake._data.columns import TextColumn
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Shared
+from giveortake._predictor.copula import Copula
 from giveortake._predictor.predictor import Predictor
-from giveortake.distributions import Distribution, Mixture, StudentT
-from giveortake.distributions._scores import Core, at_scores, squared_scales
+from giveortake.distributions import StudentT
+from giveortake.distributions._scores import Core, at_scores
 
 # So many values at a time stay in the cache; fewer rows than this waste time in Python.
 _BLOCK_VALUES, _LEAST_ROWS = 2**17, 8
 # Where rows differ in their degrees of freedom, the scale is interpolated between so many.
 _DF_NODES = 17
-# N held-out rows fix a pool's mean error to a variance of 1/N of a row's. Its models' own loadings
-# carry most of that; this share of it is added for those that do not.
-_LEVEL_DOUBT = 0.25
 # The streams of normals, apart from those of the groups.
 _DENSE, _OWN, _SCALE, _ANCHORED, _GROUPED = range(5)
 # Several targets' ignorances are matched at so many rows.
 _ANCHORS = 128
-
-
-class Copula(NamedTuple):
-    """Some rows' distributions, and how their normal scores move together."""
-
-    dist: Distribution
-    shared: Shared
-    """In units of the scores. The first dense column moves every row the same way."""
-    ignorance: Array
-    """The share of each score's variance that is ignorance."""
-    one_scale: bool
-    """Whether the rows are Student-t because one spread, the same for all, is uncertain."""
-
-    @classmethod
-    def of(cls, predictor: Predictor, cells: Array) -> Copula:
-        """Ignorance for which the model gives no loadings follows the loadings that it does
-        give. In a row with an unseen level, it is shared with the other rows of that level."""
-        dist = predictor.dist(cells)
-        core = Core.of(dist).dist
-        noise, ignorance = squared_scales(core)
-        total = np.maximum(noise + ignorance, np.finfo(float).tiny)
-        dense, grouped = predictor.shared(cells)
-        given = shared_variance(Shared(dense, grouped))
-        level = np.zeros(len(total))
-        if _is_pool(core):
-            level = total * _LEVEL_DOUBT / predictor.encoding.n_rows
-        wanted = np.maximum(ignorance - level, 0)
-        if grouped:  # the rows of a group may have some of their noise in common too
-            wanted = np.clip(given, wanted, total - level)
-        strangers = _unseen_levels(predictor, cells)
-        unseen = np.where(np.isnan(strangers), 0.0, np.maximum(wanted - given, 0))
-        wanted = wanted - unseen
-        level = np.where(given > 0, level, level + wanted)
-        factors = np.sqrt(wanted / total / np.where(given > 0, given, np.inf))[:, None]
-        dense = np.hstack([np.sqrt(level / total)[:, None], dense * factors])
-        groups = [(keys, loadings * factors) for keys, loadings in grouped]
-        groups.append((strangers, np.sqrt(unseen / total)[:, None]))
-        heavy_noise = np.isfinite(getattr(predictor.model, "tail", np.inf))
-        one_scale = isinstance(core, StudentT) and not heavy_noise
-        return cls(dist, Shared(dense, tuple(groups)), ignorance / total, one_scale)
-
-    def own(self) -> Array:
-        """The std of the part of each score that no other row has."""
-        dense, grouped = self.shared
-        keyed = tuple((keys, part * ~np.isnan(keys)[:, None]) for keys, part in grouped)
-        return np.sqrt(np.maximum(1 - shared_variance(Shared(dense, keyed)), 0))
-
-    def take(self, rows: slice | Array) -> Copula:
-        dense, grouped = self.shared
-        shared = Shared(dense[rows], tuple((keys[rows], part[rows]) for keys, part in grouped))
-        return Copula(self.dist[rows], shared, self.ignorance[rows], self.one_scale)
 
 
 @dataclass(frozen=True)
@@ -185,11 +130,6 @@ def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
             out[target, rows] = _values(copula, scores, luck, stream)
 
 
-def shared_variance(shared: Shared) -> Array:
-    parts = [shared.dense, *(loadings for _, loadings in shared.grouped)]
-    return np.sum([np.einsum("nk,nk->n", part, part) for part in parts], axis=0)
-
-
 def _frame(predictor: Predictor, anchors: Array) -> Array:
     """The rotation, of shape (width, anchors), after which each dense normal is that of one
     anchor row: the loadings there become the symmetric root of their covariance. Models with
@@ -210,18 +150,3 @@ def _values(copula: Copula, scores: Array, luck: Luck, stream: np.random.Generat
     scores *= core.scale[:, None]
     scores += core.loc[:, None]
     return finish(scores)
-
-
-def _is_pool(dist: Distribution) -> bool:
-    """One model has the uncertainty of its own level among its loadings. A pool may not."""
-    return isinstance(dist, Mixture) and bool(dist.members.any())
-
-
-def _unseen_levels(predictor: Predictor, cells: Array) -> Array:
-    """A key for each row's first level that training never saw, or NaN."""
-    keys = np.full(len(cells), np.nan)
-    for index, column in reversed(list(enumerate(predictor.encoding.columns))):
-        if isinstance(column, TextColumn) and not column.ignored:
-            codes = cells[:, index]
-            keys = np.where(codes < 0, codes - index / cells.shape[1], keys)
-    return keys

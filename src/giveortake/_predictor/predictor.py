@@ -27,6 +27,18 @@ from giveortake.distributions import Distribution
 Result = TypeVar("Result")
 
 
+@record("level")
+@dataclass(frozen=True)
+class Level:
+    """What makes a pool's mean error over rows like the training rows as large as it should be.
+    Both are in units of a row's normal score."""
+
+    excess: Array
+    """To take from every row's dense loadings, or empty."""
+    variance: float
+    """To add to what all rows share."""
+
+
 @record("predictor")
 @dataclass(frozen=True)
 class Predictor:
@@ -44,6 +56,7 @@ class Predictor:
     profile: Profile | None = None
     correction: Correction | None = None
     """From `recalibrate`. `model` stays as it was fitted."""
+    level: Level | None = None
 
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from giveortake._core.types import Array
 from giveortake._families.family import Shared
-from giveortake._predictor.draws import Copula, shared_variance
+from giveortake._predictor.copula import Copula, shared_variance
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Normal, StudentT
 from giveortake.distributions._scores import squared_scales

@@ -16,7 +16,8 @@ from giveortake._data.cells import as_series
 from giveortake._data.lazy import is_dask, numeric, paired_blocks
 from giveortake._data.rows import numbers_for
 from giveortake._data.table import Table, as_table
-from giveortake._predictor.draws import Copula, Luck, draw
+from giveortake._predictor.copula import Copula
+from giveortake._predictor.draws import Luck, draw
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.sums import Kept, Sums, sum_by
 from giveortake._targets.links import Log
