@@ -268,7 +268,7 @@ class BayesianLinearRegressor(Regressor):
         if hasattr(self, "_chunks"):
             return self._chunks
         encoding, sample = self._predictor.encoding, getattr(self, "_sample", None)
-        sample = sample or chunks.stand_ins(self._predictor.support, encoding)
+        sample = sample or chunks.stand_ins(self._predictor.profile, encoding)
         return chunks.Chunks(encoding, self._model.design, self._summary, sample)
 
     def _publish(self, scatter: float) -> Self:

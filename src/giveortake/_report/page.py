@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,18 +14,22 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from sklearn.pipeline import make_pipeline
 
 from giveortake import plot
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array, FilePath
+from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.cells import as_series
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table, as_table
 from giveortake._estimators.base import censoring_of, held_out_for, predictor_of
 from giveortake._estimators.curve import CurveRegressor
+from giveortake._estimators.production import describe_changes
 from giveortake._estimators.several import targets_of
+from giveortake._estimators.wrappers import sources, take_rows
 from giveortake._metrics import Tally, outcomes_by_target, row_scores
 from giveortake._report import findings, notes
 from giveortake._report.curve import render_curves, sheet_of
@@ -57,6 +61,13 @@ class Evidence:
     reading: str = ""
     suspects: list[str] | None = None
     """The model's outliers, as their file numbers them."""
+    steps: list[Any] = field(default_factory=list)
+    """The transformers that X passes on its way to the model."""
+
+    @property
+    def reader(self) -> Any:
+        """What takes X as it is."""
+        return make_pipeline(*self.steps, self.model) if self.steps else self.model
 
 
 def report(
@@ -76,7 +87,7 @@ def report(
 
     Parameters
     ----------
-    model : fitted giveortake estimator with `predict_dist`
+    model : fitted giveortake estimator with `predict_dist`, or a Pipeline that ends in one
     X, y : rows that the model has not seen
         Given the training rows instead, the page uses their held-out predictions.
     path : where to write the HTML
@@ -87,19 +98,17 @@ def report(
         −1 where the truth is below y, and +1 where it is above.
     """
     notes.check_page_name(path)
-    if isinstance(model, CurveRegressor) and by is None and not targets_of(model):
-        page = render_curves([sheet_of(model, X, y, censored)], coverage)
+    inner, steps = unwrapped(model)
+    if isinstance(inner, CurveRegressor) and by is None and not targets_of(inner):
+        page = render_curves([sheet_of(inner, transformed(steps, X), y, censored)], coverage)
     else:
-        table = as_table(X, infer=False)
-        parts = _parts(model, table, y, censored, _segments_of(table, by), coverage)
-        page = render(model, parts)
+        segments = None if by is None else _segments_of(as_table(X, infer=False), by)
+        page = render(inner, _parts(model, X, y, censored, segments, coverage))
     with atomic_write(path) as file:
         file.write(page)
 
 
-def _segments_of(table: Table, by: Any) -> pl.Series | None:
-    if by is None:
-        return None
+def _segments_of(table: Table, by: Any) -> pl.Series:
     if isinstance(by, str):
         return table.series(table.names.index(find_column(by, table.names)))
     if len(by) != table.n_rows:
@@ -108,9 +117,11 @@ def _segments_of(table: Table, by: Any) -> pl.Series | None:
 
 
 def _parts(
-    model: Any, table: Table, y: Any, censored: Any, segments: pl.Series | None, coverage: float
+    model: Any, X: Any, y: Any, censored: Any, segments: pl.Series | None, coverage: float
 ) -> list[Evidence]:
     """One for each target, from the rows that have it."""
+    model, steps = unwrapped(model)
+    table = as_table(transformed(steps, X), infer=False)
     models, n_rows = targets_of(model), table.n_rows
     if models:
         known = outcomes_by_target(models, n_rows, y, censored)
@@ -122,9 +133,9 @@ def _parts(
     for name, own in models.items():
         rows, values, dist, origin, flags = _predicted(own, table, *known[name])
         labels, some = [str(row) for row in rows], None if segments is None else segments[rows]
-        parts.append(
-            Evidence(own, table[rows], values, dist, labels, name, coverage, origin, some, flags)
-        )
+        shown = take_rows(X, rows) if steps else table[rows]
+        figures = values, dist, labels, name, coverage, origin, some, flags
+        parts.append(Evidence(own, shown, *figures, steps=steps))
     return parts
 
 
@@ -168,7 +179,7 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
     scores = Tally.of(rows).scores()
     share = Share.of(scores, len(evidence.y), evidence.coverage)
     linear = getattr(model, "best_estimator_", model)
-    reasons = uncertain_rows(model, evidence.X, evidence.labels, evidence.target)
+    reasons = uncertain_rows(evidence.reader, evidence.X, evidence.labels, evidence.target)
     return {
         "evidence": evidence,
         "winner": findings.winner(model),
@@ -185,19 +196,29 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         "coefficients": linear.summary().to_dicts() if hasattr(linear, "summary") else [],
         "checks": _checks(evidence),
         "effects": _effects(evidence, linear),
-        "reasons": [(caption, _picture(draw)) for caption, draw in reasons.items()],
+        "reasons": [(caption, _picture(draw, 3.9)) for caption, draw in reasons.items()],
         "segments": _segments(evidence, rows),
         "surprises": _surprises(evidence, rows),
-        "columns": [(own.name, own.describe()) for own in predictor_of(model).encoding.columns],
+        "columns": _columns(evidence),
     }
 
 
 def _notes(evidence: Evidence) -> list[str]:
     sentences = notes.target_note(evidence.model)
+    if hasattr(evidence.model, "recalibration_"):
+        sentences.append(describe_changes(evidence.model.recalibration_))
     if evidence.origin == "held out":
         sentences += notes.subject_note(evidence.model)
         sentences += notes.outlier_note(evidence.model, evidence.suspects)
     return sentences
+
+
+def _columns(evidence: Evidence) -> list[tuple[str, str]]:
+    encoding = predictor_of(evidence.model).encoding
+    return [
+        (own.name if own.name == source else f"{own.name}, from {source}", own.describe())
+        for own, source in zip(encoding.columns, sources(encoding, evidence.steps), strict=True)
+    ]
 
 
 def _picture(draw: Callable[..., Any], width: float = 4.6) -> str:
@@ -226,7 +247,7 @@ def _checks(evidence: Evidence) -> list[tuple[str, str]]:
 
 
 def _effects(evidence: Evidence, linear: Any) -> list[tuple[str, str]]:
-    model, names = evidence.model, ranked_inputs(evidence.model, evidence.X)[:_EFFECTS]
+    model, names = evidence.reader, ranked_inputs(evidence.reader, evidence.X)[:_EFFECTS]
     shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
     drawings = {name: partial(plot.effect, model, evidence.X, name, **shared) for name in names}
     if len(names) == 1:

@@ -93,8 +93,6 @@ def residuals(
 def _rows(model: Any, X: Any, y: ArrayLike, censored: Any) -> tuple[Array, Array, Array]:
     if not isinstance(model, CurveRegressor):
         raise ValueError(f"This plots a CurveRegressor. Use plot.fit for a {type(model).__name__}.")
-    if predictor_of(model).correction is not None:
-        raise ValueError("This plots the curve as fitted. Use plot.fit for a recalibrated one.")
     cells = predictor_of(model).read(X)
     values = numbers_for("y", y, len(cells), allow_gaps=True)
     flags = censoring_for(censored, len(cells))

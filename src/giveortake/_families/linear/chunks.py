@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from giveortake._data.columns import NumberColumn
+from giveortake._data.columns import NumberColumn, TextColumn
 from giveortake._data.encoding import Encoding
+from giveortake._data.profile import Profile
 from giveortake._data.rows import Rows, Sample
 from giveortake._data.sampling import even_sample
-from giveortake._data.support import Support
 from giveortake._families.linear.design import Design, translation
 from giveortake._families.linear.model import Prior, fit_design, summarise_rows
 from giveortake._posterior.summary import Summary
@@ -26,7 +26,7 @@ class Chunks(NamedTuple):
     encoding: Encoding
     design: Design
     summary: Summary
-    sample: Sample
+    sample: Sample | None
 
     def extended(self, rows: Rows, prior: Prior, owner: str) -> Chunks:
         before, old = self.encoding, self.design
@@ -45,7 +45,10 @@ class Chunks(NamedTuple):
         new = old if old.terms is None else fit_design(old.basis, prior, rows, after)
         summary = self.summary.mapped(translation(old, before, new, after))
         summary = summary.merged(summarise_rows(rows, after, new))
-        sample = self.sample.joined(sample_of(rows, after, first=before.n_rows))
+        if self.sample is None:
+            return Chunks(after, new, summary, None)
+        more = sample_of(rows, after, first=before.n_rows)
+        sample = _recoded(self.sample, before, after).joined(more)
         return Chunks(after, new, summary, sample.take(even_sample(sample.positions, _SAMPLE_ROWS)))
 
 
@@ -55,15 +58,17 @@ def sample_of(rows: Rows, encoding: Encoding, first: int = 0) -> Sample:
     return rows.pick(encoding.read(rows.table), even_sample(rows.positions, _SAMPLE_ROWS))
 
 
-def stand_ins(support: Support | None, encoding: Encoding) -> Sample:
-    """Rows that lie where those of a loaded model did. At position zero, they are never dropped."""
-    cells = np.zeros((0 if support is None else len(support.points), len(encoding.columns)))
-    if support is not None:
-        scaler = support.scaler
-        values = np.linalg.solve(support.whitening.T, support.points.T).T
-        values = values * scaler.scale + scaler.centre
-        bent = scaler.knee > 0
-        values[:, bent] = np.sinh(values[:, bent]) * scaler.knee[bent]
-        cells[:, support.columns[scaler.columns]] = values + scaler.origin
-    zeros = np.zeros(len(cells))
-    return Sample(cells, zeros, zeros + 1, zeros.astype(int), zeros.astype(np.int8))
+def stand_ins(profile: Profile | None, encoding: Encoding) -> Sample | None:
+    """Rows like those of a loaded model, unless it is too old to know what they were like."""
+    return None if profile is None else profile.as_sample(encoding.n_rows, _SAMPLE_ROWS)
+
+
+def _recoded(sample: Sample, before: Encoding, after: Encoding) -> Sample:
+    """New levels move the positions of the old ones."""
+    cells = sample.cells.copy()
+    for values, was, now in zip(cells.T, before.columns, after.columns, strict=True):
+        if isinstance(was, TextColumn) and isinstance(now, TextColumn):
+            places = {level: place for place, level in enumerate(now.levels)}
+            moved = np.array([places.get(level, np.nan) for level in was.levels])
+            values[values >= 0] = moved[values[values >= 0].astype(int)]
+    return sample._replace(cells=cells)
