@@ -43,5 +43,5 @@ def fit_subjects(task: Task, splits: Splits, name: str) -> tuple[Result, Result 
     by_row = replace(by_row, folds=thin_folds(folds, units, task.rng))
     known = fit_blend(replace(task, data=by_row))
     target = min(new.target, known.target, key=lambda target: target.least_std)
-    model = BySubject(encoding.code_of(name), known.model, new.model)
+    model = BySubject.of(encoding.code_of(name), known.model, new.model, data.features)
     return replace(new, model=model, target=target), known

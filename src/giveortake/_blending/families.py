@@ -5,11 +5,13 @@ from __future__ import annotations
 from giveortake._families.family import Family
 from giveortake._families.kernel.family import GaussianProcess
 from giveortake._families.linear.family import Linear
+from giveortake._families.mixed.family import Mixed
 from giveortake._families.neural.family import Networks
 from giveortake._families.trees.family import Trees
 
 FAMILIES: list[Family] = [
     Linear(),
+    Mixed(),
     GaussianProcess(),
     Trees(),
     Networks(),

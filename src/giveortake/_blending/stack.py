@@ -9,9 +9,13 @@ import numpy as np
 from giveortake._blending.blend import Blend
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.sampling import even_sample
 from giveortake._families.family import Model, Shared
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture, pool
+
+# So many rows give a mean noise as well as all would.
+_NOISE_ROWS = 1000
 
 
 @record("stack")
@@ -53,18 +57,37 @@ class BySubject:
     """The feature that holds each row's subject."""
     known: Model
     new: Model
+    between: float = 0.0
+    """The share of `new`'s noise that is the spread between subjects. It counts as ignorance,
+    which all rows of a new subject have in common."""
+
+    @classmethod
+    def of(cls, code: int, known: Model, new: Model, features: Array) -> BySubject:
+        """On the training rows' `features`, `known` shows the noise within a subject."""
+        some = features[even_sample(len(features), _NOISE_ROWS)]
+        within, both = (_noise(model, some).mean() for model in (known, new))
+        return cls(code, known, new, float(1 - within / both) if both > within else 0.0)
 
     def predict(self, features: Array) -> Mixture:
-        parts = [as_mixture(model.predict(features)) for model in (self.known, self.new)]
-        return pool(parts, self._shares(features))
+        known, new = (as_mixture(model.predict(features)) for model in (self.known, self.new))
+        moved = self.between * new._noise
+        new = new._replaced(_noise=new._noise - moved, _ignorance=new._ignorance + moved)
+        return pool([known, new], self._shares(features))
 
     def shared(self, features: Array) -> Shared:
-        parts = [model.shared(features) for model in (self.known, self.new)]
-        return _side_by_side(parts, self._shares(features))
+        known, new = (model.shared(features) for model in (self.known, self.new))
+        spread = np.sqrt(self.between * _noise(self.new, features))
+        new = new._replace(grouped=(*new.grouped, (features[:, self.code], spread[:, None])))
+        return _side_by_side([known, new], self._shares(features))
 
     def _shares(self, features: Array) -> list:
         known = features[:, [self.code]] >= 0
         return [known.astype(float), (~known).astype(float)]
+
+
+def _noise(model: Model, features: Array) -> Array:
+    dist = as_mixture(model.predict(features))
+    return np.sum(dist.weights * dist._noise, axis=1)
 
 
 def _side_by_side(parts: list[Shared], factors: list[Array]) -> Shared:

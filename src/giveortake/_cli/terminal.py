@@ -62,7 +62,9 @@ def running(show_progress: bool = True) -> Iterator[None]:
 
     class Notices(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            tell(record.getMessage())
+            # The command names such rows itself, as their file numbers them.
+            if not getattr(record, "by_position", False):
+                tell(record.getMessage())
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     hidden = not (show_progress and console.is_terminal)

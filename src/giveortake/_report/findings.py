@@ -15,6 +15,7 @@ _FAMILIES = {
     "series": "trend and seasons",
     "series + trees": "trend and seasons with trees",
     "linear": "the linear model",
+    "mixed": "the linear model with random effects",
     "kernel": "the Gaussian process",
     "trees": "the trees",
     "neural": "the neural networks",
@@ -137,4 +138,6 @@ def winner(model: Any) -> str:
     if hasattr(model, "history_"):
         return f"The model: neural networks with the {model.head} head."
     family = "kernel" if hasattr(model, "length_scales_") else "linear"
+    if hasattr(model, "random_std_"):
+        family = "mixed"
     return f"The model: {_FAMILIES[family].replace('the', 'a', 1)}."

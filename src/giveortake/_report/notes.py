@@ -49,7 +49,8 @@ def subject_note(model: Any) -> list[str]:
     if not groupings:
         return []
     name = " and ".join(column.name for column in groupings)
-    sentence = f"The held-out figures describe a new {name}."
+    new = getattr(predictor_of(model).model, "outermost", name)
+    sentence = f"The held-out figures describe a new {new}."
     if (known := getattr(model, "held_out_known_", None)) is not None:
         scores = evaluate(known.dist, known.y, censored=censoring_of(model, known.rows))
         sentence += (

@@ -121,7 +121,10 @@ def _typical_row(predictor: Predictor, X: Any) -> Array:
     cells = cells[:: len(cells) // 5000 + 1]
     features = predictor.encoding.encode(cells)[:, predictor.encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
-    return cells[np.argmin(distances.sum(1))]
+    row = cells[np.argmin(distances.sum(1))].copy()
+    for column in predictor.encoding.groupings:  # of no subject in particular
+        row[predictor.encoding.names.index(column.name)] = np.nan
+    return row
 
 
 def _varied(row: Array, index: int, values: Array) -> Array:
