@@ -142,6 +142,8 @@ class Scorer:
 
 def observed(dist: Distribution, y: ArrayLike) -> Array:
     """`y` as finite numbers, one for each distribution."""
+    if isinstance(dist, ByTarget):
+        raise TypeError(f"This needs one target, such as dist[{next(iter(dist))!r}], and its y.")
     if not isinstance(dist, Distribution):
         raise TypeError(
             f"Give the result of predict_dist first and y second, not {type(dist).__name__} first."

@@ -26,8 +26,8 @@ from giveortake._estimators.production import InProduction
 from giveortake._estimators.scoring import Scored
 from giveortake._estimators.several import targets_of
 from giveortake._model_file import archive
-from giveortake._predictor.copula import measure_level
 from giveortake._predictor.predictor import Predictor
+from giveortake._predictor.sharing import with_sharing
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
 from giveortake.distributions._by_target import ByTarget
@@ -144,10 +144,9 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
                 measured=Measured.of(sample, encoding),
                 profile=Profile.fit(sample, encoding),
             )
-            # Rows held out by group, by time or by the user's own rule are not independent.
-            independent = getattr(self, "cv", None) is None and not encoding.groupings
-            if held_out is not None and independent:
-                predictor = replace(predictor, level=measure_level(predictor, sample, held_out))
+        if sample is not None and held_out is not None:
+            at_random = getattr(self, "cv", None) is None
+            predictor = with_sharing(predictor, sample, held_out, at_random)
         self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
         self.held_out_ = held_out
         self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))

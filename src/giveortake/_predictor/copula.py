@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -10,9 +9,6 @@ import numpy as np
 
 from giveortake._core.types import Array
 from giveortake._data.columns import TextColumn
-from giveortake._data.rows import HeldOut, Sample
-from giveortake._data.sampling import even_sample
-from giveortake._data.training import units_of
 from giveortake._families.family import Shared
 from giveortake._predictor.predictor import Level, Predictor
 from giveortake.distributions import Distribution, Mixture, StudentT
@@ -21,13 +17,10 @@ from giveortake.distributions._scores import Core, squared_scales
 # N rows fix a pool's mean error to a variance of 1/N of a row's. Its models' own loadings carry
 # most of that. Where the level was not measured, this share of it is added for those that do not.
 _LEVEL_DOUBT = 0.25
-# The mean loadings are taken over so many training rows.
-_LEVEL_ROWS = 1000
-# The std of the mean error is cut to this share at most, in case the rows are not independent.
-_LEAST_KEPT = 0.5
 # Rows whose loadings have cosine c share exp(−9 (1 − c)) of their local ignorance: 0.9 at 0.99,
 # and next to nothing at the 0.3 that is usual between two rows. So many waves stand for that.
 _LOCAL_RATE, _LOCAL_WAVES = 3.0, 16
+LOCAL_COLUMNS = 2 * _LOCAL_WAVES
 
 
 class Copula(NamedTuple):
@@ -55,11 +48,13 @@ class Copula(NamedTuple):
         strangers, explained = _unseen_levels(predictor, cells), shared_variance(given)
         unseen = np.where(np.isnan(strangers), 0.0, np.maximum(share - explained, 0))
         if predictor.level is None or predictor.correction is not None:
-            doubt = _LEVEL_DOUBT / predictor.encoding.n_rows if _is_pool(core) else 0.0
+            doubt = _LEVEL_DOUBT / predictor.encoding.n_rows if is_pool(core) else 0.0
             dense, grouped = _stretched(given, share - unseen, doubt)
         else:
             dense, grouped = _levelled(given, share - unseen, predictor.level)
         shared = Shared(dense, (*grouped, (strangers, np.sqrt(unseen)[:, None])))
+        if predictor.within:
+            shared = _with_subjects(shared, predictor, cells)
         heavy_noise = np.isfinite(getattr(predictor.model, "tail", np.inf))
         return cls(dist, shared, share, isinstance(core, StudentT) and not heavy_noise)
 
@@ -73,36 +68,6 @@ class Copula(NamedTuple):
         dense, grouped = self.shared
         shared = Shared(dense[rows], tuple((keys[rows], part[rows]) for keys, part in grouped))
         return Copula(self.dist[rows], shared, self.ignorance[rows], self.one_scale)
-
-
-def measure_level(predictor: Predictor, sample: Sample, held: HeldOut) -> Level | None:
-    """For a pool fitted to independent rows: what its mean error over such rows can be.
-
-    Its members differ in their levels by more than the pool errs, since each saw only some of the
-    rows. Held-out rows fix that error to 1/N of a row's variance, plus any bias that they show.
-    """
-    cells = sample.cells[even_sample(len(sample.y), _LEVEL_ROWS)]
-    if not _is_pool(Core.of(predictor.dist(cells[:1])).dist) or predictor.shared(cells[:1]).grouped:
-        return None
-    as_given = replace(predictor, level=Level(np.zeros(0), 0.0))
-    dense = Copula.of(as_given, cells).shared.dense[:, 1 : -2 * _LOCAL_WAVES]
-    mean, bias = dense.mean(0), _bias(held, sample)
-    judged = sample.cells[np.isin(sample.positions, held.rows)]
-    # Replicates count as one row where the level is cut, and as many where it is raised.
-    most = bias + 1 / max(len(np.unique(units_of(judged, predictor.encoding))), 1)
-    least, found = bias + 1 / len(held.rows), float(mean @ mean)
-    if found > most:
-        return Level((1 - max(np.sqrt(most / found), _LEAST_KEPT)) * mean, 0.0)
-    return Level(np.zeros(0), max(least - found, 0.0))
-
-
-def _bias(held: HeldOut, sample: Sample) -> float:
-    """The squared mean of the held-out errors, as a share of their mean square."""
-    exact = ~np.isin(held.rows, sample.positions[sample.censored != 0])
-    with np.errstate(all="ignore"):
-        errors = (held.y - held.dist.mean())[exact]
-        bias = errors.sum() ** 2 / (len(errors) * (errors @ errors))
-    return float(bias) if np.isfinite(bias) else 0.0
 
 
 def shared_variance(shared: Shared) -> Array:
@@ -137,12 +102,21 @@ def _levelled(given: Shared, share: Array, level: Level) -> Shared:
     return Shared(np.hstack([*parts, local * np.cos(angles), local * np.sin(angles)]))
 
 
+def _with_subjects(shared: Shared, predictor: Predictor, cells: Array) -> Shared:
+    """The rows of a new subject share some of what a pool that knows no subject calls noise."""
+    encoding = predictor.encoding
+    codes = cells[:, encoding.names.index(encoding.groupings[0].name)]
+    more = np.where(codes < 0, np.maximum(predictor.within - shared_variance(shared), 0), 0.0)
+    keys = np.where(codes < 0, codes, np.nan)
+    return shared._replace(grouped=(*shared.grouped, (keys, np.sqrt(more)[:, None])))
+
+
 @cache
 def _frequencies(width: int) -> Array:
     return _LOCAL_RATE * np.random.default_rng(0).standard_normal((width, _LOCAL_WAVES))
 
 
-def _is_pool(dist: Distribution) -> bool:
+def is_pool(dist: Distribution) -> bool:
     """One model has the uncertainty of its own level among its loadings. A pool may not."""
     return isinstance(dist, Mixture) and bool(dist.members.any())
 

@@ -57,6 +57,8 @@ class Predictor:
     correction: Correction | None = None
     """From `recalibrate`. `model` stays as it was fitted."""
     level: Level | None = None
+    within: float = 0.0
+    """The correlation between two rows of a new subject, where the model's loadings lack it."""
 
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""
