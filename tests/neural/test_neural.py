@@ -6,7 +6,6 @@ from support import covered, noisy_line, run_python
 
 import giveortake as gt
 from giveortake._families.neural import batches, fitting, network
-from giveortake._families.neural.objective import TORCH
 from giveortake.distributions import NormalInverseGamma
 
 SMALL = {"n_members": 4, "max_steps": 100, "hidden_layer_sizes": (10, 10), "random_state": 0}
@@ -84,21 +83,6 @@ def test_each_output_gets_its_own_scaling():
     assert_allclose([scaled.aleatoric_std() ** 2, scaled.epistemic_std() ** 2], [200, 100], 1e-6)
 
 
-@pytest.mark.parametrize("head", network.HEAD_OUTPUTS)
-def test_numpy_and_pytorch_agree(head):
-    rng = np.random.default_rng(0)
-    parameters = network.initial_parameters(head, 2, (8, 8), (3, 2), 5.0, rng)
-    inputs = rng.normal(size=(2, 3, 7)).astype(np.float32)
-    results = []
-    for ops, convert in ((network.NUMPY, np.asarray), (TORCH, torch.from_numpy)):
-        own = {name: convert(values) for name, values in parameters.items()}
-        outputs = network.head_outputs(
-            ops, own, network.hidden_features(ops, own, convert(inputs)), head
-        )
-        results.append(np.array([np.asarray(output) for output in outputs]))
-    assert_allclose(*results, atol=1e-5)
-
-
 @pytest.mark.parametrize("poison", [np.nan, 1e5])
 def test_a_diverged_member_is_reported_and_left_out(poison, monkeypatch):
     def poisoned(*args):
@@ -123,9 +107,8 @@ def test_training_on_noise_stops_early_even_without_gradients_on():
     assert model.history_["best_step"] < model.history_["step"][-1] < 400
 
 
-def test_folds_keep_groups_together_and_hide_each_row_twice():
-    groups = np.arange(400) % 80
-    held = batches.hold_out(groups, 16, np.random.default_rng(0), shared=False)
+def test_members_hold_out_whole_folds_and_hide_each_row_twice():
+    held = batches.hold_out(np.arange(400) % 8, 16, shared=False)
     assert set(held.sum(0)) == {2} and set(held.sum(1)) == {50}
     assert np.array_equal(held[:, :80], held[:, 80:160])
 

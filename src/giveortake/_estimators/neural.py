@@ -131,7 +131,9 @@ class NeuralRegressor(Regressor):
         """
         predictor = predictor_of(self)
         ensemble = _ensemble_in(predictor.model)
-        blocks = predictor.map_blocks(X, lambda c: ensemble.parameters(predictor.encoding.encode(c)))
+        blocks = predictor.map_blocks(
+            X, lambda c: ensemble.parameters(predictor.encoding.encode(c))
+        )
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 

@@ -108,7 +108,9 @@ class BayesianLastLayer:
         fitted, layer = self._require_fit("save"), self._layer()
         names = [name for name, module in self.network.named_modules() if module is layer]
         name = names[0] if names else None
-        archive.write(_Saved(name, self.target, self.overfitted, _marks(self.network), fitted), path)
+        archive.write(
+            _Saved(name, self.target, self.overfitted, _marks(self.network), fitted), path
+        )
 
     @classmethod
     def load(cls, path: FilePath, network: torch.nn.Module) -> Self:

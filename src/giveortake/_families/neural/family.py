@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -28,7 +28,8 @@ _IMPORT_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Networks:
-    recipe: Recipe = field(default_factory=Recipe)
+    recipe: Recipe | None = None
+    """By default, the one that suits a blend."""
     name = "neural"
 
     def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
@@ -51,7 +52,8 @@ class Networks:
         return self.entry(self.train(task))
 
     def train(self, task: Task) -> Fitted:
-        recipe = replace(self.recipe, deadline=task.deadline - _reserve(task))
+        recipe = self.recipe or Recipe.for_blend(task.data.n_rows)
+        recipe = replace(recipe, deadline=task.deadline - _reserve(task))
         if not task.final:
             recipe = replace(recipe, n_members=_JUDGES)
         return fit_ensemble(recipe, task)

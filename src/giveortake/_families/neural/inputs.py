@@ -15,10 +15,12 @@ from giveortake._families.family import Task
 
 # In standard deviations. No input passes this, so a wild cell cannot drive a network wild.
 _CLIP = 5.0
+# Rarer levels share one place in the embedding, which then also serves new labels.
 _LEAST_LEVEL_ROWS = 3
+# Every place costs time at every step, and room in the file.
 _MOST_LEVELS = 2000
-_LEAST_TYPICAL = 1e9
-_KEEP_MEAN = False
+# A column is embedded if a typical row's level has this many rows. Fewer fix no curve of its own.
+_LEAST_TYPICAL_ROWS = 5
 
 
 class Batch(NamedTuple):
@@ -56,7 +58,7 @@ class Inputs:
                 continue
             code = encoding.code_of(column.name)
             counts = np.bincount(data.features[:, code].astype(int), minlength=len(column.levels))
-            if counts @ counts / counts.sum() < _LEAST_TYPICAL:
+            if counts @ counts / counts.sum() < _LEAST_TYPICAL_ROWS:
                 continue
             kept = np.argsort(-counts, stable=True)[:_MOST_LEVELS]
             kept = kept[counts[kept] >= _LEAST_LEVEL_ROWS]
@@ -65,7 +67,8 @@ class Inputs:
             place[kept] += 1 + np.arange(len(kept))
             coded.append(code)
             places.append(place.astype(np.int32))
-            used[own[0]] = _KEEP_MEAN
+            # Beside the level itself, its mean over the other folds would give a row's target away.
+            used[own[0]] = False
         return cls(Scaler.fit(data.features, data.weights, used), coded, places)
 
     @property

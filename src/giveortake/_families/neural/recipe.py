@@ -11,10 +11,18 @@ from giveortake._families.linear.basis import check_whole
 from giveortake._families.neural.heads import HEADS, head_named
 
 _LIKELIHOODS = ("auto", "beta_nll", "nll")
+# With few rows, enough members that every fold is held out by two of them.
 _MEMBERS, _MEMBERS_FOR_FEW, _FEW_ROWS = 8, 16, 3000
+# A cosine that starts faster than the rows can follow only fits noise.
 _ROWS_PER_CYCLE, _MOST_CYCLES = 150, 20.0
+# Batches and steps both grow as the root of the rows, which makes about 65 passes over them.
 _BATCH_PER_ROOT, _LEAST_BATCH, _MOST_BATCH = 2.7, 128, 1024
 _STEPS_PER_ROOT, _LEAST_STEPS, _USUAL_STEPS, _MOST_STEPS = 24, 500, 3000, 10_000
+# In a blend, two layers do as well as three on few rows. From this many rows, half of them are
+# enough to choose the shares, so half the members do.
+_LEAN_LAYERS, _LEAN_FEW_ROWS = (64, 64), 1500
+# Below that, the members are narrower and take half the batch, for about the same cost.
+_LEAN_LAYERS_FOR_FEW = (48, 48)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class Recipe:
     max_steps: int | None = None
     device: str = "auto"
     deadline: float = np.inf
+    lean: bool = False
+    """Whether to leave out the work that does not pay in a blend."""
 
     def __post_init__(self) -> None:
         check_choice("head", self.head, HEADS)
@@ -54,6 +64,15 @@ class Recipe:
                 "or with censored rows: it needs each row's exact error."
             )
 
+    @classmethod
+    def for_blend(cls, n_rows: int) -> Recipe:
+        """Many rows repay all of the usual effort."""
+        if n_rows >= _FEW_ROWS:
+            return cls()
+        if n_rows >= _LEAN_FEW_ROWS:
+            return cls(n_members=_MEMBERS, hidden_layer_sizes=_LEAN_LAYERS, lean=True)
+        return cls(hidden_layer_sizes=_LEAN_LAYERS_FOR_FEW, lean=True)
+
     def members(self, n_rows: int) -> int:
         return self.n_members or (_MEMBERS_FOR_FEW if n_rows < _FEW_ROWS else _MEMBERS)
 
@@ -62,9 +81,10 @@ class Recipe:
         return float(np.clip(n_rows / _ROWS_PER_CYCLE, 1.0, _MOST_CYCLES))
 
     def batch_size(self, n_rows: int) -> int:
+        if n_rows <= 2 * _LEAST_BATCH or (self.lean and n_rows < _LEAN_FEW_ROWS):
+            return _LEAST_BATCH // 2
         power_of_two = 2 ** np.round(np.log2(_BATCH_PER_ROOT * np.sqrt(n_rows)))
-        least = _LEAST_BATCH if n_rows > 2 * _LEAST_BATCH else _LEAST_BATCH // 2
-        return int(np.clip(power_of_two, least, _MOST_BATCH))
+        return int(np.clip(power_of_two, _LEAST_BATCH, _MOST_BATCH))
 
     def steps(self, n_rows: int) -> int:
         usual = np.clip(_STEPS_PER_ROOT * np.sqrt(n_rows), _LEAST_STEPS, _USUAL_STEPS)

@@ -1,16 +1,12 @@
-"""The one training loop, for every head: its schedule, and when it stops."""
+"""The one training loop, for every head: on which device and in which thread it runs."""
 
 from __future__ import annotations
 
 import contextvars
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from giveortake import nn  # noqa: F401  (says how to get PyTorch, if it is missing)
 
@@ -19,57 +15,14 @@ import torch
 from torch import Tensor
 
 from giveortake._core.messages import progress
-from giveortake._core.types import Array
 from giveortake._families.neural.course import Course
 from giveortake._families.neural.network import Parameters
 from giveortake._families.neural.recipe import Recipe
+from giveortake._families.neural.schedule import History, Schedule
 from giveortake._families.neural.trainer import Trainer
 
-# The peak. The optimiser's whitening bears several times the rate that plain Adam does.
-_RATE = 0.02
-# The share of the schedule over which the rate rises. It then falls in a line to zero.
-_WARM_UP = 0.05
-# The held-out rows are checked this often in a schedule.
-_CHECKS = 25
-# Training ends once it has gone on without a gain for this share of the checks that led to the
-# best. An early best is followed by overfitting at once; a late one may be a plateau.
-_PATIENCE_SHARE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.5, 2, 8
-# The first steps pay for warming up, and should not count as falling behind the clock.
-_SLOW_STEPS = 20
 # Values of the table that are gathered at once: several steps' worth, but within the cache.
 _GATHERED_VALUES = 2**17
-
-
-@dataclass
-class History:
-    """Each member's losses at each check."""
-
-    steps: list[int] = field(default_factory=list)
-    training: list[Array] = field(default_factory=list)
-    held_out: list[Array] = field(default_factory=list)
-
-    @property
-    def healthy(self) -> Array:
-        """A member has diverged once a loss of its is not finite."""
-        return np.isfinite(self.training).all(0) & np.isfinite(self.held_out).all(0)
-
-    @property
-    def curve(self) -> Array:
-        return np.array(self.held_out)[:, self.healthy].mean(1)
-
-    @property
-    def checks_since_best(self) -> int:
-        return len(self.steps) - 1 - int(np.argmin(self.curve))
-
-    def as_dict(self, best_step: int, reason: str) -> dict[str, Any]:
-        return {
-            "step": np.array(self.steps),
-            "training_loss": np.array(self.training),
-            "held_out_loss": np.array(self.held_out),
-            "best_step": best_step,
-            "stop_reason": reason,
-            "diverged": np.flatnonzero(~self.healthy).tolist(),
-        }
 
 
 def train(recipe: Recipe, initial: Parameters, course: Course) -> tuple[Parameters, dict[str, Any]]:
@@ -113,43 +66,29 @@ def _train(
     trainer, history = Trainer(recipe, initial, course, device), History()
     held_out = torch.from_numpy(course.held_out).to(device).mT.contiguous()
     best, best_step = trainer.optimiser.average.clone(), 0
-    recent = []
-    start = time.perf_counter()
-    for step, batch in enumerate(_batches(course, device), 1):
+    schedule, recent = Schedule(recipe, course.steps), []
+    for batch in _batches(course, device):
         if cancelled.is_set():
             raise InterruptedError
-        clock = (time.perf_counter() - start) / max(recipe.deadline - start, 1e-3)
-        done = max(step / course.steps, min(clock * min((step - 1) / _SLOW_STEPS, 1), 1.0))
-        decay = (1 - done) / (1 - _WARM_UP) + 1 / course.steps
-        recent.append(trainer.step(batch, _RATE * min(done / _WARM_UP, decay)))
-        if done * _CHECKS < len(history.steps) + 1:
+        recent.append(trainer.step(batch, schedule.next_rate()))
+        if not schedule.wants_check(history):
             continue
-        history.steps.append(step)
+        history.steps.append(schedule.step)
         history.training.append(torch.stack(recent).mean(0).cpu().double().numpy())
         history.held_out.append(trainer.judge(held_out))
         recent.clear()
-        progress("Training the networks", done)
+        progress("Training the networks", schedule.done)
         if not history.healthy.any():
             raise ValueError("Every network diverged. Try the default loss and penalty.")
         if not history.checks_since_best:
-            best, best_step = trainer.optimiser.average.clone(), step
-        reason = _reason_to_stop(history, done, course)
+            best, best_step = trainer.optimiser.average.clone(), schedule.step
+        reason = schedule.reason_to_stop(history)
         if reason:
             break
+        schedule.hurry_if_stalled(history)
     parameters = trainer.optimiser.views(best)
     as_arrays = {name: values.cpu().numpy().copy() for name, values in parameters.items()}
     return as_arrays, history.as_dict(best_step, reason)
-
-
-def _reason_to_stop(history: History, done: float, course: Course) -> str:
-    """Empty while there is none."""
-    waited = history.checks_since_best
-    patience = _PATIENCE_SHARE * (len(history.steps) - waited)
-    if waited >= min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE):
-        return "the held-out loss had stopped improving"
-    if history.steps[-1] >= course.steps:
-        return "the schedule was complete"
-    return "the time was up" if done >= 1 else ""
 
 
 def _batches(course: Course, device: torch.device) -> Iterator[Tensor]:
