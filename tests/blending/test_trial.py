@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -78,3 +80,11 @@ def test_the_better_model_wins_and_wrong_error_bars_are_mended():
     assert blend.shares[0] > 0.95
     for level in (0.5, 0.9):
         assert gt.evaluate(dist, y[2000:], level)["coverage"] == pytest.approx(level, abs=0.03)
+
+
+def test_a_poor_wide_model_gets_no_share_for_the_coverage_that_it_would_buy():
+    for seed in range(10):
+        y = np.random.default_rng(seed).normal(size=40)
+        good, poor = Normal(np.zeros(40), 1.0), Normal(np.zeros(40), 30.0)
+        judged = replace(trial([good, poor], y), doubts=np.array([0.05, 0.05]))
+        assert judged.blend().shares.tolist() == [1, 0]

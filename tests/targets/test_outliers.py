@@ -13,24 +13,27 @@ def screened(X, y):
     return data.positions[screen(data)].tolist()
 
 
+def errors_and_widths(n, slip, seed):
+    """Of a fit to clean rows, and of one where row 5 has slipped."""
+    rng = np.random.default_rng([n, seed])
+    X = rng.uniform(-2, 2, (n + 200, 2))
+    truth = 50 + 10 * np.sin(2 * X[:, 0]) + X[:, 1]
+    y = truth[:n] + rng.normal(0, 0.5, n)
+    for wild in ([], [5]):
+        y[wild] += slip
+        model = gt.AutoRegressor(random_state=0).fit(X[:n], y)
+        assert model.outliers_.tolist() == wild
+        dist = model.predict_dist(X[n:])
+        yield np.abs(dist.mean() - truth[n:]).mean(), np.ptp(dist.interval(), 0).mean()
+
+
 @pytest.mark.parametrize(("n", "slip"), [(40, -999), (80, -999), (80, 40), (90, 3000)])
 def test_a_wild_row_changes_next_to_nothing(n, slip, caplog):
-    rng = np.random.default_rng(n)
-    X, new = rng.uniform(-2, 2, (n, 2)), rng.uniform(-2, 2, (200, 2))
-    y = 50 + 10 * np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.5, n)
-    truth = 50 + 10 * np.sin(2 * new[:, 0]) + new[:, 1]
-
-    def error_and_width(model):
-        dist = model.predict_dist(new)
-        return np.array([np.abs(dist.mean() - truth).mean(), np.ptp(dist.interval(), 0).mean()])
-
-    clean = gt.AutoRegressor(random_state=0).fit(X, y)
-    assert not len(clean.outliers_)
-    y[5] += slip
-    model = gt.AutoRegressor(random_state=0).fit(X, y)
-    assert model.outliers_.tolist() == [5]
+    # Among 40 rows, the loss of any one can matter, so several tables are averaged.
+    tables = [list(errors_and_widths(n, slip, seed)) for seed in range(4 if n < 80 else 1)]
+    clean, slipped = np.mean(tables, axis=0)
     assert "left out" in caplog.text
-    assert np.all(error_and_width(model) < 1.3 * error_and_width(clean))
+    assert np.all(slipped < 1.3 * clean)
 
 
 def test_robust_false_keeps_every_row():

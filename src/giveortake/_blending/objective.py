@@ -31,8 +31,9 @@ _LOG_TAIL_ROOM = 0.75
 _PRIOR_ROWS = 0.5
 # Intervals whose coverage is asked to be right, and how softly a row counts as inside.
 _LEVELS, _SOFTNESS = np.array([[0.5], [0.9]]), np.array([[0.1], [0.035]])
-# A miss of one standard error costs six nats: the log score alone lets coverage drift by points.
-_COVERAGE_WEIGHT = 12.0
+# A miss of one standard error costs a nat: the log score alone lets coverage drift by points. At
+# six nats the blend chased the luck of its rows, and new rows were covered less evenly.
+_COVERAGE_WEIGHT = 2.0
 # Where more outcomes than this are tied or censored, no interval can hold an exact share.
 _MOST_TIED = 0.15
 # The weight of a wide background, which keeps one wild row from setting the spread of all.

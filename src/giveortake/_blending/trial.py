@@ -49,13 +49,16 @@ class Trial:
     def blend(self, shaped: bool = True, start: Blend | None = None) -> Blend:
         """The best blend. Shares too small to matter become zero.
 
-        Unless `shaped`, only shares and scales are chosen, and by log score alone.
+        The log score alone says which models take part: a poor, wide one could buy coverage.
+        Unless `shaped`, that is all, and only shares and scales are chosen.
         """
-        blend = self._best(shaped, start)
-        kept = np.flatnonzero(blend.shares >= _LEAST_SHARE)
+        blend = start or self._best(False, None)
+        if start is not None or (shaped and blend.shares.min() >= _LEAST_SHARE):
+            blend = self._best(shaped, blend)
+        kept = np.flatnonzero(blend.shares >= min(_LEAST_SHARE, blend.shares.max()))
         if len(kept) == len(self.parts):
             return blend
-        # Even a tiny share can carry the tails, so the others are chosen again without it.
+        # Even a small share can carry the tails, so the others are chosen again without it.
         rest = self.only(kept).blend(shaped, blend.only(kept))
         shares, scales = np.zeros(len(self.parts)), np.ones(len(self.parts))
         shares[kept], scales[kept] = rest.shares, rest.scales
