@@ -44,7 +44,8 @@ class Measured:
     @classmethod
     def of(cls, sample: Sample, encoding: Encoding) -> Measured:
         cells = sample.cells[even_sample(len(sample.y), MOST_ROWS)]
-        whole = ~np.any(cells % 1 > 0, axis=0)
+        whole = _is_whole(cells[:_LEAST_ROWS])  # these few rule out most columns of a wide table
+        whole[whole] = _is_whole(cells[:, whole])
         # A row without a target only stands in for the rows of a loaded model.
         listed = sample.take(np.flatnonzero(~np.isnan(sample.y) & (encoding.n_rows <= MOST_ROWS)))
         settings = np.unique(digests(listed.cells, encoding))
@@ -61,6 +62,10 @@ def digests(cells: Array, encoding: Encoding) -> Array:
             state = (state ^ ((bits + 2**19) >> 20)) * _MULTIPLIER
             state ^= state >> 32
     return state.view(np.int64)
+
+
+def _is_whole(cells: Array) -> Array:
+    return ~np.any(cells > np.floor(cells), axis=0)
 
 
 def _mixture(cells: Array, encoding: Encoding) -> tuple[Array, float]:

@@ -2,6 +2,7 @@
 
 A few typical rows stand for all. Each of their columns holds the means of equal slices of that
 column's sorted values, so they are also its quantiles. The values are paired up as in real rows.
+A table with no more rows than that is its own summary.
 """
 
 from __future__ import annotations
@@ -14,17 +15,23 @@ from scipy import special
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.columns import Column, TextColumn
+from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import Sample
 from giveortake._data.sampling import even_sample
 
-TYPICAL_ROWS = 64
-"""They place every quantile to within 1/128, and explanations cost time in proportion."""
+FEWEST_TYPICAL, MOST_TYPICAL = 64, 256
+"""64 rows place every quantile to within 1/128. With 256, Shapley values are within about 3% of
+those against all rows. An explanation costs time in proportion to the cells."""
+_TYPICAL_CELLS = 1536
 # So many rows place a quantile about as well as the slices do.
 _SAMPLE_ROWS = 4096
+# A wide table gives fewer rows, down to these, so that sorting them stays a small part of a fit.
+_SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 1_000_000, 512
 # The real rows from which the pairing is chosen. The cost goes with their square.
 _CANDIDATES = 512
+# No choice of so few rows matches the relations of more columns than this.
+_MOST_HERDED = 64
 # Relations are kept for so many columns, those most related to the target: 4 kilobytes.
 _MOST_RELATED = 32
 _ROWS_PER_RELATED = 10
@@ -50,10 +57,14 @@ class Profile:
 
     @classmethod
     def fit(cls, sample: Sample, encoding: Encoding) -> Profile:
-        sample = sample.take(even_sample(len(sample.y), _SAMPLE_ROWS))
-        n_rows = round(sample.weights.sum() ** 2 / (sample.weights**2).sum())
-        sample = sample.take(_by_weight(sample.weights))
-        rows = typical_rows(sample.cells, encoding)
+        width = len(encoding.columns)
+        size = np.clip(_SAMPLE_CELLS // width, _LEAST_SAMPLE_ROWS, _SAMPLE_ROWS)
+        kept = even_sample(len(sample.y), int(size))
+        weights = sample.weights[kept]
+        n_rows = round(weights.sum() ** 2 / (weights**2).sum())
+        sample = sample.take(kept[_by_weight(weights)])
+        n_typical = np.clip(_TYPICAL_CELLS // width, FEWEST_TYPICAL, MOST_TYPICAL)
+        rows = typical_rows(sample.cells, encoding, int(n_typical))
         centre = np.nan_to_num(np.sort(rows, axis=0)[len(rows) // 4])
         offsets = rows - centre
         if np.fmax.reduce(np.abs(offsets), axis=None, initial=0) < np.finfo(np.float32).max:
@@ -71,9 +82,9 @@ class Profile:
         rng = np.random.default_rng(0)
         columns = []
         for column in encoding.columns:
-            values = np.resize(column.typical(), TYPICAL_ROWS).astype(float)
+            values = np.resize(column.typical(), FEWEST_TYPICAL).astype(float)
             if not isinstance(column, TextColumn) and column.gaps:
-                gaps = round(TYPICAL_ROWS * column.gaps / (column.gaps + column.count))
+                gaps = round(FEWEST_TYPICAL * column.gaps / (column.gaps + column.count))
                 values[:gaps] = np.nan
             columns.append(rng.permutation(values))
         rows, nothing = np.column_stack(columns), np.zeros(0)
@@ -96,7 +107,7 @@ class Profile:
         return _scores(cells, self.rows, self.related)
 
 
-def typical_rows(cells: Array, encoding: Encoding, size: int = TYPICAL_ROWS) -> Array:
+def typical_rows(cells: Array, encoding: Encoding, size: int) -> Array:
     """At most `size` rows with the marginals of these, and nearly their relations."""
     if len(cells) <= size:
         return cells
@@ -110,12 +121,21 @@ def typical_rows(cells: Array, encoding: Encoding, size: int = TYPICAL_ROWS) -> 
     for index, order in orders.items():
         seen = ordered[index] >= 0
         ordered[index, seen] = np.argsort(order)[ordered[index, seen].astype(int)]
-    candidates = ordered[:, even_sample(len(cells), _CANDIDATES)]
-    chosen = candidates[:, _herded(candidates, size)]
+    if len(ordered) > _MOST_HERDED:
+        chosen = ordered[:, even_sample(len(cells), size)]
+    else:
+        candidates = ordered[:, even_sample(len(cells), _CANDIDATES)]
+        chosen = candidates[:, _herded(candidates, size)]
     ordered.sort()
-    rows = np.empty((len(ordered), size))
-    for index, column in enumerate(encoding.columns):
-        rows[index, np.argsort(chosen[index], stable=True)] = _slices(ordered[index], size, column)
+    averaged = np.array([column.kind in ("number", "boolean") for column in encoding.columns])
+    lengths = np.count_nonzero(~np.isnan(ordered), axis=1)
+    slices = np.full((len(ordered), size), np.nan)
+    for length in np.unique(lengths):  # gaps come last, and take their share of the slices
+        alike, count = lengths == length, round(size * length / len(cells))
+        if count:
+            slices[alike, :count] = _slices(ordered[alike, :length], count, averaged[alike])
+    rows = np.empty(slices.shape)
+    np.put_along_axis(rows, np.argsort(chosen, axis=1, stable=True), slices, 1)
     for index, order in orders.items():
         seen = rows[index] >= 0
         rows[index, seen] = order[rows[index, seen].astype(int)]
@@ -128,24 +148,19 @@ def _by_weight(weights: Array) -> Array:
     return np.searchsorted(ends, (np.arange(len(ends)) + 0.5) / len(ends) * ends[-1])
 
 
-def _slices(ordered: Array, size: int, column: Column) -> Array:
-    """A value for each of `size` equal slices of sorted cells, the gaps last."""
-    values = ordered[: np.searchsorted(ordered, np.nan)]
-    count = round(size * len(values) / len(ordered))
-    result = np.full(size, np.nan)
-    if not count:
-        return result
-    edges = np.arange(count + 1) * (len(values) / count)
-    result[:count] = values[((edges[:-1] + edges[1:]) / 2).astype(int)]
-    if column.kind in ("number", "boolean"):
-        middle = values[len(values) // 2]
-        sums = np.interp(
-            edges, np.arange(len(values) + 1), np.cumsum(np.append(0, values - middle))
-        )
-        first = values[edges[:-1].astype(int)]
-        last = values[np.minimum(np.ceil(edges[1:]).astype(int), len(values)) - 1]
-        result[:count] = np.clip(middle + np.diff(sums) / edges[1], first, last)
-    return result
+def _slices(values: Array, count: int, averaged: Array) -> Array:
+    """For each line of sorted values, the means of `count` equal slices, or else their middles."""
+    length = values.shape[1]
+    edges = np.arange(count + 1) * (length / count)
+    before = np.minimum(edges.astype(int), length - 1)
+    centre = values[:, [length // 2]]
+    centred = values - centre
+    sums = centred.cumsum(1)[:, before] + (edges - before - 1) * centred[:, before]
+    first = values[:, before[:-1]]
+    last = values[:, np.minimum(np.ceil(edges[1:]).astype(int), length) - 1]
+    means = np.clip(centre + np.diff(sums) / edges[1], first, last)
+    middles = values[:, ((edges[:-1] + edges[1:]) / 2).astype(int)]
+    return np.where(averaged[:, None], means, middles)
 
 
 def _herded(columns: Array, size: int) -> Array:
@@ -170,24 +185,22 @@ def _herded(columns: Array, size: int) -> Array:
 
 
 def _related(rows: Array, sample: Sample, encoding: Encoding, most: int) -> Array:
-    varied = []
-    for index, column in enumerate(encoding.columns):
-        values = rows[~np.isnan(rows[:, index]), index]
-        if column.ignored or column.grouping or len(values) < len(rows) / 2:
-            continue
-        counts = np.unique(values, return_counts=True)[1]
-        if isinstance(column, TextColumn) and len(column.levels) > _MOST_LEVELS:
-            continue
-        if counts.max() <= _LARGEST_TIE * len(values):
-            varied.append(index)
+    present = np.count_nonzero(~np.isnan(rows), axis=0)
+    medians = np.sort(rows, axis=0)[np.maximum(present - 1, 0) // 2, np.arange(rows.shape[1])]
+    varied = np.count_nonzero(rows == medians, axis=0) <= _LARGEST_TIE * present
+    scored = [
+        not (column.ignored or column.grouping or len(getattr(column, "levels", ())) > _MOST_LEVELS)
+        for column in encoding.columns
+    ]
+    related = np.flatnonzero(varied & scored & (present >= len(rows) / 2))
     most = min(most, _MOST_RELATED)
-    if min(len(varied), most) < 2:
+    if min(len(related), most) < 2:
         return np.arange(0)
-    related = np.array(varied)
     if len(related) > most:
-        some = sample.take(even_sample(len(sample.y), _CANDIDATES))
-        scores = _scores(some.cells, rows, related)
-        strength = np.abs(np.argsort(np.argsort(some.y)) @ (scores - scores.mean(0)))
+        some = even_sample(len(sample.y), _CANDIDATES)
+        above = sample.cells[some] > medians
+        ranks = np.argsort(np.argsort(sample.y[some]))
+        strength = np.abs((ranks - ranks.mean()) @ above)[related]
         related = np.sort(related[np.argsort(-strength, stable=True)[:most]])
     return related
 

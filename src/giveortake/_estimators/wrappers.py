@@ -87,15 +87,21 @@ def take_rows(X: Any, rows: Array) -> Any:
     return some if isinstance(some, np.ndarray) else some.to_native()
 
 
+def given_names(steps: list[Any]) -> list[str]:
+    """The columns that the first step was fitted to, if it says."""
+    if not steps or not hasattr(steps[0], "n_features_in_"):
+        return []
+    positions = [f"x{index}" for index in range(steps[0].n_features_in_)]
+    return [str(name) for name in getattr(steps[0], "feature_names_in_", positions)]
+
+
 def sources(encoding: Encoding, steps: list[Any]) -> list[str]:
     """For each column that the inner estimator reads, the user's column that it was made from.
 
     One that mixes several, such as a principal component, keeps the name that its step gave it.
     """
-    if not steps or not hasattr(steps[0], "n_features_in_"):
+    if not (given := given_names(steps)):
         return encoding.names
-    positions = [f"x{index}" for index in range(steps[0].n_features_in_)]
-    given = [str(name) for name in getattr(steps[0], "feature_names_in_", positions)]
     names = encoding.names if encoding.named else _names_after(steps, given)
     if len(names) != len(encoding.names):
         return encoding.names

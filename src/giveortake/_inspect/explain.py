@@ -14,16 +14,14 @@ from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.columns import TextColumn
 from giveortake._data.lazy import computed
-from giveortake._data.profile import Profile, typical_rows
+from giveortake._data.profile import MOST_TYPICAL, Profile, typical_rows
 from giveortake._estimators.base import predictor_of
-from giveortake._estimators.wrappers import predictor_on, sources
+from giveortake._estimators.wrappers import given_names, predictor_on, sources
 from giveortake._families.linear.model import LinearModel
 from giveortake._inspect.shapley import Walks
 from giveortake._predictor.predictor import Predictor
 
 FIGURES = ("mean", "std")
-# A background of more rows than this is summarised: the cost goes with its size.
-_MOST_BACKGROUND = 256
 
 
 def explain(model: Any, X: Any, of: str = "mean", *, background: Any = None) -> pl.DataFrame:
@@ -55,7 +53,9 @@ def explain(model: Any, X: Any, of: str = "mean", *, background: Any = None) -> 
     array([[5., 2., 3.]])
     """
     explainer, cells = explainer_for(model, X, of, background)
-    return explainer.frame(cells)
+    table, steps = explainer.frame(cells), unwrapped(model)[1]
+    own = [name for name in given_names(steps) if name in explainer.names]
+    return table.select(list(dict.fromkeys([table.columns[0], *own, *explainer.names])))
 
 
 def explainer_for(model: Any, X: Any, of: str, background: Any) -> tuple[Explainer, Array]:
@@ -92,7 +92,7 @@ class Explainer:
         figure: str,
         background: Array | None = None,
         sources: list[str] | None = None,
-        most_background: int = _MOST_BACKGROUND,
+        most_background: int = MOST_TYPICAL,
     ) -> Explainer:
         encoding = predictor.encoding
         sources = sources or encoding.names
@@ -191,8 +191,8 @@ def _training_means(predictor: Predictor, estimates: Array) -> Array:
 
 
 def _mention_made_columns(steps: list[Any], names: list[str]) -> None:
-    given = getattr(steps[0], "feature_names_in_", None) if steps else None
-    if given is not None and (made := [name for name in names if name not in given]):
+    given = set(given_names(steps))
+    if given and (made := [name for name in names if name not in given]):
         log.info(
             "The pipeline's steps made %s, which cannot be traced to one of your columns. Give "
             "background= some training rows to explain by your own columns.",

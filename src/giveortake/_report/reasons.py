@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from giveortake._core.types import Array
+from giveortake._data.profile import FEWEST_TYPICAL
 from giveortake._estimators.wrappers import predictor_on
 from giveortake._inspect.explain import Explainer
 from giveortake._predictor.predictor import Predictor
@@ -36,7 +37,7 @@ def uncertain_rows(
     rows = np.unique(stds.astype(np.float32), return_index=True)[1][::-1][:_ROWS]
     background = cells if predictor.profile is None else None
     players = _players(predictor, model, X, cells[rows])
-    explainer = Explainer.of(predictor, "std", background, players, most_background=64)
+    explainer = Explainer.of(predictor, "std", background, players, FEWEST_TYPICAL)
     try:
         baseline, values = explainer.values(cells[rows])
     except ValueError:  # a mixture of two rows lies where the model has no answer
