@@ -19,6 +19,8 @@ from giveortake._predictor.predictor import Predictor
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
 
 _LEVELS = 10
+# At eight typical values each, they fill one block of predictions.
+_COLUMNS_AT_ONCE = 128
 
 
 def fit(
@@ -104,9 +106,14 @@ def ranked_inputs(model: Any, X: Any) -> list[str]:
     """The inputs that vary, those that move a typical row's prediction most first."""
     predictor = predictor_on(model, X)
     row, sizes = _typical_row(predictor, X), {}
-    for index, column in enumerate(predictor.encoding.columns):
-        if not column.ignored and np.ptp(_steps(column)):
-            sizes[column.name] = predictor.dist(_varied(row, index, column.typical())).mean().std()
+    columns = enumerate(predictor.encoding.columns)
+    varied = [(index, own) for index, own in columns if not own.ignored and np.ptp(_steps(own))]
+    for start in range(0, len(varied), _COLUMNS_AT_ONCE):
+        some = varied[start : start + _COLUMNS_AT_ONCE]
+        copies = [_varied(row, index, own.typical()) for index, own in some]
+        means = predictor.dist(np.vstack(copies)).mean()
+        parts = np.split(means, np.cumsum([len(rows) for rows in copies])[:-1])
+        sizes |= {own.name: part.std() for (_, own), part in zip(some, parts, strict=True)}
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
