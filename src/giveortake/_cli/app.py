@@ -13,6 +13,7 @@ import giveortake as gt
 from giveortake._cli import options, production
 from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.group import Commands
+from giveortake._cli.help import Command
 from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.predict import predict, total
@@ -41,12 +42,12 @@ def main(
     """Regression that says how sure it is: a table in, predictions with error bars out."""
 
 
-app.command()(command(fit))
+app.command(cls=Command)(command(fit))
 for _command in (predict, total):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
-@app.command()
+@app.command(cls=Command)
 @command
 def evaluate(
     shared: Shared,
@@ -88,20 +89,22 @@ def evaluate(
 
 
 for _command in (production.explain, production.drift, production.recalibrate, invert, suggest):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 def _grid(help: str) -> Any:
     return Option(help=help, metavar="LIST", rich_help_panel="The grid")
 
 
-@app.command()
+@app.command(cls=Command)
 @command
 def select(
     shared: Shared,
     table: options.Table,
     target: options.Target,
-    criterion: Annotated[Criterion, Option(help="What to choose by.")] = Criterion.evidence,
+    criterion: Annotated[
+        Criterion, Option(help="evidence, cv or loo.", metavar="NAME")
+    ] = Criterion.evidence,
     test: Annotated[str | None, Option(help="Score the choice on this.", metavar="TABLE")] = None,
     plot: Annotated[Path | None, Option(help="Plot score by degree.", metavar="FILE")] = None,
     output: ModelOutput = None,

@@ -66,11 +66,13 @@ def fit(
     group: Annotated[str | None, _rows("Each row's subject or series (auto, networks).")] = None,
     random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
-    model: Annotated[Family, _model("The kind of model.")] = Family.auto,
+    model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = Family.auto,
     robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
     degree: Annotated[int | None, _model("Polynomial degree (linear).")] = None,
     flat: Annotated[bool, _model("Least squares (linear).", "--flat")] = False,
-    time_limit: Annotated[float | None, _model("Seconds to fit in (auto).")] = None,
+    time_limit: Annotated[
+        float | None, _model("Fit within this (auto).", metavar="SECONDS")
+    ] = None,
     device: Annotated[str | None, _model("Such as cpu or cuda (networks).")] = None,
     seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
     curve: curves.Curve = None,

@@ -17,6 +17,7 @@ from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Shared
 from giveortake._predictor.copula import Copula
+from giveortake._predictor.correlation import root_of
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import StudentT
 from giveortake.distributions._scores import Core, at_scores
@@ -29,6 +30,9 @@ _DF_NODES = 17
 _DENSE, _OWN, _SCALE, _ANCHORED, _GROUPED = range(5)
 # Several targets' ignorances are matched at so many rows.
 _ANCHORS = 128
+# The quantile of the anchors that counts as well matched, so that far rows among them cannot
+# overdo the correlation of the others; and a floor for when all are far.
+_WELL_MATCHED, _LEAST_MATCHED = 0.75, 0.85
 
 
 @dataclass(frozen=True)
@@ -103,8 +107,8 @@ def sample(predictors: Sequence[Predictor], cells: Sequence[Array], luck: Luck) 
     result = np.empty((len(predictors), n_rows, luck.n))
     if len(predictors) > 1 and n_rows:
         anchors = even_sample(n_rows, _ANCHORS)
-        frames = [_frame(p, own[anchors]) for p, own in zip(predictors, cells, strict=True)]
-        luck = replace(luck, frames=frames)
+        pairs = zip(predictors, cells, strict=True)
+        luck = _anchored(luck, [Copula.of(p, own[anchors]).shared.dense for p, own in pairs])
 
     def fill(rows: slice) -> None:
         copulas = [Copula.of(p, own[rows]) for p, own in zip(predictors, cells, strict=True)]
@@ -130,12 +134,22 @@ def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
             out[target, rows] = _values(copula, scores, luck, stream)
 
 
-def _frame(predictor: Predictor, anchors: Array) -> Array:
-    """The rotation, of shape (width, anchors), after which each dense normal is that of one
-    anchor row: the loadings there become the symmetric root of their covariance. Models with
-    nothing else in common can then be correlated normal by normal, and each keeps its own law."""
-    left, _, right = np.linalg.svd(Copula.of(predictor, anchors).shared.dense, full_matrices=False)
-    return (left @ right).T
+def _anchored(luck: Luck, loadings: list[Array]) -> Luck:
+    """With each target's frame, from its dense loadings at the anchor rows.
+
+    A frame is the rotation after which each dense normal is that of one anchor: the loadings
+    there become the symmetric root of their covariance. Models with nothing else in common can
+    then be correlated normal by normal, and each keeps its own law. Unlike models match only in
+    part, so the mixing is made stronger by what a well-matched row loses.
+    """
+    decomposed = [np.linalg.svd(dense, full_matrices=False) for dense in loadings]
+    frames = [(left @ right).T for left, _, right in decomposed]
+    roots = np.array([dense @ frame for dense, frame in zip(loadings, frames, strict=True)])
+    rest = np.sqrt(np.maximum(1 - (roots**2).sum(2), 0))
+    matched = np.einsum("srk,trk->str", roots, roots) + rest[:, None] * rest
+    kept = np.maximum(np.quantile(matched, _WELL_MATCHED, axis=2), _LEAST_MATCHED)
+    correlation = np.clip(luck.mixing @ luck.mixing.T / kept, -1, 1)
+    return replace(luck, frames=frames, mixing=root_of(correlation))
 
 
 def _values(copula: Copula, scores: Array, luck: Luck, stream: np.random.Generator) -> Array:
