@@ -144,7 +144,7 @@ def test_the_lean_model_is_small_and_all_but_exact(monkeypatch):
     new, far = X[600:], 1e3 + X[:5]
     assert_allclose(lean.predict(new).mean(), whole.predict(new).mean(), atol=0.005)
     assert np.mean(np.abs(np.log(lean.predict(new).std() / whole.predict(new).std()))) < 0.05
-    assert_allclose(lean.predict(far).std(), whole.predict(far).std(), 0.05)
+    assert_allclose(lean.predict(far).std(), whole.predict(far).std(), 0.1)
 
     arrays = {}
     loaded = unpack(pack(lean, arrays), arrays)

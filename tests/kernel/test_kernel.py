@@ -9,7 +9,7 @@ from support import covered
 
 import giveortake as gt
 from giveortake._estimators.base import predictor_of
-from giveortake._families.kernel.tuning import Readings, Sites, evaluate
+from giveortake._families.kernel.tuning import Readings, Sites, Tuned, evaluate, tune
 
 
 def wavy(n, seed=0, width=3):
@@ -25,11 +25,25 @@ def test_gradient_of_the_evidence():
     readings = Readings(np.append(y, y[:9] + 0.3) - 30, np.linspace(1, 2, 129), extra, extra)
     sites = Sites.of(X / 7 - 70, site, readings)
     point = np.log([0.7, 1.3, 0.2, 0.05, 6.0, 0.2])
-    loss, gradient, _ = evaluate(point, sites, exact=True)
-    numeric = optimize.approx_fprime(point, lambda p: evaluate(p, sites, exact=True)[0], 1e-6)
+    tuned, gradient, _ = evaluate(point, sites, exact=True)
+    numeric = optimize.approx_fprime(point, lambda p: evaluate(p, sites, True).tuned.loss, 1e-6)
     assert_allclose(gradient, numeric, atol=1e-3)
     single = evaluate(point, sites)
-    assert_allclose([single[0], *single[1]], [loss, *gradient], atol=0.01)
+    assert_allclose([single.tuned.loss, *single.gradient], [tuned.loss, *gradient], atol=0.01)
+
+
+def test_a_few_newton_steps_reach_the_peak_of_the_evidence():
+    X, y = wavy(150)
+    zeros = np.zeros(150)
+    sites = Sites.of(X / 7 - 70, np.arange(150), Readings(y - 30, zeros + 1, zeros, zeros))
+    found = tune(sites, Tuned.guess(3), n_trials=10, least_gain=0.01)
+
+    def objective(point):
+        tuned, gradient, _ = evaluate(point, sites, exact=True)
+        return tuned.loss, gradient
+
+    peak = optimize.minimize(objective, found.point, jac=True, method="L-BFGS-B")
+    assert found.loss < peak.fun + 0.3
 
 
 def test_the_posterior_is_the_dense_gaussian_process():

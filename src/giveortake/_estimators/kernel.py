@@ -15,7 +15,8 @@ from giveortake._core.messages import log, progress, quoted
 from giveortake._core.records import record
 from giveortake._core.threads import map_parallel, on_one_core, row_blocks
 from giveortake._core.types import Array
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Sample, fit_encoding
+from giveortake._data.notices import hint_at_subjects
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Rows, Sample, fit_encoding
 from giveortake._data.sampling import even_sample, scatter
 from giveortake._data.training import TrainingSet, training_set
 from giveortake._estimators.base import Regressor
@@ -88,6 +89,8 @@ class KernelRegressor(Regressor):
         `censored` is −1 where the truth is below y, and +1 where it is above.
         """
         data = self._begin(X, y, sample_weight, censored)
+        if isinstance(data, Rows):
+            hint_at_subjects(data.table)
         encoding, rng = fit_encoding(data, compact=True), np.random.default_rng(0)
         rows = training_set(data, encoding, rng)
         task = given_task(self, data, rows, encoding, rng)

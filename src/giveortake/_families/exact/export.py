@@ -15,11 +15,12 @@ from giveortake._families.exact.model import ExactModel, Spread
 
 _RANKS = (48, 96, 160, 256, 384)
 # The root mean square of the log of the predicted variance over the exact one. It costs a quarter
-# of its square in log score: 0.004.
-_VARIANCE_TOLERANCE = 0.125
+# of its square in log score: at most 0.006.
+_VARIANCE_TOLERANCE = 0.15
 # In standard deviations of the prediction, for every probe.
 _ROUNDING_TOLERANCE = 0.01
-_PROBES = 64
+_PROBES, _MATCHED_ROWS = 64, 600
+_GAP_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
 def whole_model(fit: Fit, spread: Spread, rank: int | None = None) -> ExactModel:
@@ -63,29 +64,54 @@ def lean_model(fit: Fit, spread: Spread) -> ExactModel:
 
 def _fewest_columns(fit: Fit, spread: Spread) -> ExactModel:
     """What the later columns add to the variance is close to a share of the prior variance that
-    the leading ones miss, plus a share of the noise. Both are fitted to the left-out variances."""
+    the leading ones miss, plus a share of the noise, plus a rising function of the gap from the
+    nearest inducing point. All are fitted to the left-out variances."""
     design, amplitude = fit.columns.design, fit.weights.amplitude
-    noise = fit.noise(fit.by_row.mean, fit.columns.inputs)
-    for rank in (rank for rank in _RANKS if rank < 0.7 * design.shape[1]):
+    ranks = [rank for rank in _RANKS if rank < 0.7 * design.shape[1]]
+    if not ranks:
+        return whole_model(fit, spread)
+    some = even_sample(len(design), _MATCHED_ROWS)
+    noise = np.tile(fit.noise(fit.by_row.mean[some], fit.columns.inputs[some]), 2)
+    # A new row may be of a known setting or of a new one.
+    wanted = noise + np.append(fit.by_row.variance[some], fit.by_unit.variance[some])
+    knots, ramps = _ramps(fit, some)
+    for rank in ranks:
         later = design[:, rank + 1 :]
-        missed = amplitude * np.einsum("ij,ij->i", later, later) + fit.missed
-        loadings = design[:, : rank + 1] @ fit.weights.root[: rank + 1, : rank + 1]
-        known = noise + np.einsum("ij,ij->i", loadings, loadings)
+        all_missed = amplitude * np.einsum("ij,ij->i", later, later) + fit.missed
+        missed = np.tile(all_missed[some], 2)
+        loadings = design[some, : rank + 1] @ fit.weights.root[: rank + 1, : rank + 1]
+        known = noise + np.tile(np.einsum("ij,ij->i", loadings, loadings), 2)
         # A row that a leading column is centred on is not like a new row.
-        rows = np.flatnonzero(missed > 1e-10 * amplitude)
-        if len(rows) < rank / 2:
+        rows = missed > max(1e-10 * amplitude, 1e-3 * np.median(missed))
+        if rows.sum() < rank:
             continue
-        # A new row may be of a known setting or of a new one.
-        exact = np.append(fit.by_row.variance[rows], fit.by_unit.variance[rows])
-        rows = np.tile(rows, 2)
-        terms = np.column_stack([missed[rows], noise[rows]])
-        shares, error = _match(known[rows], terms, noise[rows] + exact)
+        terms = np.column_stack([missed, noise, amplitude * ramps])
+        shares, error = _match(known[rows], terms[rows], wanted[rows])
         if error < _VARIANCE_TOLERANCE:
             wider = spread.noise_inflation + spread.inflation * shares[1]
             model = whole_model(fit, replace(spread, noise_inflation=float(wider)), rank)
-            familiar = float(missed.max() / amplitude)
-            return replace(model, familiar=familiar, remaining=float(shares[0]))
+            by_gap = np.array([knots, np.append(0, shares[2:].cumsum())]) if len(knots) else None
+            familiar = float(all_missed.max() / amplitude)
+            return replace(model, familiar=familiar, remaining=float(shares[0]), by_gap=by_gap)
     return whole_model(fit, spread)
+
+
+def _ramps(fit: Fit, rows: Array) -> tuple[Array, Array]:
+    """Knots among the gaps of these rows, left out first alone and then with their units, and
+    for each row how far it has come from each knot to the next."""
+    basis: Any = fit.basis
+    if not hasattr(basis, "gaps"):
+        return np.zeros(0), np.zeros((2 * len(rows), 0))
+    raw = basis.raw(fit.columns.inputs[rows])
+    with_own = basis.gaps(raw)
+    own = np.flatnonzero(with_own < 1e-6)
+    raw[own, raw[own].argmax(1)] = 0.0
+    without_own = basis.gaps(raw)
+    units = fit.cases.units
+    replicated = np.bincount(units)[units[rows]] > 1
+    gaps = np.append(np.where(replicated, with_own, without_own), without_own)
+    knots = np.unique([0.0, *np.quantile(gaps, _GAP_LEVELS).clip(1e-6)])
+    return knots, np.clip((gaps[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
 
 def _match(known: Array, terms: Array, wanted: Array) -> tuple[Array, float]:

@@ -97,6 +97,8 @@ class State(NamedTuple):
     amplitude: float
     noise: Array
     stand_ins: StandIns
+    noise_fit: NoiseFit | None = None
+    """That of the sweep before."""
 
     @classmethod
     def first(cls, cases: Cases, amplitude: float, noise: float) -> State:
@@ -154,6 +156,16 @@ class Fit:
         mean, variance = without_unit(*self._fitted, self.cases.units)
         return Curve(mean, variance + self.missed)
 
+    def score(self, n_columns: int) -> float:
+        """The mean log likelihood of left-out units, by a model on only the leading columns."""
+        _, loadings, y, precisions = self._fitted
+        leading, later = loadings[:, : n_columns + 1], self.columns.design[:, n_columns + 1 :]
+        fitted = leading @ (self.weights.factor @ self.weights.mean)[: n_columns + 1]
+        mean, variance = without_unit(fitted, leading, y, precisions, self.cases.units)
+        variance += self.missed + self.state.amplitude * np.einsum("ij,ij->i", later, later)
+        found = self.cases.observed.given_normal(mean, np.sqrt(variance + self.state.noise))
+        return float(np.average(found.log_likelihood, weights=self.cases.votes))
+
     @cached_property
     def noise_fit(self) -> NoiseFit:
         votes = self.cases.votes
@@ -161,7 +173,8 @@ class Fit:
         start = np.exp(votes @ np.log(self.state.noise) / votes.sum())
         if self.steady:
             return errors.constant(start)
-        return errors.fit(start, self.columns.inputs, self.basis.scaler.n_graded)
+        n_graded = self.basis.scaler.n_graded
+        return errors.fit(start, self.columns.inputs, n_graded, self.state.noise_fit)
 
     @property
     def noise(self) -> Noise:
@@ -197,7 +210,7 @@ class Fit:
         squares = self.weights.mean[1:] @ self.weights.mean[1:] + usual_amplitude
         squares += self.state.amplitude * shares @ given.mean**2
         count = self.weights.determined + 1 + shares @ (1 - given.variance)
-        return State(max(squares / count, LEAST_AMPLITUDE), noise, stand_ins)
+        return State(max(squares / count, LEAST_AMPLITUDE), noise, stand_ins, self.noise_fit)
 
     def sums_of(self, features: Array, observed: Observed, weights: Array) -> Sums:
         """Of further rows, with the stand-ins and the noise that this fit gives them."""
@@ -218,12 +231,14 @@ def infer(
 ) -> Fit:
     """Sweep until the noise, the amplitude and the stand-ins agree with the posterior.
 
+    An `effort` of zero solves once, for a start that is settled already.
     Half-lines want a `steady` fit first: varying noise would cover for a curve that is still off.
     """
     columns = Columns.of(basis, cases.features)
     cost = columns.design.size * columns.design.shape[1]
     fit = Fit(cases, basis, columns, start, steady=steady)
-    for _ in range(int(np.clip(effort * _BUDGET / cost, _LEAST_SWEEPS, _MOST_SWEEPS)) - 1):
+    n_sweeps = np.clip(effort * _BUDGET / cost, _LEAST_SWEEPS, _MOST_SWEEPS) if effort else 1
+    for _ in range(int(n_sweeps) - 1):
         ahead = replace(fit, state=fit.next_state(start.amplitude))
         if _change(fit, ahead) < _SETTLED:
             break

@@ -89,6 +89,9 @@ class ExactModel:
     """Training rows have up to this much prior variance that the whitened columns miss."""
     remaining: float = 1.0
     """The share of that which the rows have left unknown."""
+    by_gap: Array | None = None
+    """More is left as a row's gap from its nearest point grows: gaps, and then variances over the
+    amplitude, to interpolate between."""
 
     def predict(self, features: Array) -> Normal | StudentT:
         return self.parts(features).dist()
@@ -103,7 +106,7 @@ class ExactModel:
         columns -= self.offset
         columns *= columns
         variance = columns @ self.variances + self.level_variance
-        variance += self.amplitude * (unspanned - self._learnt(unspanned, prior))
+        variance += self.amplitude * (unspanned - self._learnt(unspanned, prior, raw))
         return self.spread.parts(mean, self.noise(mean, inputs), variance)
 
     def shared(self, features: Array) -> Shared:
@@ -133,9 +136,12 @@ class ExactModel:
     def _whitened(self, raw: Array) -> Array:
         return raw[:, : len(self._whitening)] @ self._whitening
 
-    def _learnt(self, unspanned: Array, prior: Array | float) -> Array | float:
+    def _learnt(self, unspanned: Array, prior: Array | float, raw: Array) -> Array | float:
         """How much of the unspanned variance the rows have removed. Far from them, none."""
         if not self.familiar:
             return 0.0
         nearness = np.clip((prior - unspanned) / np.maximum(prior - self.familiar, 1e-12), 0, 1)
-        return (1 - self.remaining) * np.minimum(unspanned, self.familiar) * nearness
+        learnt = (1 - self.remaining) * np.minimum(unspanned, self.familiar) * nearness
+        if self.by_gap is None:
+            return learnt
+        return learnt - np.minimum(np.interp(self.basis.gaps(raw), *self.by_gap), learnt.clip(0))

@@ -28,6 +28,8 @@ _PROOF = 1.0
 # In the log variance of any row. Longer steps of Fisher scoring overshoot.
 _LONGEST_STEP = 2.0
 _LEVEL_STEPS, _SHAPE_STEPS = 12, 8
+# A step that changes the log evidence by less than this is the last.
+_SETTLED = 0.3
 # The prior variances of the slopes start here, and stay between the other two.
 _FIRST_PRIOR, _LEAST_PRIOR, _WIDEST_PRIOR = 1.0, 1e-4, 4.0
 
@@ -88,6 +90,8 @@ class NoiseFit(NamedTuple):
     slope: Slope
     uncertainty: Array
     """For each row, the variance of the estimate of its log variance."""
+    priors: Array | None = None
+    """Where the noise varies, the prior variance of each slope."""
 
     @property
     def n_settings(self) -> float:
@@ -139,13 +143,20 @@ class Errors:
             level, slope = level + step, ahead
         return NoiseFit(Noise(float(np.exp(level))), slope, ones / (slope.information.sum() + 0.5))
 
-    def fit(self, start: float, inputs: Array, n_graded: int) -> NoiseFit:
-        """Constant noise, unless the evidence is for noise that varies."""
+    def fit(
+        self, start: float, inputs: Array, n_graded: int, last: NoiseFit | None = None
+    ) -> NoiseFit:
+        """Constant noise, unless the evidence is for noise that varies.
+
+        The search goes on from the `last` fit, which was to a slightly different curve.
+        """
         constant = self.constant(start)
         form = self._form(constant.noise.variance, inputs, n_graded)
         if form is None:
             return constant
-        return self._varying(constant, form, form.terms(self.curve.mean, inputs)) or constant
+        if last is not None and len(last.noise.slopes) != len(form.slopes):
+            last = None
+        return self._varying(constant, form, form.terms(self.curve.mean, inputs), last) or constant
 
     def _form(self, variance: float, inputs: Array, n_graded: int) -> Noise | None:
         """As many terms as the rows can bear, with slopes of zero."""
@@ -164,7 +175,9 @@ class Errors:
         highs = np.append(high, inputs[:, :n_inputs].max(0))
         return Noise(1.0, np.zeros(2 + n_inputs + n_squares), lows, np.maximum(highs, lows + 1e-9))
 
-    def _varying(self, constant: NoiseFit, form: Noise, terms: Array) -> NoiseFit | None:
+    def _varying(
+        self, constant: NoiseFit, form: Noise, terms: Array, last: NoiseFit | None
+    ) -> NoiseFit | None:
         """Fisher scoring, with MacKay's update of one prior variance for each kind of term."""
         centre = self.votes @ terms / self.votes.sum()
         design = np.column_stack([np.ones(len(terms)), terms - centre])
@@ -172,12 +185,17 @@ class Errors:
         kinds[[0, len(form.low)]] = 0  # the mean and its square, the inputs, their squares
         priors = _FIRST_PRIOR / np.sqrt(np.bincount(kinds)[kinds])
         point = np.append(np.log(constant.noise.variance), form.slopes)
-        slope = constant.slope
+        slope, gain = constant.slope, -np.inf
+        if last is not None and last.priors is not None:
+            slopes, priors = last.noise.slopes, last.priors
+            point = np.append(np.log(last.noise.variance) + centre @ slopes, slopes)
+            slope = self.slope(np.maximum(design @ point, np.log(self.least)))
         for turn in range(_SHAPE_STEPS):
             # Heavy tails make squared errors noisier than normal ones, and their evidence weaker.
             dispersion = max(np.sqrt(slope.dispersion * constant.slope.dispersion), 1.0)
             ridge = np.append(1e-3, dispersion / priors)
-            curvature = (design.T * slope.information) @ design + np.diag(ridge)
+            weighted = design * np.sqrt(slope.information)[:, None]
+            curvature = weighted.T @ weighted + np.diag(ridge)
             covariance = np.linalg.inv(curvature)
             ridge[0] = 0.0
             step = covariance @ (slope.gradient @ design - ridge * point)
@@ -185,12 +203,14 @@ class Errors:
 
             volume = np.linalg.slogdet(curvature)[1] - np.log([curvature[0, 0], *ridge[1:]]).sum()
             gained = slope.value - constant.slope.value - ridge @ point**2 / 2
-            gain = gained / dispersion - volume / 2
+            before, gain = gain, gained / dispersion - volume / 2
             if turn >= 2 and gain < 0:
                 return None
             determined = np.bincount(kinds, (1 - ridge * covariance.diagonal())[1:])
             priors = np.bincount(kinds, point[1:] ** 2) / np.maximum(determined, 1e-9)
             priors = np.clip(priors, _LEAST_PRIOR, _WIDEST_PRIOR)[kinds]
+            if gain > _LEAST_GAIN and abs(gain - before) < _SETTLED:
+                break
         if gain < _LEAST_GAIN:
             return None
         uncertainty = dispersion * np.einsum("ij,ij->i", design @ covariance, design)
@@ -201,7 +221,7 @@ class Errors:
         variance = float(np.exp(point[0] - middle))
         limits = float(least + middle), float(max(least, shape.max()) + middle)
         noise = Noise(variance, point[1:], form.low, form.high, *limits)
-        return NoiseFit(noise, slope, uncertainty / dispersion)
+        return NoiseFit(noise, slope, uncertainty / dispersion, priors)
 
     def _advance(
         self, design: Array, point: Array, step: Array, slope: Slope, ridge: Array

@@ -13,7 +13,9 @@ from giveortake._families.kernel.process import Process
 _MOST_ROWS = 10_000
 # Inducing points that explain less of the noise's variance than this move no score.
 _SLACK = 0.02
-_TRIALS, _QUICK_TRIALS = 30, 15
+_TRIALS, _QUICK_TRIALS = 20, 10
+# In log score, for each row.
+_LEAST_GAIN = 1e-3
 
 
 class GaussianProcess:
@@ -26,5 +28,5 @@ class GaussianProcess:
         progress("Fitting the Gaussian process")
         size = effort(task)
         n_trials = _TRIALS if task.final else _QUICK_TRIALS
-        process = Process(size, n_trials, _SLACK, task.within(0.15).deadline)
+        process = Process(size, n_trials, _LEAST_GAIN, _SLACK, task.within(0.15).deadline)
         return on_one_core(lambda: enter(task, self.name, int(_MOST_ROWS * size), process))

@@ -22,6 +22,8 @@ _FARTHEST = {np.dtype(np.float32): 22.0, np.dtype(np.float64): 100.0}
 # the rounding error of a distance of zero, which would vary with the rows beside it.
 _HAZE = 1e-8
 _FEW_POINTS = 200
+# Sites that are explained no closer than this leave the errors of single precision unamplified.
+_SINGLE_FROM = 1e-4
 
 
 @record("kernel")
@@ -132,12 +134,15 @@ class KernelBasis:
         """On at most `size` of the sites, and no more once each is explained to `tolerance`."""
         # Pivoting takes next the site that those before it explain least, and drops near copies.
         candidates = sites[: 2 * size].astype(np.float32)
-        covariance = kernel(candidates, candidates)
+        single = tolerance > _SINGLE_FROM
+        dtype = np.float32 if single else np.float64
+        covariance = kernel.towards(candidates, far_side(candidates * kernel.rates), dtype)
         np.fill_diagonal(covariance, 1 + kernel.fine_share)
-        factor, order, rank, _ = lapack.dpstrf(covariance.T, tol=tolerance, overwrite_a=True)
+        factorise = lapack.spstrf if single else lapack.dpstrf
+        factor, order, rank, _ = factorise(covariance.T, tol=tolerance, overwrite_a=True)
         size = min(size, rank)
         whitening = np.triu(lapack.dtrtri(factor[:size, :size])[0])
-        return cls(scaler, kernel, candidates[order[:size] - 1], whitening)
+        return cls(scaler, kernel, candidates[order[:size] - 1], whitening, single)
 
     @cached_property
     def _far_side(self) -> Array:
@@ -149,6 +154,10 @@ class KernelBasis:
 
     def prior(self, raw: Array) -> float:
         return 1 + self.kernel.fine_share
+
+    def gaps(self, raw: Array) -> Array:
+        """The share of each row's prior variance that its nearest point leaves."""
+        return 1 - (raw.max(1) / self.prior(raw)) ** 2
 
     def rounded(self) -> list[KernelBasis]:
         """The same in fewer digits, boldest first."""

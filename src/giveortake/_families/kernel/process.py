@@ -20,16 +20,22 @@ INDUCING_POINTS = 1000
 TUNING_SITES = 1000
 # So many sites choose the view and bring the search near its end, at a twentieth of the cost.
 _START_SITES = 250
+# The evidence of fewer sites is not worth a closer search than that of so many.
+_FEW_SITES = 100
 # So many points show the shape of the noise, and where intervals hold their latent values.
 _DRAFT_POINTS, _DRAFT_EFFORT = 150, 0.1
 # Of the standardised target, before any kernel is tuned.
 _FIRST_AMPLITUDE, _FIRST_NOISE = 4.0, 0.3
-# Of the prior variance. A site that others explain this well is a copy, to rounding error.
-_EXACT_TOLERANCE = 1e-11
 # With more half-lines than this share, their values would teach a bend that is not there.
 _MANY_OPEN = 0.05
 # Fewer units than this would shape the kernel that judges them.
 _SELF_JUDGING_UNITS = 100
+# Of the prior variance. A site that others explain this well is a copy, to rounding error.
+_EXACT_TOLERANCE = 1e-11
+# With slack, a fit starts on this share of the usual number of points. It takes the usual number,
+# and then twice that, only if the later half of those that it has gained so much log score.
+_FIRST_SHARE = 0.45
+_LEAST_GAINS = (0.03, 0.1, np.inf)
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,10 @@ class Process:
 
     effort: float = 1.0
     """It scales how many sites tune the kernel, and how many become inducing points."""
-    n_trials: int = 60
+    n_trials: int = 40
     """Of settings, in each search."""
+    least_gain: float = 2e-4
+    """A search ends when it expects to gain less log evidence than this for each site."""
     slack: float = 0.0
     """No further inducing point is taken for less than this share of the noise's variance."""
     deadline: float = np.inf
@@ -64,14 +72,11 @@ class Process:
             state, readings = self._draft(layout, scaler, tuned, state)
             sites = layout.sites(inputs, readings).first(n_tuning)
             start = tuned.reopened() if more_sites else tuned
-            tuned = tune(sites, start, self.n_trials, self.deadline)
+            tuned = self._tune(sites, start)
             state = _retuned(cases, state, tuned)
 
-        exact = n_sites <= EXACT_SITES * self.effort
-        size = n_sites if exact else int(INDUCING_POINTS * self.effort)
-        basis = self._basis(scaler, tuned, inputs, size, state)
-        fit = infer(cases, basis, state, self.effort)
-        grain = fit.weights.amplitude * basis.kernel.grain(inputs[:EXACT_SITES])
+        fit = self._posterior(cases, scaler, tuned, inputs, state)
+        grain = fit.weights.amplitude * tuned.kernel.grain(inputs[:EXACT_SITES])
         spread = spread_of(fit, settings=inputs.shape[1] + 1, grain=grain)
         return Learnt(fit, spread, cases.n_units < _SELF_JUDGING_UNITS or view.cost > 0)
 
@@ -79,12 +84,22 @@ class Process:
         self, layout: _Layout, choices: list[View], readings: Readings, n_sites: int
     ) -> tuple[View, Tuned]:
         """The view of highest evidence on the first sites, with its settings."""
-        found = []
+        found: list[tuple[View, Tuned]] = []
         for view in choices:
             sites = layout.sites(layout.inputs(view.scaler), readings).first(n_sites)
             start = Tuned.guess(len(view.scaler.columns))
-            found.append((view, tune(sites, start, self.n_trials, self.deadline)))
+            if found and np.array_equal(view.scaler.columns, choices[0].scaler.columns):
+                start = found[0][1]
+            found.append((view, self._tune(sites, start)))
         return min(found, key=lambda pair: pair[1].loss + pair[0].cost)
+
+    def _tune(self, sites: Sites, start: Tuned) -> Tuned:
+        least_gain = self.least_gain * max(len(sites.inputs), _FEW_SITES)
+        limits = self.n_trials, least_gain, self.deadline
+        tuned = tune(sites, start, *limits)
+        if (other := tuned.promoted()) is None:
+            return tuned
+        return min(tuned, tune(sites, other, *limits), key=lambda found: found.loss)
 
     def _draft(
         self, layout: _Layout, scaler: Scaler, tuned: Tuned, state: State, steady: bool = False
@@ -94,6 +109,27 @@ class Process:
         draft = infer(layout.cases, basis, state, _DRAFT_EFFORT, steady)
         state = draft.next_state(state.amplitude)
         return state, _readings(draft, state)
+
+    def _posterior(
+        self, cases: Cases, scaler: Scaler, tuned: Tuned, inputs: Array, state: State
+    ) -> Fit:
+        """With as many inducing points as the effort allows or, with slack, as pay."""
+        n_sites, most = len(inputs), int(EXACT_SITES * self.effort)
+        usual = int(INDUCING_POINTS * self.effort)
+        if not self.slack or n_sites > 2 * most:
+            size = n_sites if n_sites <= most else usual
+            return infer(cases, self._basis(scaler, tuned, inputs, size, state), state, self.effort)
+        sizes = [size for size in (int(_FIRST_SHARE * usual), usual) if 1.5 * size < n_sites]
+        settled = False
+        for size, least_gain in zip([*sizes, most], _LEAST_GAINS, strict=False):
+            basis = self._basis(scaler, tuned, inputs, size, state)
+            fit = infer(cases, basis, state, 0.0 if settled else self.effort)
+            if size == most or len(fit.weights.mean) <= size:
+                break
+            if fit.score(size) - fit.score(size // 2) < least_gain:
+                break
+            state, settled = fit.next_state(state.amplitude), True
+        return fit
 
     def _basis(
         self, scaler: Scaler, tuned: Tuned, inputs: Array, size: int, state: State
@@ -137,7 +173,7 @@ def _retuned(cases: Cases, state: State, tuned: Tuned) -> State:
     """With the amplitude and the usual noise that the search found."""
     amplitude = max(tuned.amplitude, LEAST_AMPLITUDE)
     ratios = state.noise / _usual_noise(cases, state) * tuned.ratio
-    return State(amplitude, amplitude * np.maximum(ratios, LEAST_RATIO), state.stand_ins)
+    return state._replace(amplitude=amplitude, noise=amplitude * np.maximum(ratios, LEAST_RATIO))
 
 
 def _plain_readings(cases: Cases) -> Readings:

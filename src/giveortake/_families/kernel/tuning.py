@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
@@ -26,8 +25,14 @@ from giveortake._families.kernel.kernel import (
 _SCALE_SPREAD, _SITES_PER_SCALE = 1.0, 4
 # With more noise than this, over the amplitude, single precision gives the evidence to 0.01.
 _SINGLE_FROM = 2e-3
-# The search ends once this many steps together have gained less than this much log evidence.
-_PATIENCE, _LEAST_GAIN = 3, 0.1
+# In the log of any setting. Further out, the curvature says little.
+_LONGEST_STEP = 2.0
+# Added to the curvature. Even the least keeps a setting that hardly matters from running off.
+_DAMPINGS = 0.1 * 1.5 ** np.arange(60)
+# The fine part starts at this many times the rate of the smooth one.
+_FINE_RATE = 10.0
+# With this share it carries the curve, and leaves nothing to carry finer detail.
+_TAKEN_OVER = 0.5
 _BLOCK_ROWS = 96
 _BELOW_DIAGONAL = np.tri(_BLOCK_ROWS, k=-1, dtype=np.float32)
 
@@ -76,7 +81,7 @@ class Tuned(NamedTuple):
 
     @classmethod
     def guess(cls, width: int) -> Tuned:
-        return cls(np.log([*[1 / np.sqrt(max(width, 1))] * width, 0.05, 10.0, 0.01]))
+        return cls(np.log([*[1 / np.sqrt(max(width, 1))] * width, 0.05, _FINE_RATE, 0.01]))
 
     @property
     def ratio(self) -> float:
@@ -87,100 +92,189 @@ class Tuned(NamedTuple):
         noise, rate, share = np.exp(self.point[-3:]).tolist()
         return Kernel(np.exp(self.point[:-3]), rate, share if share > noise / 20 else 0.0)
 
+    def promoted(self) -> Tuned | None:
+        """If the fine part has taken over, the same as the smooth one, with room for a finer."""
+        noise, rate, share = self.point[-3:]
+        if share < np.log(_TAKEN_OVER):
+            return None
+        last = [noise - share, np.log(_FINE_RATE), noise - share - 1]
+        return Tuned(np.append(self.point[:-3] + rate, last))
+
     def reopened(self) -> Tuned:
         """With room for detail that fewer sites may have hidden."""
-        return Tuned(np.append(self.point[:-1], max(self.point[-1], self.point[-3] - 1)))
+        noise, rate, share = self.point[-3:]
+        if share < noise - 1:  # so faint a part has drifted to any rate
+            rate, share = np.log(_FINE_RATE), noise - 1
+        return Tuned(np.append(self.point[:-2], [rate, share]))
 
 
-def tune(sites: Sites, start: Tuned, n_trials: int, deadline: float = np.inf) -> Tuned:
-    """The settings of highest evidence that about so many trials find."""
-    size, width = sites.inputs.shape
+class Local(NamedTuple):
+    """Minus the log of evidence times prior, about some settings."""
+
+    tuned: Tuned
+    gradient: Array
+    curvature: Array
+    """The average of the observed and the expected information, which is never negative."""
+
+    def step(self, longest: float, low: Array, high: Array) -> tuple[Array, float]:
+        """Newton's, damped until no setting moves further than `longest`, and its likely gain."""
+        point = self.tuned.point
+        pinned = np.where(self.gradient > 0, point <= low, point >= high)
+        free = np.flatnonzero(~pinned)
+        values, axes = np.linalg.eigh(self.curvature[np.ix_(free, free)])
+        along = -self.gradient[free] @ axes
+        steps = along / (np.maximum(values, 0) + _DAMPINGS[:, None]) @ axes.T
+        step = np.zeros(len(point))
+        step[free] = steps[np.argmax(np.abs(steps).max(1, initial=0) <= longest)]
+        gain = -step @ (self.gradient + self.curvature @ step / 2)
+        return np.clip(point + step, low, high), float(gain)
+
+
+def tune(
+    sites: Sites, start: Tuned, n_trials: int, least_gain: float, deadline: float = np.inf
+) -> Tuned:
+    """The settings of highest evidence, to within about `least_gain` of its log."""
     if not np.any(sites.readings.y) and not np.any(sites.readings.scatter):
         return Tuned(start.point, 0.0, 0.0)
-    bounds = np.log([*[(1e-4, 300.0)] * width, (1e-9, 1e3), (3.0, 300.0), (1e-12, 3.0)])
-    trials: list[Tuned] = []
-    steps: list[float] = []
-
-    def objective(point: Array) -> tuple[float, Array]:
-        loss, gradient, amplitude = evaluate(point, sites)
-        trials.append(Tuned(point.copy(), loss, amplitude))
-        return loss / size, gradient / size
-
-    def stop_if_done(_: Array) -> None:
-        steps.append(trials[-1].loss)
-        stalled = len(steps) > _PATIENCE and steps[-1 - _PATIENCE] - steps[-1] < _LEAST_GAIN
-        if stalled or time.perf_counter() > deadline:
-            raise StopIteration
-
-    optimize.minimize(
-        objective,
-        start.point,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        callback=stop_if_done,
-        options={"maxfun": n_trials, "ftol": 1e-6, "gtol": 2e-4, "maxcor": 30, "maxls": 6},
-    )
-    return min(trials, key=lambda trial: trial.loss)
+    width = sites.inputs.shape[1]
+    low, high = np.log([*[(1e-4, 300.0)] * width, (1e-9, 1e3), (3.0, 300.0), (1e-12, 3.0)]).T
+    best, longest = evaluate(np.clip(start.point, low, high), sites), _LONGEST_STEP
+    for _ in range(n_trials - 1):
+        point, gain = best.step(longest, low, high)
+        if gain < least_gain or time.perf_counter() > deadline:
+            break
+        trial = evaluate(point, sites)
+        gained = best.tuned.loss - trial.tuned.loss
+        if gained < gain / 4:
+            longest = np.abs(point - best.tuned.point).max() / 2
+        elif gained > gain / 2:
+            longest = min(2 * longest, _LONGEST_STEP)
+        if gained > 0:
+            best = trial
+    return best.tuned
 
 
-def evaluate(point: Array, sites: Sites, exact: bool = False) -> tuple[float, Array, float]:
-    """Minus the log of evidence times prior, its gradient, and the amplitude.
+class _Block(NamedTuple):
+    """Some rows of three matrices, below the diagonal, that give the covariance's derivatives."""
 
-    The amplitude is at its best value throughout. Only the lower triangle is computed.
-    """
+    rows: slice
+    by_rate: Array
+    """Times −⅓ of an input's squared difference, it is that by the input's log rate."""
+    by_fine_rate: Array
+    by_share: Array
+
+
+def evaluate(point: Array, sites: Sites, exact: bool = False) -> Local:
+    """The amplitude is at its best value throughout. Only lower triangles are computed."""
     noise, rate, share = np.exp(point[-3:]).tolist()
     y, precisions = sites.readings.y, sites.readings.precisions
     scatter, repeats = sites.readings.scatter.sum(), sites.readings.repeats.sum()
     size, count = len(y), len(y) + repeats
     dtype = np.float64 if exact or noise / precisions.max() < _SINGLE_FROM else np.float32
     z = sites.inputs * np.exp(point[:-3])
-    near, far = near_side(z, dtype), far_side(z)
-    covariance, kept = np.zeros((size, size), dtype), []
-    for rows in row_blocks(size, _BLOCK_ROWS):
-        distance = distances(near[rows], far[:, : rows.stop], dtype)
-        smooth, slope = matern_and_slope(distance)
-        fine, fine_slope = matern_and_slope(distance * rate)
-        covariance[rows, : rows.stop] = smooth + share * fine
-        fine_slope *= share * rate**2
-        slope += fine_slope
-        fine_slope *= distance
-        fine_slope *= distance
-        kept.append((rows, slope, fine, fine_slope))
+    covariance, blocks = _covariance(z, rate, share, dtype)
     covariance.flat[:: size + 1] = 1 + share + noise / precisions + 1e-11
     factorise, solve, invert = get_lapack_funcs(("potrf", "potrs", "potri"), (covariance,))
     factor, failed = factorise(covariance.T, overwrite_a=True, clean=False)
     if failed:
-        return 1e6 * size, np.zeros(len(point)), 1.0
+        return Local(Tuned(point, np.inf, 1.0), np.zeros(len(point)), np.eye(len(point)))
     solved = solve(factor, y)[0]
     misfit = y @ solved + scatter / noise + 1e-300
     loss = np.log(factor.diagonal(), dtype=float).sum()
     loss += (count * np.log(misfit) + repeats * np.log(noise)) / 2
-    inverse = invert(factor, overwrite_c=True)[0].T
     solved *= float(np.sqrt(count / misfit))
+    scattered = count * scatter / (noise * misfit)
 
-    gradient, diagonal = np.zeros(len(point)), inverse.diagonal() - solved**2
-    z, touching = z.astype(dtype), np.zeros(size)
-    for rows, slope, fine, fine_change in kept:
-        weight = inverse[rows, : rows.stop] - solved[rows, None] * solved[: rows.stop]
-        weight[:, rows] *= _BELOW_DIAGONAL[: len(weight), : len(weight)]
-        gradient[-2] -= np.vdot(weight, fine_change) / 3
-        gradient[-1] += share * np.vdot(weight, fine)
-        weight *= slope
+    z = z.astype(dtype)
+    pushes = _pushes(blocks, z, solved)
+    pushes[:, -3] = noise / precisions * solved
+    pushes[:, -1] += share * solved
+    explained = (solved @ pushes).astype(float)
+    explained[-3] += scattered
+    whitened = get_blas_funcs("trsm", (factor,))(1.0, factor, pushes, trans_a=True).astype(float)
+    curvature = whitened.T @ whitened - np.outer(explained, explained) / count
+    curvature[-3, -3] += scattered
+
+    inverse = invert(factor, overwrite_c=True)[0].T
+    traces = _traces(blocks, z, inverse)
+    traces[-3] = noise * (inverse.diagonal() @ (1 / precisions)) + repeats
+    traces[-1] += share * inverse.trace()
+    gradient = (traces - explained) / 2
+
+    prior, prior_gradient, prior_curvature = _prior(point, size)
+    tuned = Tuned(point, float(loss + prior), float(misfit / count))
+    curvature = curvature / 2 + _bending(gradient) + prior_curvature
+    return Local(tuned, gradient + prior_gradient, curvature)
+
+
+def _covariance(z: Array, rate: float, share: float, dtype: Any) -> tuple[Array, list[_Block]]:
+    near, far = near_side(z, dtype), far_side(z)
+    covariance, blocks = np.zeros((len(z), len(z)), dtype), []
+    for rows in row_blocks(len(z), _BLOCK_ROWS):
+        distance = distances(near[rows], far[:, : rows.stop], dtype)
+        smooth, slope = matern_and_slope(distance)
+        fine, fine_slope = matern_and_slope(distance * rate)
+        fine *= share
+        np.add(smooth, fine, out=covariance[rows, : rows.stop])
+        fine_slope *= share * rate**2
+        slope += fine_slope
+        fine_slope *= distance
+        fine_slope *= distance
+        for matrix in (slope, fine_slope, fine):
+            matrix[:, rows] *= _BELOW_DIAGONAL[: len(matrix), : len(matrix)]
+        blocks.append(_Block(rows, slope, fine_slope, fine))
+    return covariance, blocks
+
+
+def _pushes(blocks: list[_Block], z: Array, solved: Array) -> Array:
+    """Each derivative of the covariance, off its diagonal, times `solved`."""
+    width = z.shape[1]
+    moments = np.column_stack([z, z**2, np.ones_like(solved)]) * solved[:, None]
+    sums, fine = np.zeros_like(moments), np.zeros((3, len(z)), z.dtype)
+    for rows, by_rate, by_fine_rate, by_share in blocks:
+        for total, matrix, factor in (
+            (sums, by_rate, moments),
+            (fine[1], by_fine_rate, solved),
+            (fine[2], by_share, solved),
+        ):
+            total[rows] += matrix @ factor[: rows.stop]
+            total[: rows.stop] += matrix.T @ factor[rows]
+    squares = z**2 * sums[:, -1:] - 2 * z * sums[:, :width] + sums[:, width:-1]
+    fine[1] /= -3
+    return np.column_stack([squares / -3, fine.T])
+
+
+def _traces(blocks: list[_Block], z: Array, inverse: Array) -> Array:
+    """Of each derivative of the covariance, off its diagonal, times the inverse."""
+    traces, touching = np.zeros(z.shape[1] + 3), np.zeros(len(z))
+    for rows, by_rate, by_fine_rate, by_share in blocks:
+        weight = inverse[rows, : rows.stop].copy()
+        traces[-2] -= 2 / 3 * np.vdot(weight, by_fine_rate)
+        traces[-1] += 2 * np.vdot(weight, by_share)
+        weight *= by_rate
         touching[rows] += weight.sum(1)
         touching[: rows.stop] += weight.sum(0)
-        gradient[:-3] += 2 / 3 * np.einsum("ij,ij->j", z[rows], weight @ z[: rows.stop])
-    gradient[:-3] -= touching @ z**2 / 3
-    gradient[-3] = noise * (diagonal @ (1 / precisions)) + repeats
-    gradient[-3] = (gradient[-3] - count * scatter / (noise * misfit)) / 2
-    gradient[-1] += share * diagonal.sum() / 2
-
-    prior, prior_gradient = _prior(point, size)
-    return float(loss + prior), gradient + prior_gradient, float(misfit / count)
+        traces[:-3] += 4 / 3 * np.einsum("ij,ij->j", z[rows], weight @ z[: rows.stop])
+    traces[:-3] -= 2 / 3 * touching @ z**2
+    return traces
 
 
-def _prior(point: Array, n_sites: int) -> tuple[float, Array]:
-    """Minus the log prior, and its gradient.
+def _bending(gradient: Array) -> Array:
+    """What the information misses, for it takes the covariance as linear in each log setting.
+
+    That overshoots where one rate fades beside the others, and in the fine part's two settings.
+    """
+    width = len(gradient) - 3
+    apart = np.eye(width) - 1 / max(width, 1)
+    bending = np.zeros((width + 3, width + 3))
+    bending[:-3, :-3] = apart * np.maximum(gradient[:-3], 0) @ apart
+    bending[-2, -2] = 2 * (1 + abs(gradient[-2]))
+    bending[-1, -1] = abs(gradient[-1]) / 2
+    return bending
+
+
+def _prior(point: Array, n_sites: int) -> tuple[float, Array, Array]:
+    """Minus the log prior, its gradient and its curvature.
 
     It ties the length scales together, and calls variation noise unless shown otherwise.
     """
@@ -191,4 +285,6 @@ def _prior(point: Array, n_sites: int) -> tuple[float, Array]:
     loss = spread @ spread / 2 + np.log1p(share / noise) + np.log1p(1 / noise) / 2
     by_share = share / (share + noise)
     by_noise = -by_share - 0.5 / (1 + noise)
-    return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]])
+    curvature = np.zeros((len(point), len(point)))
+    curvature[:-3, :-3] = (np.eye(len(rates)) - 1 / width) / std**2
+    return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]]), curvature
