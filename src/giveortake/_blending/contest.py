@@ -47,6 +47,7 @@ class Contest:
             entry = family.fit(task) if splits is None else _on_splits(task, family, splits)
             if entry is not None:
                 entries[family.name] = entry
+                task = task.after(entry)
         if splits is not None:
             rows = np.concatenate([test for _, test in splits])
             return cls(task, rows, entries)._affordable()

@@ -58,6 +58,8 @@ class Task:
     """On the clock of `time.perf_counter`."""
     final: bool = True
     """False where the model will only predict one split's held-out rows: it may be smaller."""
+    least_error: float = np.inf
+    """The best held-out RMSE of the families so far, as a share of the latent value's spread."""
 
     @cached_property
     def observed(self) -> Observed:
@@ -80,6 +82,12 @@ class Task:
 
     def take(self, rows: Array) -> Task:
         return replace(self, data=self.data.take(rows))
+
+    def after(self, entry: Entry) -> Task:
+        """The task for the families that follow this entry."""
+        errors = entry.dist.mean() - self.observed.value[entry.rows]
+        error = float(np.sqrt(np.mean(errors**2)) / self.target.scale)
+        return replace(self, least_error=min(self.least_error, error))
 
 
 class Entry(NamedTuple):

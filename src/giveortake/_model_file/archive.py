@@ -17,14 +17,17 @@ from giveortake._model_file.tree import pack, unpack
 
 FORMAT_VERSION = 2
 _READABLE = [str(number) for number in range(1, FORMAT_VERSION + 1)]
+_USUAL_OPENER = "giveortake.load"
 
 
-def write(model: object, path: FilePath) -> None:
+def write(model: object, path: FilePath, opener: str = _USUAL_OPENER) -> None:
+    """`opener` names the public function that reads such a file."""
     arrays: dict[str, Array] = {}
     tree = json.dumps(pack(model, arrays))
     metadata = {
         "giveortake": str(FORMAT_VERSION),
         "written_by": version("giveortake"),
+        "opener": opener,
         "model": tree,
         "sha256": _digest(tree, arrays),
     }
@@ -32,7 +35,7 @@ def write(model: object, path: FilePath) -> None:
         file.write(safetensors.numpy.save(arrays, metadata))
 
 
-def read(path: FilePath) -> Any:
+def read(path: FilePath, opener: str = _USUAL_OPENER) -> Any:
     """Rebuild the tree in a file, from no other classes than the records imported so far."""
     metadata, arrays = _open(path)
     found = metadata["giveortake"]
@@ -41,6 +44,8 @@ def read(path: FilePath) -> Any:
             f"{path} has the newer format {found}, and this giveortake reads up to "
             f"{FORMAT_VERSION}. Upgrade giveortake to open it."
         )
+    if (wanted := metadata.get("opener", _USUAL_OPENER)) != opener:
+        raise ValueError(f"{path} is not a file for {opener}. It was saved for {wanted!r}.")
     tree = metadata.get("model", "")
     if found not in _READABLE or metadata.get("sha256") != _digest(tree, arrays):
         raise ValueError(f"{path} is damaged: its metadata does not match its arrays.")
