@@ -66,9 +66,10 @@ def test_the_polynomial_study(monkeypatch, capsys, tmp_path):
     assert len(list((tmp_path / "out").glob("*.png"))) == 6
 
 
-def test_the_sinc_study(monkeypatch, capsys, tmp_path):
-    run_example("sinc_study.py", monkeypatch, capsys)
-    assert plt.imread(tmp_path / "out" / "sinc.png").std() > 0
+@pytest.mark.parametrize(("name", "picture"), [("sinc_study", "sinc"), ("overview", "overview")])
+def test_an_example_draws_its_picture(name, picture, monkeypatch, capsys, tmp_path):
+    run_example(f"{name}.py", monkeypatch, capsys)
+    assert plt.imread(tmp_path / "out" / f"{picture}.png").std() > 0
 
 
 def test_the_last_layer_example(monkeypatch, capsys):

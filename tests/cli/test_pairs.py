@@ -45,7 +45,7 @@ def fit(tmp_path_factory):
         side=np.where(rows % 10 == 3, 1, 0),
         error=rng.uniform(0.2, 0.4, 30),
         subject=np.array(list("abcdef"))[rows % 6],
-        day=rows // 6 * 6 + rows % 6,
+        day=rows,
     )
     folder = tmp_path_factory.mktemp("pairs")
     table.write_csv(folder / "rows.csv")
@@ -58,7 +58,7 @@ def fit(tmp_path_factory):
         if result.exit_code:
             return " ".join(result.output.split())
         model = gt.load(folder / "m.gt")
-        return model.predict_quantiles(table, [0.001, 0.3, 0.9]).tolist(), model.get_params()
+        return model.predict_quantiles(table, [0.001, 0.3, 0.9]).tolist()
 
     return run
 
@@ -71,5 +71,5 @@ def test_a_pair_of_flags(fit, first, second):
             name = flag.split()[0].lstrip("-").replace("-", ".")
             assert re.search(name, both), both
     else:
-        assert np.isfinite(both[0]).all()
-        assert both[0] != fit(first)[0] and both[0] != fit(second)[0]
+        assert np.isfinite(both).all()
+        assert both not in (fit(first), fit(second))

@@ -105,10 +105,7 @@ def fit(
     curves.check_flags(curve, given, model)
     risk = curves.limits_risk(lod, alpha)
     if not curve:
-        if model == Family.auto and given.keys() & _LINEAR_ONLY:
-            model = Family.linear  # the one family that has these options
-        for flag in given.keys() - _ALLOWED.get(model, _FOR_NETWORKS):
-            raise ValueError(f"--{flag} does not go with --model {model}.")
+        model = _family_for(model, given)
     if by and not (report or curve):
         raise ValueError("--by needs --report, which shows the segments.")
     source = shared.scan(table)
@@ -152,6 +149,17 @@ def fit(
             if name:
                 say(f"Target {name!r}:")
             curves.show_limits(own, risk)
+
+
+def _family_for(model: Family, given: dict[str, Any]) -> Family:
+    """The model that has all the given flags. Some of them only the linear one has."""
+    cause = f"--model {model}"
+    if model == Family.auto and (implying := sorted(given.keys() & _LINEAR_ONLY)):
+        model, cause = Family.linear, f"--{implying[0]}, which asks for --model linear"
+    for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):
+        hint = " Name its subjects with --random." if (flag, model) == ("group", "linear") else ""
+        raise ValueError(f"--{flag} does not go with {cause}.{hint}")
+    return model
 
 
 def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
