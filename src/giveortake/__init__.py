@@ -27,6 +27,7 @@ if _TYPE_CHECKING:
     from giveortake._jobs.predict import predict_table
     from giveortake._jobs.recalibrate import recalibrate_table
     from giveortake._jobs.suggest import suggest_table
+    from giveortake._jobs.total import total_table
     from giveortake._metrics import evaluate, scorer
     from giveortake._report.page import report
     from giveortake._tables.source import read_table, scan_table
@@ -61,6 +62,7 @@ _HOMES = {
     "scorer": "_metrics",
     "suggest": "_inspect.suggest",
     "suggest_table": "_jobs.suggest",
+    "total_table": "_jobs.total",
     "write_table": "_tables.write",
 }
 
@@ -95,6 +97,7 @@ __all__ = [
     "scorer",
     "suggest",
     "suggest_table",
+    "total_table",
     "write_table",
 ]
 

@@ -62,13 +62,12 @@ def total(
 ) -> None:
     """Predict the sum or the mean of a table's rows, with an error bar that holds."""
     from giveortake._jobs.tables import check_outputs
-    from giveortake._jobs.total import total_table
 
     check_outputs([output], [model])
     estimator, source = gt.load(model), shared.scan(table)
     asked: dict[str, Any] = {"by": by, "weight": weight, "mean": mean, "coverage": coverage}
     with shared.client() as client:
-        total_table(estimator, source, output, client=client, **asked)
+        gt.total_table(estimator, source, output, client=client, **asked)
 
 
 def _ranges(entries: list[str]) -> Any:

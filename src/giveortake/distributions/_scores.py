@@ -1,4 +1,4 @@
-"""Between a distribution's values and normal scores: the two directions of a Gaussian copula."""
+"""From normal scores to a distribution's values: the way out of a Gaussian copula."""
 
 from __future__ import annotations
 
@@ -67,27 +67,6 @@ def at_scores(dist: Normal | Mixture, scores: Array) -> Array:
     if scores.shape[1] <= _FEW_DRAWS:
         return dist._quantile(_levels(scores.T)).T
     return _looked_up(dist, scores)
-
-
-def normal_scores(dist: Distribution, y: Array, sides: Array) -> tuple[Array, Array]:
-    """The expected score of each outcome, and the variance that a tie or a limit leaves in it."""
-    from_above = dist.sf(y)
-    upper = from_above < 0.5
-    high = np.where(upper, -special.ndtri(from_above), special.ndtri(dist.cdf(y)))
-    low = np.where(
-        upper,
-        -special.ndtri(np.minimum(from_above + dist.pmf(y), 1)),
-        special.ndtri(np.maximum(dist.cdf(y) - dist.pmf(y), 0)),
-    )
-    low = np.clip(np.where(sides < 0, -np.inf, low), -_FURTHEST, _FURTHEST)
-    high = np.clip(np.where(sides > 0, np.inf, high), -_FURTHEST, _FURTHEST)
-    mass = special.ndtr(high) - special.ndtr(low)
-    wide = mass > 1e-6
-    mass = np.where(wide, mass, 1.0) * np.sqrt(2 * np.pi)
-    at_low, at_high = np.exp(-(low**2) / 2), np.exp(-(high**2) / 2)
-    mean = np.where(wide, (at_low - at_high) / mass, (low + high) / 2)
-    variance = 1 + (low * at_low - high * at_high) / mass - mean**2
-    return mean, np.where(wide, np.maximum(variance, 0), 0.0)
 
 
 def _looked_up(dist: Mixture, scores: Array) -> Array:
