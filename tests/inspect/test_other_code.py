@@ -54,7 +54,10 @@ def test_inspection_goes_by_the_users_columns(pipeline):
     assert kept.columns == given.columns == ["baseline", "dose", "heat", "site"]
     np.testing.assert_allclose(kept.sum_horizontal(), pipeline.predict(X[:5]))
     np.testing.assert_allclose(kept, given, atol=1e-8)
-    assert gt.importance(pipeline, X[200:], y[200:])["column"][0] == "site"
+    plain = Linear().fit(X[:200], y[:200])
+    piped, direct = (gt.importance(model, X[200:], y[200:]) for model in (pipeline, plain))
+    assert piped["column"].equals(direct["column"])
+    np.testing.assert_allclose(piped["importance"], direct["importance"], atol=0.05)
     moved = gt.drift(pipeline, X[200:].assign(dose=X["dose"] + 3))
     assert moved.filter("drifted")["column"].to_list() == ["dose"]
 
