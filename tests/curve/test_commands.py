@@ -143,8 +143,8 @@ def test_the_plots():
         ("--curve 4pl --degree 2", "--degree does not go with --curve"),
         ("--fix top=1", "--fix needs --curve"),
         ("--curve 4pl --start top", "NAME=VALUE"),
-        ("--curve 4pl --limit top=1", "NAME=LOW:HIGH"),
-        ("--curve 4pl --fix top=high", "--fix needs a number"),
+        ("--curve 4pl --limit top=1", "--limit top takes LOW:HIGH"),
+        ("--curve 4pl --fix top=high", "--fix top: 'high' is not a number"),
         ("--curve 4pl --alpha 5", "--alpha must lie"),
         ("--curve 3pl", "There is no curve '3pl'"),
     ],
@@ -152,3 +152,16 @@ def test_the_plots():
 def test_what_is_refused(flags, message):
     assert message in fit(flags, code=1).stderr
     assert not Path("model.gt").exists()
+
+
+def test_one_of_several_targets_is_inverted_or_raised():
+    table = pl.DataFrame({"dose": DOSES, "od": signal(3), "glow": 3 - signal(10, 1)})
+    table.write_csv("both.csv")
+    fit("-t glow --curve 4pl", "both.csv")
+    alone = gt.CurveRegressor("4pl").fit(table["dose"], table["glow"])
+    found = pl.read_csv(io.StringIO(run("invert|model.gt|both.csv|-t|glow").stdout))
+    assert_allclose(found["estimate"], alone.invert(table["glow"])["estimate"], 1e-6)
+    assert "Name one with --target" in run("suggest|model.gt", code=1).output
+    picks = [run("suggest|model.gt|-t", name).stdout for name in ("od", "glow")]
+    high, low = (pl.read_csv(io.StringIO(text))["dose"][0] for text in picks)
+    assert low < 1 and high > 50

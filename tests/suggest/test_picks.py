@@ -214,3 +214,11 @@ def test_models_that_cannot_say_are_refused():
         gt.suggest(gt.ConformalRegressor(gt.BayesianLinearRegressor()).fit(X, y), GRID)
     with pytest.raises(ValueError, match="not fitted"):
         gt.suggest(gt.KernelRegressor(), GRID)
+
+
+def test_many_rows_at_one_value_do_not_make_its_neighbours_seem_far():
+    x = np.array([0, 0, 0, 0, 0, 0, 0.3, 0.6, 1.0])[:, None]
+    model = gt.BayesianLinearRegressor().fit(x, 3 * x[:, 0] + np.sin(np.arange(9)) / 10)
+    candidates = np.linspace(0.001, 1, 1000)[:, None]
+    picked = np.sort(candidates[gt.suggest(model, candidates, 4, "min"), 0])
+    assert np.diff(picked).min() > 0.049

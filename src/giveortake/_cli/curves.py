@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 import giveortake as gt
-from giveortake._cli.options import Shared
+from giveortake._cli.options import Shared, parse_number, parse_range
 from giveortake._cli.terminal import say, show_table
 
 _OWN_FLAGS = {"noise", "start", "fix", "limit"}
@@ -49,17 +50,19 @@ def check_flags(curves: list[str] | None, given: dict[str, Any], model: str) -> 
 
 
 def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
-    def numbers(flag: str) -> dict[str, float] | None:
-        return {name: _number(flag, text) for name, text in _entries(flag, given).items()} or None
+    def by_name(flag: str, parse: Callable[[str, str], Any]) -> dict[str, Any] | None:
+        return {
+            name: parse(f"--{flag} {name}", text) for name, text in _entries(flag, given).items()
+        } or None
 
     # Commas separate names, but belong to a formula.
     curves = [name for text in curves for name in ([text] if "(" in text else text.split(","))]
     return gt.CurveRegressor(
         curves[0] if len(curves) == 1 else curves,
-        numbers("start"),
+        by_name("start", parse_number),
         given.get("noise", "auto"),
-        fixed=numbers("fix"),
-        limits={name: _range(text) for name, text in _entries("limit", given).items()} or None,
+        fixed=by_name("fix", parse_number),
+        limits=by_name("limit", parse_range),
         robust=given.get("robust", False),
     )
 
@@ -187,17 +190,3 @@ def _entries(flag: str, given: dict[str, Any]) -> dict[str, str]:
             raise ValueError(f"--{flag} takes NAME=VALUE, once for each name; got {entry!r}.")
         entries[name.strip()] = value
     return entries
-
-
-def _range(text: str) -> tuple[float | None, float | None]:
-    if text.count(":") != 1:
-        raise ValueError(f"--limit takes NAME=LOW:HIGH, as in top=0:100 or top=0:; got {text!r}.")
-    low, high = (_number("limit", end) if end.strip() else None for end in text.split(":"))
-    return low, high
-
-
-def _number(flag: str, text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"--{flag} needs a number; got {text!r}.") from None

@@ -22,6 +22,9 @@ def suggest(
     ] = None,
     n: Annotated[int, Option("-n", "--picks", help="How many rows to pick.", min=1)] = 1,
     goal: Annotated[str, Option(help="Or a value to hit.", metavar="max|min|learn|NUMBER")] = "max",
+    target: Annotated[
+        str | None, options.column("Of a model with several targets.", "--target", "-t")
+    ] = None,
     ranges: Annotated[
         list[str] | None, Option("--range", help=f"{_RANGE_FORMS}; repeat it.", metavar="RANGE")
     ] = None,
@@ -35,12 +38,16 @@ def suggest(
     coverage: options.Coverage = 0.9,
 ) -> None:
     """Pick the rows to measure next, each with its chance of beating the best so far."""
+    from giveortake._core.messages import fold
+    from giveortake._jobs.chosen import model_for
     from giveortake._jobs.tables import check_outputs, encoding_of
 
     if table is None:
         _refuse_table_flags(shared)
     check_outputs([output], [model])
-    estimator = gt.load(model)
+    estimator = model_for(gt.load(model), target)
+    if target is not None and fold(target) != fold(getattr(estimator, "target_name_", target)):
+        raise ValueError(f"The model predicts {estimator.target_name_!r}, not {target!r}.")
     source = None if table is None else shared.scan(table)
     with shared.client() as client:
         gt.suggest_table(

@@ -12,9 +12,9 @@ import numpy as np
 
 from giveortake._core.types import Array
 from giveortake._data.columns import Column, NumberColumn
-from giveortake._data.decisions import STAND_INS
 from giveortake._data.sampling import even_sample
 from giveortake._inspect.goals import Goal
+from giveortake._inspect.ranges import weakest_dilution
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions._mixture import as_mixture
 
@@ -150,18 +150,13 @@ def _allowed(free: Array, stale: Array, nearest: Array, radius: float) -> Array:
 
 
 def _places(column: Column, values: Array) -> Array:
-    """Numbers by their value and by their rank in training, half each, so that the low end of a
-    dilution series is spread out. A gap lies a whole range below every value."""
+    """A dilution series goes by its logarithm. A gap lies a whole range below every value."""
     if isinstance(column, NumberColumn) and column.continuous:
+        ends = np.array([column.low, column.high])
+        if (weakest := weakest_dilution(column, *ends)) is not None:
+            values, ends = np.arcsinh(values / weakest), np.arcsinh(ends / weakest)
         span = np.nanmax(values) - np.nanmin(values)
         if column.high > column.low:
-            knots, tie = np.unique(
-                [column.low, *column.stand_ins, column.high], return_inverse=True
-            )
-            levels = np.bincount(tie, [0, *STAND_INS, 1]) / np.bincount(tie)
-            ranks = (column.high - column.low) * np.interp(values, knots, levels)
-            outside = values - np.clip(values, column.low, column.high)
-            values = (values + ranks + outside) / 2
-            span = min(np.nanmax(values) - np.nanmin(values), column.high - column.low)
+            span = min(span, np.ptp(ends))
         values = (values - np.nanmin(values)) / (span or 1.0)
     return np.where(np.isnan(values), np.nanmin(values) - 1, values)

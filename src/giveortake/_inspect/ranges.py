@@ -104,12 +104,20 @@ def rounded(values: Array, digits: int = _EXACT_DIGITS) -> Array:
     return np.array([float(f"{value:.{digits}g}") for value in distinct.tolist()])[which] + 0.0
 
 
+def weakest_dilution(column: NumberColumn, low: float, high: float) -> float | None:
+    """The least amount above a blank, if the column is a dilution series between these ends."""
+    weakest = low or min((amount for amount in column.stand_ins if amount > 0), default=0.0)
+    if 0 < _DECADES * weakest <= high and np.median(column.stand_ins) < high / 10:
+        return float(weakest)
+    return None
+
+
 def _round_values(column: NumberColumn, low: float, high: float, whole: bool) -> Array:
     """Multiples of 1, 2 or 5 times a power of ten; for a dilution series, preferred numbers."""
     if low == high:
         return np.empty(0)
-    if 0 < _DECADES * low <= high and np.median(column.stand_ins) < high / 10:
-        powers = np.arange(np.floor(np.log10(low)) - 1, np.log10(high))
+    if (weakest := weakest_dilution(column, low, high)) is not None:
+        powers = np.arange(np.floor(np.log10(weakest)) - 1, np.log10(high))
         values = rounded(np.outer(10.0**powers, _PREFERRED).ravel())
         return np.round(values) if whole else values
     widest = (high - low) / _STEPS

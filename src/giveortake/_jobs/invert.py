@@ -15,6 +15,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.inverse import needed_inputs, unknown_input
 from giveortake._jobs.beside import beside
+from giveortake._jobs.chosen import model_for
 from giveortake._jobs.predict import _plain_numbers
 from giveortake._jobs.tables import check_outputs, open_table
 from giveortake._predictor.band import as_finite
@@ -54,7 +55,8 @@ def invert_table(
     output : path, optional
         Where to write the result too, as for `write_table`.
     target : str, optional
-        The column of readings. By default it has the name of the model's target.
+        The column of readings. By default it has the name of the model's target. Of a model
+        with several targets, it names one.
     sample : str or None, default "auto"
         Rows with one name in this column, and the same other inputs, are replicates: each gets
         the result of their mean. "auto" takes a column called sample, name or id.
@@ -64,6 +66,7 @@ def invert_table(
         As for `invert`.
     """
     check_coverage(coverage)
+    model = model_for(model, target)
     encoding, source = predictor_of(model).encoding, open_table(table)
     check_outputs([output], source.files)
     with naming(source.label):
