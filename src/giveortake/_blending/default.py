@@ -11,7 +11,7 @@ from giveortake._blending.families import FAMILIES
 from giveortake._blending.result import Result, settle
 from giveortake._blending.stack import BySubject
 from giveortake._core.types import Splits
-from giveortake._data.folds import FOLDS, deal, thin_folds
+from giveortake._data.folds import FOLDS, deal, ranks, thin_folds
 from giveortake._data.training import units_of
 from giveortake._families.family import Task
 
@@ -43,5 +43,20 @@ def fit_subjects(task: Task, splits: Splits, name: str) -> tuple[Result, Result 
     by_row = replace(by_row, folds=thin_folds(folds, units, task.rng))
     known = fit_blend(replace(task, data=by_row))
     target = min(new.target, known.target, key=lambda target: target.least_std)
-    model = BySubject.of(encoding.code_of(name), known.model, new.model, data.features)
+    code, scatter = encoding.code_of(name), _scatter_within(task, new)
+    model = BySubject.of(code, known.model, new.model, data.features, scatter)
     return replace(new, model=model, target=target), known
+
+
+def _scatter_within(task: Task, result: Result) -> float:
+    """The latent variance of held-out errors about their own subject's mean. Where some values are
+    half-lines, the errors would understate it: it is then infinite."""
+    data, held = task.data, result.held_out
+    _, rows, places = np.intersect1d(data.positions, held.rows, return_indices=True)
+    errors = task.observed.value[rows] - task.target.latent(held.dist.median()[places])
+    subjects = ranks(data.units[rows])
+    sizes = np.bincount(subjects)
+    if len(rows) == len(sizes) or task.observed.open.any() or not np.isfinite(errors).all():
+        return np.inf
+    departures = errors - (np.bincount(subjects, errors) / sizes)[subjects]
+    return float(departures @ departures / (len(rows) - len(sizes))) or np.inf

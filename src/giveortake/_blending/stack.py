@@ -62,10 +62,12 @@ class BySubject:
     which all rows of a new subject have in common."""
 
     @classmethod
-    def of(cls, code: int, known: Model, new: Model, features: Array) -> BySubject:
-        """On the training rows' `features`, `known` shows the noise within a subject."""
+    def of(cls, code: int, known: Model, new: Model, features: Array, scatter: float) -> BySubject:
+        """The noise within a subject is at most what `known` claims for the training rows'
+        `features`, and at most the `scatter` of `new`'s errors about each subject's mean."""
         some = features[even_sample(len(features), _NOISE_ROWS)]
-        within, both = (_noise(model, some).mean() for model in (known, new))
+        claimed, both = (_noise(model, some).mean() for model in (known, new))
+        within = min(claimed, scatter)
         return cls(code, known, new, float(1 - within / both) if both > within else 0.0)
 
     def predict(self, features: Array) -> Mixture:
