@@ -12,7 +12,7 @@ from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Model, Shared
 from giveortake.distributions import Mixture
-from giveortake.distributions._mixture import as_mixture, pool
+from giveortake.distributions._mixture import as_mixture, mixture, pool
 
 # So many rows give a mean noise as well as all would.
 _NOISE_ROWS = 1000
@@ -73,7 +73,9 @@ class BySubject:
     def predict(self, features: Array) -> Mixture:
         known, new = (as_mixture(model.predict(features)) for model in (self.known, self.new))
         moved = self.between * new._noise
-        new = new._replaced(_noise=new._noise - moved, _ignorance=new._ignorance + moved)
+        apart = np.arange(len(new.members))  # so that several modes are kinds of subject, not noise
+        members = apart if self.between else new.members
+        new = mixture(new.weights, new.means, new._noise - moved, new._ignorance + moved, members)
         return pool([known, new], self._shares(features))
 
     def shared(self, features: Array) -> Shared:
