@@ -15,7 +15,7 @@ from giveortake._cli.app import app
 from giveortake._estimators.base import predictor_of
 from giveortake._families.linear.family import Linear
 from giveortake._families.series.fitting import fit_series
-from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.timeline import Timeline, date_digits
 
 MONTHS = np.arange(96)
 DATES = (np.datetime64("2010-01") + MONTHS).astype("datetime64[D]")
@@ -207,3 +207,13 @@ def test_a_table_that_is_merely_time_stamped_loses_nothing(monkeypatch):
     scores = [gt.evaluate(one.predict_dist(X[90:120]), y[90:120]) for one in (model, without)]
     assert "series" not in without.leaderboard_["model"]
     assert scores[0]["crps"] < 1.03 * scores[1]["crps"]
+
+
+@pytest.mark.parametrize("form", ["%Y%m", "%Y%m%d"])
+def test_dates_typed_as_numbers_forecast_as_dates_do(form, caplog, tmp_path):
+    X = pl.DataFrame({"when": pl.Series(DATES).dt.strftime(form).cast(int)})
+    forecaster(X[:PAST], SEASONAL[:PAST], "when").save(tmp_path / "model.gt")
+    model = gt.load(tmp_path / "model.gt")
+    assert "are read as dates" in caplog.text and model.horizons_["unit"][0] == "months"
+    assert rmse(model, X[PAST:], SEASONAL[PAST:]) < 1.5
+    assert date_digits(np.arange(202401.0, 202411)) == date_digits(202401.0 + MONTHS) == 0

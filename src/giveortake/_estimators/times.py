@@ -17,7 +17,7 @@ from giveortake._data.notices import announce
 from giveortake._data.rows import Data, Rows, in_memory
 from giveortake._estimators.tasks import group_values
 from giveortake._families.series.layout import Clock, find_clock, find_names
-from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.timeline import Timeline, date_digits, days_of
 
 
 class Timed(NamedTuple):
@@ -68,7 +68,11 @@ def read_times(data: Data, groups: Any) -> Timed:
         columns[index] = replace(column, clock=True)
     encoding = replace(encoding, columns=columns)
     announce(encoding)
-    return Timed(rows, encoding, times, _timeline(encoding, clock, names, groups))
+    timeline = _timeline(encoding, clock, names, groups)
+    if len(clock.columns) and not timeline.dated and (digits := date_digits(times)):
+        log.info("Times such as %d are read as dates, year first.", times[-1])
+        times, timeline = days_of(times, digits), replace(timeline, dated=True, digits=digits)
+    return Timed(rows, encoding, times, timeline)
 
 
 def _time_and_series(rows: Rows, groups: Any) -> tuple[Any, list[str] | None]:

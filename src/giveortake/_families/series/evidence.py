@@ -64,6 +64,7 @@ class _Stretch(NamedTuple):
     kernels: Array
     """The covariance of its cells under each part that has one."""
     table: Array
+    cells: Array
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Evidence:
             kernels = np.array([process.between(at, at) for process in processes])
             kernels[NOISE] = np.diag(1 / panel.cells.weights[cells])
             kernels[SHOCK] = np.eye(len(cells))
-            stretches.append(_Stretch(kernels, panel.table[cells]))
+            stretches.append(_Stretch(kernels, panel.table[cells], cells))
         return cls(panel, stretches, moving)
 
     @property
@@ -99,6 +100,15 @@ class Evidence:
     def cost(self, point: Array) -> float:
         """Minus the log of the evidence times the prior, but for a constant."""
         return self._solve(point)[0]
+
+    def cost_of_values(self, point: Array, slopes: Array) -> float:
+        """The same for each cell, in the units of y, which lets two scales of y be compared.
+
+        `slopes` is the derivative of each cell's value by its y.
+        """
+        cells = np.concatenate([stretch.cells for stretch in self.stretches])
+        jumps = self.panel.jumps[self.panel.cells.series]
+        return float(self.cost(point) + np.log(jumps / slopes)[cells].sum()) / len(cells)
 
     def cost_and_slope(self, point: Array) -> tuple[float, Array]:
         setting, panel = self.setting(point), self.panel

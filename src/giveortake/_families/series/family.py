@@ -11,8 +11,11 @@ from giveortake._core.messages import progress
 from giveortake._core.threads import on_one_core
 from giveortake._core.types import Array
 from giveortake._families.family import Entry, Task
+from giveortake._families.series.cells import Cells
+from giveortake._families.series.evidence import Evidence
 from giveortake._families.series.fitting import fit_series
 from giveortake._families.series.model import SeriesModel
+from giveortake._families.series.panel import Panel
 from giveortake._families.series.timeline import Timeline
 
 DOUBT = 0.1
@@ -71,6 +74,24 @@ class Series:
         assert data.times is not None
         rows = data.features, self.inputs(task), data.times, values, data.weights
         return fit_series(self.timeline, *rows, task.rng, averaged=averaged, deadline=task.deadline)
+
+    def loss(self, task: Task, slopes: Array) -> float | None:
+        """Minus the log evidence for each row, given the derivative of its latent value by y.
+
+        None where times repeat or values are only limits, which this does not allow for.
+        """
+        data = task.data
+        assert data.times is not None
+        series = np.unique(self.timeline.labels(data.features), return_inverse=True)[1]
+        cells = Cells.of(series, data.times, data.weights / data.weights.mean())
+        if cells.repeats or task.observed.open.any() or not self.suits(task, ()):
+            return None
+        values, used = task.observed.value, self.inputs(task)
+        evidence = Evidence.of(
+            Panel.of(cells, data.features, used, values, self.timeline), task.rng
+        )
+        best = evidence.best(task.deadline)
+        return evidence.cost_of_values(best, cells.means(slopes[:, None])[:, 0])
 
     def inputs(self, task: Task) -> Array:
         """The features to learn from that tell neither the time nor the series."""

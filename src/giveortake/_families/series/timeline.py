@@ -25,12 +25,16 @@ class Timeline:
     """The code features of the columns that name the series."""
     absent: int | None = None
     """The flag of rows that came without their time, where they may."""
+    digits: int = 0
+    """6 or 8 where the clock is a date typed as a number, such as 202403 or 20240331."""
 
     def times(self, features: Array) -> Array:
         """NaN where a row does not say when it is."""
         if not len(self.clock):
             return np.full(len(features), np.nan)
         times = self.offset + (features[:, self.clock] * self.weights).sum(1)
+        if self.digits:
+            times = days_of(times, self.digits)
         if self.absent is not None:
             times[features[:, self.absent] > 0] = np.nan
         return times
@@ -41,6 +45,32 @@ class Timeline:
             return np.zeros(len(features))
         codes = features[:, self.names].T
         return reduce(_paired, np.where(codes == NO_CODE, np.nan, codes))
+
+
+def date_digits(numbers: Array) -> int:
+    """6 or 8 if these are dates in so many digits, and 0 if they may be a plain count."""
+    if np.any(numbers % 1):
+        return 0
+    for digits in (6, 8):
+        years, months, days = _parts(numbers, digits)
+        valid = (years >= 1600) & (years < 2200) & (months >= 1) & (months <= 12)
+        valid &= (days >= 1) & (days <= 31)
+        # Only the leap into a new year or month tells the two apart.
+        if valid.all() and np.ptp(numbers // 100) > 0:
+            return digits
+    return 0
+
+
+def days_of(numbers: Array, digits: int) -> Array:
+    """Since 1970, as the cells of a date are."""
+    years, months, days = _parts(numbers, digits)
+    since = np.nan_to_num(12 * (years - 1970) + months - 1).clip(-1e6, 1e6).astype(int)
+    return since.astype("datetime64[M]").astype("datetime64[D]").astype(int) + days - 1
+
+
+def _parts(numbers: Array, digits: int) -> tuple[Array, Array, Array]:
+    dates = numbers if digits == 8 else 100 * numbers + 1
+    return dates // 10_000, dates // 100 % 100, dates % 100
 
 
 def _paired(first: Array, second: Array) -> Array:
