@@ -35,7 +35,8 @@ def test_typed_limits_and_a_column_of_flags_give_one_model():
     assert f"{low.sum()} are known only to lie below" in run("fit t.csv -t y", x=x, y=typed)
     first = gt.load("model.gt").predict_interval({"x": x})
     assert np.mean((first[low, 0] <= y[low]) & (y[low] <= first[low, 1])) > 0.7
-    scores = json.loads(run("evaluate model.gt t.csv --json --report r.html").split("\n", 1)[1])
+    printed = run("evaluate model.gt t.csv --json --report r.html")
+    scores = json.loads(printed[printed.index("{") :])
     assert scores["rows"] == 60 and scores["coverage"] > 0.8
     flags = np.where(low, "<", "")
     run("fit t.csv -t y --censored flag --report r.html", x=x, y=np.maximum(y, 13), flag=flags)
@@ -76,7 +77,7 @@ def test_known_and_new_subjects_are_both_served():
 
 
 def test_a_report_that_fails_leaves_the_old_model(folder, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise OSError(28, "No space left on device")
 
     (folder / "model.gt").write_text("old")

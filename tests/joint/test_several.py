@@ -165,13 +165,16 @@ def test_mistakes_name_their_target(model):
         clone(LINEAR).fit(X, Y, censored=np.zeros(90))
     with pytest.raises(ValueError, match="'cost' of y must hold numbers"):
         clone(LINEAR).fit(X, Y.assign(cost="high"))
+    with pytest.raises(ValueError, match="y has 'cost', 'price', but the targets are"):
+        gt.evaluate(model.predict_dist(NEW), NEW_Y.set_axis(["cost", "price"], axis=1))
     with pytest.raises(TypeError, match=r"dist\['strength'\]"):
         gt.plot.calibration(model.predict_dist(NEW), NEW_Y)
     with pytest.raises(ValueError, match="1d array"):
         gt.ConformalRegressor(LINEAR).fit(X, Y)
 
 
-def test_the_report_has_a_part_for_each_target(tmp_path):
+def test_the_report_has_a_part_for_each_target(tmp_path, monkeypatch):
+    monkeypatch.setattr("giveortake._report.page._picture", lambda *_: "")
     gappy = Y.mask(Y > 60).rename(columns={"cost": "<b>cost"})
     gt.report(clone(LINEAR).fit(X[["u"]], gappy), X[["u"]], gappy, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()

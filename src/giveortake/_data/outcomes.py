@@ -45,6 +45,8 @@ def matching_columns(values: Any, names: list[str], role: str) -> list[Any]:
         raise ValueError(f"{role} needs a column for each of the targets {quoted(names)}.")
     if set(columns) == set(names):
         return [columns[name] for name in names]
+    if any(own != name and own in names for own, name in zip(columns, names, strict=True)):
+        raise ValueError(f"{role} has {quoted(columns)}, but the targets are {quoted(names)}.")
     return list(columns.values())
 
 
