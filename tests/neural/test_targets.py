@@ -56,7 +56,7 @@ def test_a_loss_that_needs_exact_errors_refuses_intervals(option):
 
 def test_a_row_that_contradicts_a_bound_is_named():
     x, y = line(100)
-    with pytest.raises(ValueError, match="[Rr]ow 7"):
+    with pytest.raises(ValueError, match=r"[Rr]ow 7"):
         gt.NeuralRegressor(bounds=(-9, 9), **SMALL).fit(x, np.where(np.arange(100) == 7, 10, y))
 
 

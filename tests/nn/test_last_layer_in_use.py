@@ -88,7 +88,7 @@ def test_dict_batches_give_what_pairs_do(kind, key):
     plain.load_state_dict(network.state_dict())
     expected = BayesianLastLayer(plain).fit([(x, y)]).predict_dist(x).interval(0.9)
     loader = DataLoader([{key: a, "age": b} for a, b in zip(x, y, strict=True)], 16)
-    with pytest.raises(ValueError, match="'age'.* as `target`"):
+    with pytest.raises(ValueError, match=r"'age'.* as `target`"):
         BayesianLastLayer(network).fit(loader)
     last = BayesianLastLayer(network, target="age").fit(loader)
     assert_allclose(last.predict_dist(loader).interval(0.9), expected, atol=1e-4)
@@ -106,3 +106,5 @@ def test_a_saved_layer_predicts_and_updates_the_same(tmp_path):
         loaded.update([more])
     with pytest.raises(ValueError, match="other weights"):
         BayesianLastLayer.load(path, ByKeyword())
+    with pytest.raises(ValueError, match=r"BayesianLastLayer\.load"):
+        gt.load(path)

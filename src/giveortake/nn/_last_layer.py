@@ -27,6 +27,7 @@ from giveortake.nn._watching import watching
 _MARKED_WEIGHTS = 16
 # They may differ by this share, which allows for a cast to bfloat16.
 _MARK_TOLERANCE = 0.01
+_OPENER = "giveortake.nn.BayesianLastLayer.load"
 
 
 @record("bayesian last layer")
@@ -108,21 +109,20 @@ class BayesianLastLayer:
         fitted, layer = self._require_fit("save"), self._layer()
         names = [name for name, module in self.network.named_modules() if module is layer]
         name = names[0] if names else None
-        archive.write(
-            _Saved(name, self.target, self.overfitted, _marks(self.network), fitted), path
-        )
+        saved = _Saved(name, self.target, self.overfitted, _marks(self.network), fitted)
+        archive.write(saved, path, _OPENER)
 
     @classmethod
     def load(cls, path: FilePath, network: torch.nn.Module) -> Self:
         """Open a file that `save` wrote, for the same network with the same weights."""
-        saved = archive.read(path)
+        saved = archive.read(path, _OPENER)
         if not isinstance(saved, _Saved):
-            raise ValueError(f"{path} holds no BayesianLastLayer. Open it with giveortake.load.")
+            raise ValueError(f"{path} holds no BayesianLastLayer.")
         marks = _marks(network)
         allowed = _MARK_TOLERANCE * np.linalg.norm(saved.marks)
         if marks.shape != saved.marks.shape or np.linalg.norm(marks - saved.marks) > allowed:
             raise ValueError(
-                f"{path} was fitted to a network with other weights. Load the network's state first."
+                f"{path} was fitted to a network with other weights. Load its state first."
             )
         last = cls(network, saved.layer, target=saved.target, overfitted=saved.overfitted)
         last._fitted = saved.fitted

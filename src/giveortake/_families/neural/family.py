@@ -12,7 +12,9 @@ import numpy as np
 from giveortake._core.messages import log
 from giveortake._families.family import Entry, Task
 from giveortake._families.neural.fitting import Fitted, fit_ensemble
+from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.recipe import Recipe
+from giveortake._targets.likelihood import likelihood
 
 DOUBT = 1.0
 """A network's own spread can be far off, so calibration may move it freely."""
@@ -20,6 +22,9 @@ DOUBT = 1.0
 _LEAST_ROWS, _LEAST_UNITS = 100, 30
 # An error this far below the target's spread is beyond what networks reach.
 _SOLVED = 0.002
+# The simplest model's lead counts if it is over a smooth model and a rough one. From this many
+# rows, networks find a percent or so even then.
+_LEAST_RIVALS, _TRUSTING_ROWS = 3, 1000
 # Members that predict a split's held-out rows.
 _JUDGES = 4
 # Seconds to import PyTorch.
@@ -46,13 +51,13 @@ class Networks:
         if task.seconds_left < needed:
             log.info("The time limit leaves no room for networks.")
             return False
-        return not any(_has_solved(task, rival) for rival in rivals)
+        return task.least_error >= _SOLVED and not _simplest_leads(task, rivals)
 
     def fit(self, task: Task) -> Entry:
         return self.entry(self.train(task))
 
     def train(self, task: Task) -> Fitted:
-        recipe = self.recipe or Recipe.for_blend(task.data.n_rows)
+        recipe = self.recipe or Recipe.for_blend(task.data.n_rows, task.least_error)
         recipe = replace(recipe, deadline=task.deadline - _reserve(task))
         if not task.final:
             recipe = replace(recipe, n_members=_JUDGES)
@@ -67,6 +72,19 @@ def _reserve(task: Task) -> float:
     return 0.4 + min(len(task.data.y), 20_000) / 12_000
 
 
-def _has_solved(task: Task, rival: Entry) -> bool:
-    errors = rival.dist.mean() - task.observed.value[rival.rows]
-    return bool(np.sqrt(np.mean(errors**2)) < _SOLVED * task.target.scale)
+def _simplest_leads(task: Task, rivals: Sequence[Entry]) -> bool:
+    """Whether flexible models have tried on few rows, and found nothing that the first missed.
+
+    None of them learns a curve for each level of a text, so they say nothing of such columns.
+    """
+    if len(rivals) < _LEAST_RIVALS or task.data.n_rows >= _TRUSTING_ROWS or Inputs.fit(task).coded:
+        return False
+    first, *others = (_log_score(task, rival) for rival in rivals)
+    return first > max(others)
+
+
+def _log_score(task: Task, rival: Entry) -> float:
+    dist = rival.dist
+    chances = likelihood(task.observed.take(rival.rows), dist.means, dist.stds).value
+    logs = np.log(np.maximum((dist.weights * chances).sum(1), np.finfo(float).tiny))
+    return float(np.average(logs, weights=task.data.weights[rival.rows]))

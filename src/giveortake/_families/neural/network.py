@@ -27,8 +27,8 @@ _WAVES, _ALL_WAVES = 5, 96
 _SLOWEST_WAVE = 0.1
 # The cosines start weaker than the inputs, so that the smooth part is learnt first.
 _WAVE_GATE = 0.4
+# Numbers for each level: enough for a height, a slope and two bends.
 _EMBEDDING_SIZE = 4
-_EMBEDDING_GATE = 1.0
 # The output layer starts small, so that every member begins near the head's own start.
 _OUTPUT_GAIN = 0.1
 # So many rows at a time keep every member's layers in the cache.
@@ -62,7 +62,7 @@ def initial_parameters(
         gates.append(np.full(n_waves * n_graded, _WAVE_GATE))
     if inputs.coded:
         parameters["embedding"] = np.zeros((n_members, _EMBEDDING_SIZE, inputs.n_places))
-        gates.append(np.full(_EMBEDDING_SIZE * len(inputs.coded), _EMBEDDING_GATE))
+        gates.append(np.ones(_EMBEDDING_SIZE * len(inputs.coded)))
     parameters["gate"] = np.tile(np.concatenate(gates), (n_members, 1, 1))
     widths = [parameters["gate"].shape[2], *sizes, len(start)]
     for name, (fan_in, fan_out) in zip([*range(len(sizes)), "out"], pairwise(widths), strict=True):
@@ -138,12 +138,13 @@ class Network:
             if not layers or layers[0].shape[2] != len(tile.values):
                 layers = self._buffers(len(tile.values))
             self._fill(tile, layers[0])
-            for weights, (below, above) in zip(self._halved, pairwise(layers), strict=True):
-                # SiLU(x) = h (1 + tanh h), with h = x / 2.
-                half = weights @ below
-                factor = np.tanh(half)
-                factor += 1
-                np.multiply(half, factor, out=above[:, :-1])
+            for weights, (below, above) in zip(self._negated, pairwise(layers), strict=True):
+                # SiLU(x) = x / (1 + exp(−x)). NumPy's exp is twice as fast as its tanh.
+                negative = weights @ below
+                with np.errstate(over="ignore"):
+                    divisor = np.exp(negative)
+                np.subtract(-1, divisor, out=divisor)
+                np.divide(negative, divisor, out=above[:, :-1])
             yield rows, layers[-1]
 
     def _buffers(self, n_rows: int) -> list[Array]:
@@ -172,8 +173,8 @@ class Network:
             first[:, end:-1] = self._embedding[:, :, tile.levels.T].reshape(first[:, end:-1].shape)
 
     @cached_property
-    def _halved(self) -> list[Array]:
-        return [layer.astype(self.output.dtype) / 2 for layer in self.hidden]
+    def _negated(self) -> list[Array]:
+        return [-layer.astype(self.output.dtype) for layer in self.hidden]
 
     @cached_property
     def _embedding(self) -> Array | None:

@@ -23,6 +23,8 @@ _STEPS_PER_ROOT, _LEAST_STEPS, _USUAL_STEPS, _MOST_STEPS = 24, 500, 3000, 10_000
 _LEAN_LAYERS, _LEAN_FEW_ROWS = (64, 64), 1500
 # Below that, the members are narrower and take half the batch, for about the same cost.
 _LEAN_LAYERS_FOR_FEW = (48, 48)
+# Where other models err by less than this share of the spread, fine detail is what is left to gain.
+_QUIET = 0.06
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ class Recipe:
             )
 
     @classmethod
-    def for_blend(cls, n_rows: int) -> Recipe:
-        """Many rows repay all of the usual effort."""
-        if n_rows >= _FEW_ROWS:
+    def for_blend(cls, n_rows: int, least_error: float) -> Recipe:
+        """Many rows repay all of the usual effort, as does a target with little noise."""
+        if n_rows >= _FEW_ROWS or least_error < _QUIET:
             return cls()
         if n_rows >= _LEAN_FEW_ROWS:
             return cls(n_members=_MEMBERS, hidden_layer_sizes=_LEAN_LAYERS, lean=True)
