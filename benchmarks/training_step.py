@@ -10,9 +10,13 @@ import numpy as np
 import torch
 
 from giveortake import nn
+from giveortake._data.scaler import Scaler
+from giveortake._families.neural.course import OUTCOME_COLUMNS, Course
+from giveortake._families.neural.heads import head_named
+from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.network import initial_parameters
 from giveortake._families.neural.recipe import Recipe
-from giveortake._families.neural.training import Trainer
+from giveortake._families.neural.trainer import Trainer
 
 MEMBERS, INPUTS, SIZES = 8, 8, (64, 64, 64)
 STEPS = 120  # three whole rounds of the optimiser's periodic work
@@ -49,18 +53,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     torch.set_flush_denormal(True)
-    batch = torch.randn(MEMBERS, args.batch, INPUTS + 3, device=args.device)
-    batch[..., -2:] = torch.tensor([0.0, 1.0])
     rng = np.random.default_rng(0)
-    initial = initial_parameters("gaussian", MEMBERS, SIZES, (INPUTS, INPUTS), 5.0, rng)
-    trainer = Trainer(Recipe(head="gaussian", device=args.device), initial)
+    scaler = Scaler.fit(rng.normal(size=(100, INPUTS)), np.ones(100), np.ones(INPUTS, bool))
+    start = head_named("gaussian").start
+    initial = initial_parameters(start, MEMBERS, SIZES, Inputs(scaler), 5.0, rng)
+    course = Course(iter(()), np.zeros(0), STEPS, INPUTS, has_intervals=False, has_floor=False)
+    trainer = Trainer(Recipe(head="gaussian"), initial, course, torch.device(args.device))
+    batch = torch.randn(MEMBERS, INPUTS + OUTCOME_COLUMNS, args.batch, device=args.device)
     members = [PlainMember(initial["phase"].shape[1]).to(args.device) for _ in range(MEMBERS)]
     optimisers = [torch.optim.AdamW(member.parameters(), 1e-3) for member in members]
 
     def plain() -> None:
-        for member, optimiser, rows in zip(members, optimisers, batch, strict=True):
+        for member, optimiser, rows in zip(members, optimisers, batch.mT, strict=True):
             optimiser.zero_grad()
             nn.gaussian_nll(*member(rows[:, :INPUTS]), rows[:, INPUTS], beta=0.25).backward()
             optimiser.step()
@@ -69,7 +76,7 @@ def main() -> None:
     rows = torch.randn(MEMBERS, 64, args.batch, device=args.device)
     steps = (lambda: trainer.step(batch, 1e-3), plain, lambda: torch.bmm(layer, rows))
     ours, loop, product = np.median(
-        [[milliseconds(step, args.device) for step in steps] for _ in range(7)], axis=0
+        [[milliseconds(step, args.device) for step in steps] for _ in range(args.rounds)], axis=0
     )
     # Multiply-adds: forward and backward, then the optimiser's two rotations and its scatter.
     shapes = [values.shape[1:] for name, values in initial.items() if name.startswith("weight")]

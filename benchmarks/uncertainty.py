@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 
 import numpy as np
+import torch
 
 import giveortake as gt
+from giveortake import nn
 
 NOISE = 0.02
+OWN_NOISE = 0.3
 
 
 def sinc(x: np.ndarray) -> np.ndarray:
@@ -66,19 +70,72 @@ def varying_noise(head: str, seed: int) -> dict[str, float]:
     return {"error in tenfold varying noise": np.median(error)}
 
 
+def own_rows(n: int, width: int, reach: tuple[float, float] = (0, 2)) -> list[torch.Tensor]:
+    x = torch.empty(n, width).uniform_(*reach) * torch.randn(n, width).sign()
+    return [x, (2 * x[:, 0]).sin() + x[:, 0] + OWN_NOISE * torch.randn(n)]
+
+
+def own_network(rows: list[torch.Tensor], activation: type, evidential: bool) -> torch.nn.Module:
+    (x, y), linear = rows, torch.nn.Linear
+    head = nn.EvidentialHead(64) if evidential else linear(64, 1)
+    body = linear(x.shape[1], 64), activation(), linear(64, 64), activation()
+    network = torch.nn.Sequential(*body, head)
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(400):
+        optimiser.zero_grad()
+        output = network(x)
+        loss = nn.evidential_nll(*output, y) if evidential else (output[:, 0] - y).square().mean()
+        loss.backward()
+        optimiser.step()
+    return network
+
+
+def last_layer_run(seed: int) -> dict[str, float]:
+    """What 90% intervals hold, when the layer is fitted to the network's own training rows."""
+
+    def held(last: nn.BayesianLastLayer, rows: list[torch.Tensor]) -> float:
+        return gt.evaluate(last.predict_dist(rows[0]), rows[1].numpy())["coverage"]
+
+    torch.manual_seed(seed)
+    figures = {}
+    for activation in (torch.nn.ReLU, torch.nn.Tanh):
+        name, rows = activation.__name__, own_rows(500, 1)
+        last = nn.BayesianLastLayer(own_network(rows, activation, False)).fit([rows])
+        figures[f"{name}, inside"] = held(last, own_rows(2000, 1))
+        figures[f"{name}, far out"] = held(last, own_rows(2000, 1, (3, 10)))
+        rows, new = own_rows(200, 5), own_rows(2000, 5)
+        network = own_network(rows, activation, False)
+        for overfitted in ("auto", False):
+            with warnings.catch_warnings(action="ignore"):
+                last = nn.BayesianLastLayer(network, overfitted=overfitted).fit([rows])
+            figures[f"{name}, noise learnt by heart, overfitted={overfitted}"] = held(last, new)
+    rows, x = own_rows(500, 1), torch.tensor([[0.0], [10.0]])
+    network = own_network(rows, torch.nn.SiLU, True)
+    last = nn.BayesianLastLayer(network).fit([rows])
+    for name, dist in (("head", network(x).to_distribution()), ("layer", last.predict_dist(x))):
+        near, far = dist.epistemic_std()
+        figures[f"evidential {name}: epistemic at 10 over at 0"] = far / near
+    return figures
+
+
+def show(title: str, results: list[dict[str, float]]) -> None:
+    print(f"{title}: mean (least to most)")
+    for name in results[0]:
+        values = np.array([result[name] for result in results])
+        print(f"  {name}: {values.mean():.3g} ({values.min():.3g} to {values.max():.3g})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--heads", nargs="+", default=["point", "gaussian", "evidential"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--heads", nargs="*", default=["point", "gaussian", "evidential"])
     args = parser.parse_args()
+    seeds = range(args.seeds)
+    show("BayesianLastLayer", [last_layer_run(seed) for seed in seeds])
     for head in args.heads:
-        runs = [sinc_run(head, seed) for seed in range(args.seeds)]
-        noisy = [varying_noise(head, seed) for seed in range(min(args.seeds, 3)) if head != "point"]
-        print(f"{head}: mean (least to most)")
-        for results in filter(None, (runs, noisy)):
-            for name in results[0]:
-                values = np.array([result[name] for result in results])
-                print(f"  {name}: {values.mean():.3g} ({values.min():.3g} to {values.max():.3g})")
+        show(head, [sinc_run(head, seed) for seed in seeds])
+        if head != "point":
+            show(f"{head}, 2,000 rows", [varying_noise(head, 0)])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,9 @@ The network reads the radius of a disc from a noisy picture of it.
 
 from __future__ import annotations
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import nn
@@ -22,13 +25,12 @@ def discs(n: int, radii: tuple[float, float] = (2.0, 5.0)) -> TensorDataset:
     return TensorDataset(pictures + 0.3 * torch.randn_like(pictures), radius)
 
 
-def trained_network() -> nn.Module:
+def trained_network(loader: DataLoader) -> nn.Module:
     network = nn.Sequential(
         *(nn.Conv2d(1, 8, 3, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(144, 32), nn.ReLU(), nn.Linear(32, 1)),
     )
     optimiser = torch.optim.Adam(network.parameters(), 3e-3)
-    loader = DataLoader(discs(2000), batch_size=64, shuffle=True)
     for _ in range(10):
         for pictures, radius in loader:
             optimiser.zero_grad()
@@ -49,12 +51,18 @@ def describe(name: str, model: BayesianLastLayer, rows: TensorDataset) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    network, test = trained_network(), discs(2000)
+    training, test = DataLoader(discs(2000), batch_size=64, shuffle=True), discs(2000)
+    network = trained_network(training)
+    # Rows that the network has not seen tell its noise best.
     model = BayesianLastLayer(network).fit(DataLoader(discs(300), batch_size=100))
-    describe("After 300 pictures", model, test)
+    describe("After 300 fresh pictures", model, test)
     model.update(DataLoader(discs(3000), batch_size=100))
     describe("After 3,000 more", model, test)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "last.gt"))
+        model = BayesianLastLayer.load(Path(folder, "last.gt"), network)
     describe("Discs larger than any seen", model, discs(500, radii=(7.0, 9.0)))
+    describe("Fitted to the training pictures", BayesianLastLayer(network).fit(training), test)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def case():
     rng = np.random.default_rng(0)
     features = np.column_stack([rng.normal(size=(21, 2)), rng.integers([2, 3, 4], size=(21, 3))])
     scaler = Scaler.fit(features, np.ones(21), np.arange(5) < 3)
-    inputs = Inputs(scaler, [3, 4], [np.array([1, 2, 3, 0]), np.array([5, 6, 4, 7, 4])])
+    inputs = Inputs(scaler, [3, 4], [np.array([1, 2, 3, 0]), np.array([5, 6, 4, 7, 4])], [5, 6])
     initial = initial_parameters((0.0, 0.0), 2, (8, 6), inputs, 5.0, rng)
     moved = {name: values + rng.normal(0, 0.3, values.shape) for name, values in initial.items()}
     return moved, inputs.read(features)

@@ -21,7 +21,7 @@ def line(n, seed=0, noise=1.0):
 
 @pytest.mark.parametrize("head", ["point", "gaussian", "evidential", "mixture"])
 def test_counts_get_their_true_chances(head, tmp_path):
-    x, latent = line(1500)
+    x, latent = line(4000)
     model = gt.NeuralRegressor(head=head, bounds=(0, None), step=1, **SMALL)
     model.fit(x, np.maximum(latent.round(), 0)).save(tmp_path / "model.gt")
     dist = gt.load(tmp_path / "model.gt").predict_dist(GRID)
@@ -76,9 +76,19 @@ def test_units_that_each_follow_their_own_curve_are_learnt():
     units, time = rng.integers(100, size=2500), rng.uniform(-1, 1, 2500)
     y = rng.normal(size=100)[units] * np.sin(3 * time) + rng.normal(0, 0.1, 2500)
     X = pl.DataFrame({"shop": [f"s{unit}" for unit in units], "time": time})
-    model = gt.NeuralRegressor(n_members=4, max_steps=300, random_state=0).fit(X[:2000], y[:2000])
+    model = gt.NeuralRegressor(**SMALL | {"max_steps": 250, "hidden_layer_sizes": (32, 32)})
+    model.fit(X[:2000], y[:2000])
     assert model.score(X[2000:], y[2000:]) > 0.9
     assert 0.84 < covered(model.predict_interval(X[2000:]), y[2000:]) < 0.96
     strangers = X[2000:].with_columns(shop=pl.lit("new"))
-    with pytest.warns(UserWarning, match="shop"):
-        assert covered(model.predict_interval(strangers), y[2000:]) > 0.8
+    assert covered(model.predict_interval(strangers), y[2000:]) > 0.8
+
+
+def test_levels_beyond_the_embedding_keep_their_means(monkeypatch):
+    monkeypatch.setattr("giveortake._families.neural.inputs._MOST_LEVELS", 20)
+    rng = np.random.default_rng(0)
+    units = rng.integers(100, size=2000)
+    y = rng.normal(rng.normal(size=100)[units], 0.2)
+    X = pl.DataFrame({"shop": [f"s{unit}" for unit in units], "other": rng.normal(size=2000)})
+    model = gt.NeuralRegressor(**SMALL).fit(X[:1500], y[:1500])
+    assert model.score(X[1500:], y[1500:]) > 0.9

@@ -30,8 +30,9 @@ _LAST_LAYER_ROWS = 10_000
 # Rows on which members are compared with one another.
 _COMPARED_ROWS = 256
 # A member has diverged if its typical error is this many times the others', plus this many
-# standard deviations of the target.
-_DIVERGED_FACTOR, _DIVERGED_MARGIN = 10, 0.1
+# standard deviations of the target. That also finds a mixture that is stuck on two modes where
+# the others have learnt which applies.
+_DIVERGED_FACTOR, _DIVERGED_MARGIN = 2, 0.1
 # Weights are stored in float16 if that moves a member by less than this many of its own standard
 # deviations, which costs it 0.001 in log score.
 _ROUNDING_ALLOWED = 0.045

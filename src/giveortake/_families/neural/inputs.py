@@ -21,6 +21,8 @@ _LEAST_LEVEL_ROWS = 3
 _MOST_LEVELS = 2000
 # A column is embedded if a typical row's level has this many rows. Fewer fix no curve of its own.
 _LEAST_TYPICAL_ROWS = 5
+# If this share of the rows have a place, the others are too few to teach the use of a level's mean.
+_NEARLY_ALL = 0.9
 
 
 class Batch(NamedTuple):
@@ -48,11 +50,15 @@ class Inputs:
     """The code features of the embedded columns."""
     places: list[Array] = field(default_factory=list)
     """For each, every level's place in the embedding. The last is that of all other labels."""
+    means: list[int] = field(default_factory=list)
+    """For each, the feature that holds the level's mean target. It is hidden for a level with a
+    place of its own: together, the two would give away the targets of that row's fold."""
 
     @classmethod
     def fit(cls, task: Task) -> Inputs:
         data, encoding = task.data, task.encoding
-        used, coded, places = data.used.copy(), [], []
+        used, coded, places, means = data.used.copy(), [], [], []
+        n_places = 0
         for column, own in zip(encoding.columns, encoding.places, strict=True):
             if not (isinstance(column, TextColumn) and column.summarised and used[own[0]]):
                 continue
@@ -62,14 +68,14 @@ class Inputs:
                 continue
             kept = np.argsort(-counts, stable=True)[:_MOST_LEVELS]
             kept = kept[counts[kept] >= _LEAST_LEVEL_ROWS]
-            first = sum(int(np.ptp(p)) + 1 for p in places)
-            place = np.full(len(counts) + 1, first)
+            place = np.full(len(counts) + 1, n_places, np.int32)
             place[kept] += 1 + np.arange(len(kept))
+            n_places += 1 + len(kept)
             coded.append(code)
-            places.append(place.astype(np.int32))
-            # Beside the level itself, its mean over the other folds would give a row's target away.
-            used[own[0]] = False
-        return cls(Scaler.fit(data.features, data.weights, used), coded, places)
+            places.append(place)
+            means.append(int(own[0]))
+            used[own[0]] = counts[kept].sum() < _NEARLY_ALL * counts.sum()
+        return cls(Scaler.fit(data.features, data.weights, used), coded, places, means)
 
     @property
     def width(self) -> int:
@@ -93,4 +99,6 @@ class Inputs:
         for index, (code, places) in enumerate(zip(self.coded, self.places, strict=True)):
             codes = features[:, code]
             levels[:, index] = places[np.where(codes >= 0, codes, -1).astype(np.intp)]
+            for mean in np.flatnonzero(self.scaler.columns == self.means[index]):
+                values[levels[:, index] != places[-1], mean] = 0
         return Batch(values, levels)

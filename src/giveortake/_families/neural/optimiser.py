@@ -20,7 +20,8 @@ _WEIGHT_DECAY = 0.02
 # A steady pull to zero switches off inputs and cosines that do not help. Gates move twice as fast
 # as weights, to do so before the noise has been learnt.
 _GATE_DECAY, _GATE_RATE = 0.03, 2.0
-_EMBEDDING_DECAY, _EMBEDDING_RATE = 0.02, 1.0
+# A level is in few batches, so it moves faster; the pull keeps a rare one near the others.
+_EMBEDDING_DECAY, _EMBEDDING_RATE = 0.3, 3.0
 # The gradients' scatter changes slowly: it takes in every fourth step, and remembers ten of those.
 _SCATTER_STEPS, _SCATTER_MEMORY = 4, 0.9
 # A new basis costs several steps. It is found after this many or, later, this share of all so far.
