@@ -31,13 +31,13 @@ def test_a_lean_schedule_cools_down_early_only_once_its_gains_are_small():
         assert len(rates) == 1000 and reason == "the schedule was complete"
 
 
-@pytest.mark.parametrize(("noise", "lean"), [(0.5, True), (0.02, False)])
+@pytest.mark.parametrize(("noise", "lean"), [(0.1, True), (0.01, False)])
 def test_low_noise_gets_the_full_effort(noise, lean, monkeypatch):
     recipes = []
     monkeypatch.setattr(Recipe, "steps", lambda recipe, _: recipes.append(recipe) or 20)
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (150, 2))
-    gt.AutoRegressor(random_state=0).fit(X, rng.normal(X[:, 0] * X[:, 1], noise))
+    gt.AutoRegressor(random_state=0).fit(X, rng.normal(np.sin(X.sum(1)), noise))
     assert recipes[0].lean is lean
 
 
