@@ -119,5 +119,7 @@ def test_bad_requests(model):
         gt.drift(model, table(0, 1))
     with pytest.raises(ValueError, match="Did you mean 'income'"):
         gt.drift(model, table(9, 1), ignore="incom")
+    with pytest.raises(ValueError, match=r"'age'.*infinite"):
+        gt.drift(model, table(9, 1).with_columns(age=np.inf))
     with pytest.raises(ValueError, match="missing"):
         gt.drift(model, table(9, 1).drop("age"))

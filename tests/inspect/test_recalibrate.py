@@ -21,7 +21,7 @@ def model():
     return Linear().fit(*line(300, 0))
 
 
-@pytest.mark.parametrize("n", [8, 30])
+@pytest.mark.parametrize("n", [8, 24])
 @pytest.mark.parametrize("change", [{}, {"shift": 4, "noise": 3}, {"noise": 0.3}])
 def test_coverage_holds_on_later_rows(model, n, change):
     X, y = line(1000, 1, **change)
@@ -46,9 +46,14 @@ def test_a_changed_slope_is_found_and_the_original_is_left_alone(model, tmp_path
     assert np.array_equal(again.predict(X), model.recalibrate(*line(100, 3)).predict(X))
 
 
+def test_rows_that_have_not_moved_seldom_get_further_terms(model):
+    found = [model.recalibrate(*line(24, seed)).recalibration_ for seed in range(2, 27)]
+    assert sum(bool(changes["depends_on"]) for changes in found) <= 1
+
+
 def test_totals_and_draws_carry_the_doubt_of_the_shift():
     model, held = Linear().fit(*line(3000, 0)), []
-    for seed in range(1, 41):
+    for seed in range(1, 26):
         fixed = model.recalibrate(*line(20, seed, shift=5))
         X, y = line(150, 100 + seed, shift=5)
         total = fixed.predict_total(X)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.lazy import is_dask
 from giveortake._data.sampling import even_sample
+from giveortake._data.survey import infinite
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
 from giveortake._estimators.several import targets_of
@@ -62,7 +64,8 @@ def drift(
     [('x1', True), ('x0', False)]
     """
     inner, steps = unwrapped(model)
-    if isinstance(inner, ConformalRegressor) and hasattr(inner, "n_calibration_rows_"):
+    if isinstance(inner, ConformalRegressor):
+        check_is_fitted(inner)
         inner, more = unwrapped(inner.estimators_[0])
         steps = [*steps, *more]
     if targets := targets_of(inner):  # they share their inputs; take the one with fewest gaps
@@ -87,6 +90,8 @@ def drift(
         cells, n_rows = _sampled(predictor, transformed(steps, X), size)
     if not n_rows:
         raise ValueError("There are no rows to compare with the training rows.")
+    if (endless := np.isinf(cells).any(0)).any():
+        raise infinite(names[endless.argmax()])
     if len(cells) < n_rows:
         log.info("Compared an even sample of %s of %s rows.", f"{len(cells):,}", f"{n_rows:,}")
     return _table(predictor, cells, names, ignored)

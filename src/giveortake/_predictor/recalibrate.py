@@ -20,6 +20,9 @@ from giveortake.distributions._mixture import Components, mixture
 
 _ROWS_PER_TERM = 12
 _MOST_TERMS = 4
+# On top of the criterion's price, in log likelihood. A needless term then gets in about once in 200
+# tries, and not once in 15: on a log scale, one wrong slope can ruin the means.
+_SURCHARGE = 2.0
 # The scales of Cauchy priors, which few rows cannot overrule and many can: for shifts, in the
 # model's typical std, and for the log of the stretch.
 _SHIFT_PRIOR, _STRETCH_PRIOR = 1.0, 0.5
@@ -90,7 +93,7 @@ def fit_correction(fresh: Fresh, used: Array) -> Correction:
     """Forward selection by the Bayesian information criterion. A term that is the best of many
     also pays for the search."""
     n_rows = len(fresh.added)
-    price = np.log(n_rows) / 2
+    price = np.log(n_rows) / 2 + _SURCHARGE
     best = _fit(fresh, [], tilted=False, scattered=False)
     for _ in range(min(n_rows // _ROWS_PER_TERM, _MOST_TERMS) if fresh.may_vary else 0):
         terms = best.correction.terms.tolist()

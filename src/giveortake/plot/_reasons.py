@@ -15,6 +15,8 @@ from giveortake.plot._style import BLUE, GREY, ORANGE, axes, shortened
 
 # More bars than this crowd the small axes of the report.
 _BARS = 7
+# As a share of the width: the figure beside the rightmost bar.
+_LABEL_ROOM = 0.15
 
 
 def explanation(
@@ -79,7 +81,9 @@ def waterfall(
     ax.tick_params("y", length=0, labelsize="small")
     ax.locator_params("x", nbins=4)
     ax.use_sticky_edges = False
-    ax.margins(0.08)
+    ax.margins(0.05)
+    left, right = ax.get_xlim()
+    ax.set_xlim(left, right + _LABEL_ROOM * (right - left))
     return ax
 
 
