@@ -217,3 +217,21 @@ def test_dates_typed_as_numbers_forecast_as_dates_do(form, caplog, tmp_path):
     assert "are read as dates" in caplog.text and model.horizons_["unit"][0] == "months"
     assert rmse(model, X[PAST:], SEASONAL[PAST:]) < 1.5
     assert date_digits(np.arange(202401.0, 202411)) == date_digits(202401.0 + MONTHS) == 0
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_the_scale_follows_how_the_noise_grows_whatever_the_units(logged):
+    path = 0.03 * MONTHS + 0.1 * np.sin(MONTHS * np.pi / 6) + 0.05 * NOISE[1]
+    for unit in (1e-3, 1e3):
+        y = unit * (np.exp(path) if logged else 0.3 + path)
+        assert predictor_of(forecaster({"t": MONTHS}, y, "t")).target.logged == logged
+
+
+@pytest.mark.parametrize("form", ["{year} Q{quarter}", "Q{quarter}-{year}", "{year}M{month:02}"])
+def test_quarters_and_months_typed_as_text_are_times(form):
+    first = MONTHS[::3]
+    typed = [
+        form.format(year=2010 + m // 12, quarter=m % 12 // 3 + 1, month=m % 12 + 1) for m in first
+    ]
+    model = forecaster({"when": typed[:-4]}, SEASONAL[first[:-4]], "when")
+    assert rmse(model, {"when": typed[-4:]}, SEASONAL[first[-4:]]) < 2

@@ -14,6 +14,7 @@ from giveortake._blending.contest import Contest
 from giveortake._blending.families import FAMILIES
 from giveortake._blending.leaning import leaning_blend
 from giveortake._blending.result import Result, describe, settle
+from giveortake._blending.scale import held_out_loss
 from giveortake._blending.widening import ByHorizon, Widening
 from giveortake._core.messages import progress
 from giveortake._core.types import Array, Splits
@@ -32,6 +33,8 @@ from giveortake._metrics import evaluate
 
 # So many rows, from so many series, tell the scales of the target apart.
 _PROBE_ROWS, _PROBE_SERIES = 1000, 8
+# Above so many steps, rounding is too small for the logarithm to make much of it.
+_FINE_STEPS = 10
 # The table's lines end where these shares of the held-out rows are nearer.
 _LINE_ENDS = (0.125, 0.3, 0.6, 1.0)
 # In days. Horizons are given in the longest unit that is no longer than the nearest of them.
@@ -74,15 +77,24 @@ def fit_forecast(
     return result, _by_horizon(result, task.take(contest.rows), horizons, timeline)
 
 
-def forecast_probe(task: Task, timeline: Timeline) -> Contest:
-    """A quick contest of forecasts, by which to choose the scale of the target."""
+def forecast_probe(task: Task, timeline: Timeline) -> float:
+    """A loss by which to choose the scale of the target.
+
+    The evidence judges every row by those before it. Forecasts from a few origins are a far
+    noisier guide, and serve where the values cannot be taken as exact.
+    """
     series = ranks(timeline.labels(task.data.features))
     rows = np.flatnonzero(np.isin(series, even_sample(series.max() + 1, _PROBE_SERIES)))
     if len(rows) > _PROBE_ROWS:
         rows = rows[even_sample(len(rows), _PROBE_ROWS)]
     probe = task.take(rows)
+    y, step = probe.data.y, probe.target.step or 0.0
+    if task.data.y.min() > _FINE_STEPS * step:
+        slopes = 1 / y if probe.target.logged else np.ones(len(y))
+        if (loss := Series(timeline).loss(probe, slopes)) is not None:
+            return loss
     splits = [(train, test) for train, test in forward_splits(_times(probe)) if len(train) > 1]
-    return Contest.run(probe, [Series(timeline), Linear()], splits or None)
+    return held_out_loss(Contest.run(probe, [Series(timeline), Linear()], splits or None))
 
 
 def _families(task: Task, timeline: Timeline) -> list[Family]:

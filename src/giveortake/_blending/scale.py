@@ -38,14 +38,21 @@ def log_shift(y: Array, lowest: float) -> float | None:
     return 0.0 if lowest > 0 else float(np.quantile(positive, 0.1, method="lower"))
 
 
-def scouted(task: Task) -> Contest:
-    """A quick contest on a sample of the held-out rows."""
+def scouted(task: Task) -> float:
+    """The loss of a quick contest on a sample of the held-out rows."""
     rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
-    return Contest.run(task.take(rows), SCOUTS)
+    return held_out_loss(Contest.run(task.take(rows), SCOUTS))
 
 
-def choose_scale(task: Task, lowest: float, probe: Callable[[Task], Contest] = scouted) -> Task:
-    """On whichever scale a probe predicts held-out rows better. No y is below `lowest`."""
+def held_out_loss(contest: Contest) -> float:
+    """The blend's negative log-likelihood, in the units of y."""
+    trial, held = contest.trial(), contest.task.data.take(contest.rows)
+    dist = trial.target.finish(trial.blend(shaped=False).apply(trial.parts))
+    return evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)["nll"]
+
+
+def choose_scale(task: Task, lowest: float, probe: Callable[[Task], float] = scouted) -> Task:
+    """On whichever scale a probe has the smaller loss. No y is below `lowest`."""
     shift = log_shift(task.data.y, lowest)
     bounds = task.target.link(Bounds)
     if shift is None or (bounds is not None and -np.inf < bounds.low < 0):
@@ -55,10 +62,7 @@ def choose_scale(task: Task, lowest: float, probe: Callable[[Task], Contest] = s
     def score(candidate: Task) -> float:
         # An eighth of the time in all.
         turn = replace(candidate.within(1 / 16), rng=np.random.default_rng(seed), final=False)
-        contest = probe(turn)
-        trial, held = contest.trial(), contest.task.data.take(contest.rows)
-        dist = trial.target.finish(trial.blend(shaped=False).apply(trial.parts))
-        return evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)["nll"]
+        return probe(turn)
 
     logged = with_log(task, shift)
     plain_score, log_score = map_parallel(score, [task, logged])

@@ -30,7 +30,10 @@ _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.ASCII)
     for shape in (
         r"(?P<year>\d{4})(?P<s>[-/.])(?P<month>\d\d?)(?P=s)(?P<day>\d\d?)",
-        r"(?P<year>\d{4})-(?P<month>\d\d)",
+        r"(?P<year>\d{4})[-M](?P<month>\d\d)",
+        r"(?P<year>\d{4})[- ](?P<month>[a-z]{3,})",
+        r"(?P<year>\d{4})[- ]?Q(?P<quarter>[1-4])",
+        r"Q(?P<quarter>[1-4])[- /](?P<year>\d{4})",
         r"(?P<first>\d\d?)(?P<s>[-/])(?P<second>\d\d?)(?P=s)(?P<year>\d{4}|\d\d)",
         r"(?P<first>\d\d?)(?P<s>\.)(?P<second>\d\d?)\.(?P<year>\d{4})",
         r"(?P<first>\d\d)(?P<s>\.)(?P<second>\d\d)\.(?P<year>\d\d)",
@@ -92,6 +95,8 @@ def _read(text: str, order: str | None) -> dt.datetime | None:
         if "first" in parts:
             pair = parts["first"], parts["second"]
             parts["month"], parts["day"] = pair if order == "mdy" else pair[::-1]
+        if "quarter" in parts:
+            parts["month"] = str(3 * int(parts["quarter"]) - 2)
         year = int(parts["year"])
         year += 0 if len(parts["year"]) == 4 else 2000 if year < 69 else 1900  # as POSIX does
         month = _MONTHS.get(parts["month"].lower()) or int(parts["month"])

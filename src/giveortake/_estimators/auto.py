@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._blending.contest import Contest
 from giveortake._blending.default import fit_blend, fit_subjects
 from giveortake._blending.horizon import fit_forecast, forecast_probe
 from giveortake._blending.result import Result
@@ -225,7 +224,7 @@ class AutoRegressor(Regressor):
         encoding: Encoding,
         rows: TrainingSet,
         deadline: float,
-        probe: Callable[[Task], Contest] = scouted,
+        probe: Callable[[Task], float] = scouted,
     ) -> Task:
         """With the target's bounds and step, and on its best scale."""
         y, censored = all_outcomes(data, rows)
