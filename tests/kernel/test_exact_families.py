@@ -153,3 +153,18 @@ def test_the_lean_model_is_small_and_all_but_exact(monkeypatch):
     shared = lean.shared(new).dense
     assert shared.shape[1] <= 128
     assert np.all((shared**2).sum(1) <= lean.predict(new).var())
+
+
+def test_a_curve_that_no_fold_could_choose_is_not_trusted():
+    x = np.array([[0, 1], [1, 6], [2, 3], [3, 0], [4, 7], [5, 4], [7, 2], [6, 5]], dtype=float)
+    y = -((x - 3.5) ** 2).sum(1) + np.random.default_rng(0).normal(0, 0.05, 8)
+    entry = enter(Linear(), x, y)
+    assert np.all(entry.model.predict(x).std() > np.median(entry.dist.std()) / 4)
+    assert np.all(entry.model.predict(x).aleatoric_std() < 0.3)
+
+
+def test_the_estimator_hints_at_subjects(caplog):
+    table = pl.DataFrame({"day": [0.0, 1, 2] * 6, "patient": np.repeat(list("abcdef"), 3)})
+    with caplog.at_level("INFO", "giveortake"):
+        gt.KernelRegressor().fit(table, np.arange(18.0) % 5)
+    assert "'patient' looks like 6 subjects" in caplog.text

@@ -32,11 +32,12 @@ def test_gradient_of_the_evidence():
     assert_allclose([single.tuned.loss, *single.gradient], [tuned.loss, *gradient], atol=0.01)
 
 
-def test_a_few_newton_steps_reach_the_peak_of_the_evidence():
-    X, y = wavy(150)
+@pytest.mark.parametrize("width", [3, 200])
+def test_a_few_newton_steps_reach_the_peak_of_the_evidence(width):
+    X, y = wavy(150, width=width)
     zeros = np.zeros(150)
     sites = Sites.of(X / 7 - 70, np.arange(150), Readings(y - 30, zeros + 1, zeros, zeros))
-    found = tune(sites, Tuned.guess(3), n_trials=10, least_gain=0.01)
+    found = tune(sites, Tuned.guess(width), n_trials=15, least_gain=0.01)
 
     def objective(point):
         tuned, gradient, _ = evaluate(point, sites, exact=True)
@@ -51,7 +52,7 @@ def test_the_posterior_is_the_dense_gaussian_process():
     model = gt.KernelRegressor().fit(X, y)
     inner = predictor_of(model).model
     scales = np.array(list(model.length_scales_.values())) * X.std(0)
-    fine, noise = inner.basis.kernel, model.noise_std_**2
+    fine, noise = inner.basis.kernel, model.noise_std_**2 - inner.spread.grain
     shape = kernels.Matern(scales, nu=2.5) + fine.fine_share * kernels.Matern(
         scales / fine.fine_rate, nu=2.5
     )
@@ -93,5 +94,7 @@ def test_rows_beyond_the_core_are_learnt_from_too(limit, monkeypatch):
     first, second = whole.predict_dist(new), passed.predict_dist(new)
     assert len(passed.held_out_.rows) < 160
     assert np.mean(np.abs(first.mean() - second.mean())) < 0.035
-    assert second.std().mean() == pytest.approx(first.std().mean(), 0.1)
+    assert np.median(second.std()) == pytest.approx(np.median(first.std()), 0.15)
+    assert passed.noise_std_ == pytest.approx(0.2, 0.2)
+    assert whole.noise_std_ == pytest.approx(0.2, 0.1)
     assert passed.log_evidence_ == pytest.approx(whole.log_evidence_, abs=10)

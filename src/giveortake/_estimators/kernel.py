@@ -122,7 +122,8 @@ class KernelRegressor(Regressor):
             log.info("The evidence is for a kernel on %s alone.", quoted(list(self.length_scales_)))
             self.length_scales_ |= dict.fromkeys(left_out, np.inf)
         noise = fit.noise(fit.by_row.mean, fit.columns.inputs)
-        self.noise_std_ = scale * float(np.sqrt(np.average(noise, weights=fit.cases.votes)))
+        variance = scale**2 * np.average(noise, weights=fit.cases.votes) + model.spread.grain
+        self.noise_std_ = float(np.sqrt(variance))
         # In the units of y, each density but the one that the free level takes up is rescaled.
         observed = task.observed
         n_densities = np.mean(observed.low == observed.high) * task.data.n_rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Cases:
         observed = self.observed.take(rows)
         return Cases(self.features[rows], observed, self.weights[rows], self.units[rows], self.used)
 
-    @property
+    @cached_property
     def votes(self) -> Array:
         """Each row's say about the noise. They add up to the number of rows, since a weight is
         no fresh measurement."""
@@ -55,7 +56,7 @@ class Cases:
         sizes = np.bincount(self.units, fitted)[self.units]
         return self.votes / np.maximum(sizes, 1)
 
-    @property
+    @cached_property
     def n_units(self) -> int:
         return len(np.unique(self.units[self.weights > 0]))
 

@@ -28,6 +28,8 @@ _FULL_SECONDS = 40
 _NORMAL_DF = 50
 # With fewer units, a fold leaves too little to learn from.
 _LEAST_UNITS = 5
+# In variance: what a fifth more rows can explain, even when they are few.
+_SURER = 2.0
 
 
 class Learnt(NamedTuple):
@@ -62,8 +64,8 @@ def spread_of(fit: Fit, settings: float = 0.0, spent: float = 0.0, grain: float 
     )
 
 
-def enter(task: Task, name: str, size: int, learn: Learn, relearn: Learn | None = None) -> Entry:
-    """Fit at most `size` rows. `relearn` is a quicker `learn`, for the folds."""
+def enter(task: Task, name: str, size: int, learn: Learn) -> Entry:
+    """Fit at most `size` rows."""
     data = task.data
     fitted = even_sample(len(data.y), size)
     if task.final and len(fitted) < data.n_rows:
@@ -72,12 +74,13 @@ def enter(task: Task, name: str, size: int, learn: Learn, relearn: Learn | None 
     rows = np.union1d(fitted, held)
     cases = Cases.of(task, rows, data.weights[rows] * np.isin(rows, fitted))
     learnt = learn(cases)
-    parts = held_out(task, rows, learnt, relearn or learn)
-    spread = learnt.spread
+    parts = held_out(task, rows, learnt, learn)
+    spread = _no_surer(learnt, parts, task.target.scale)
     if spread.df > _NORMAL_DF:  # one component in place of six
         parts = parts._replace(df=np.full(len(rows), np.inf))
         spread = replace(spread, df=np.inf)
-    model = lean_model(learnt.fit, spread).rescaled(task.target.centre, task.target.scale)
+    export = lean_model if task.final else whole_model
+    model = export(learnt.fit, spread).rescaled(task.target.centre, task.target.scale)
     return Entry(model, held, as_mixture(parts.dist()[np.searchsorted(rows, held)]), DOUBT)
 
 
@@ -97,6 +100,16 @@ def held_out(task: Task, rows: Array, learnt: Learnt, learn: Learn) -> Parts:
     df, mean, noise, ignorance = table
     centre, scale = task.target.centre, task.target.scale
     return Parts(df, centre + scale * mean, scale**2 * noise, scale**2 * ignorance)
+
+
+def _no_surer(learnt: Learnt, judged: Parts, scale: float) -> Spread:
+    """A choice that all the rows make, and no fold does, may be luck, and nothing has judged it.
+    Its model may be only a little surer than those that were judged."""
+    if not learnt.self_judging:
+        return learnt.spread
+    own = _left_out(learnt)
+    ratios = (judged.noise + judged.ignorance) / (scale**2 * (own.noise + own.ignorance) + 1e-300)
+    return learnt.spread.widened(max(float(np.median(ratios)) / _SURER, 1.0))
 
 
 def _left_out(learnt: Learnt) -> Parts:

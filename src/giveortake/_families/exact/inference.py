@@ -29,7 +29,9 @@ _DAMPING = 0.7
 # The fit has settled when a typical stand-in changes by less than this share.
 _SETTLED = 0.02
 # Sweeps are made until about this many multiplications are spent, within these limits.
-_BUDGET, _LEAST_SWEEPS, _MOST_SWEEPS = 1.5e9, 2, 25
+_BUDGET, _LEAST_SWEEPS, MOST_SWEEPS = 1.5e9, 2, 25
+GLANCE_SWEEPS = 2
+"""Enough to compare two scales of a target."""
 
 
 class Basis(Protocol):
@@ -80,6 +82,12 @@ class StandIns(NamedTuple):
         narrowing = np.maximum(1 - given.variance, _LEAST_NARROWING)
         y = mean + np.sqrt(variance) * given.mean / narrowing
         return cls(y, variance * (1 / narrowing - 1))
+
+    def exchange(self, observed: Observed, mean: Array, variance: Array) -> Array:
+        """Each observation's log likelihood, less its stand-in's."""
+        true = observed.given_normal(mean, np.sqrt(variance))
+        normal = Observed.of(self.y).given_normal(mean, np.sqrt(variance + self.vagueness))
+        return true.log_likelihood - normal.log_likelihood
 
     def towards(self, other: StandIns, noise: Array) -> StandIns:
         """A damped step, in precisions and in precision-weighted means."""
@@ -185,11 +193,7 @@ class Fit:
         """That of the stand-ins, with each one's likelihood exchanged for its observation's."""
         observed, stand_ins = self.cases.observed, self.state.stand_ins
         mean, variance = self.by_row.mean, self.by_row.variance + self.state.noise
-        true = observed.given_normal(mean, np.sqrt(variance))
-        normal = Observed.of(stand_ins.y).given_normal(
-            mean, np.sqrt(variance + stand_ins.vagueness)
-        )
-        exchange = (true.log_likelihood - normal.log_likelihood)[self.cases.weights > 0].sum()
+        exchange = stand_ins.exchange(observed, mean, variance)[self.cases.weights > 0].sum()
         return self.weights.log_evidence + float(exchange)
 
     def next_state(self, usual_amplitude: float) -> State:
@@ -217,28 +221,33 @@ class Fit:
         inputs, design, unspanned = Columns.of(self.basis, features)
         mean = design @ self.weights.mean
         variance = self.noise(mean, inputs) + self.state.amplitude * unspanned
-        y = observed.value
-        if not observed.exact:
-            loadings = self.weights.loadings(design)
-            total = variance + np.einsum("ij,ij->i", loadings, loadings)
-            y, vagueness = StandIns.of(observed, mean, total)
-            variance = variance + vagueness
-        return Sums.of(design, y, weights / variance)
+        if observed.exact:
+            return Sums.of(design, observed.value, weights / variance)
+        loadings = self.weights.loadings(design)
+        total = variance + np.einsum("ij,ij->i", loadings, loadings)
+        stand_ins = StandIns.of(observed, mean, total)
+        sums = Sums.of(design, stand_ins.y, weights / (variance + stand_ins.vagueness))
+        exchange = stand_ins.exchange(observed, mean, total).sum()
+        return sums._replace(constant=sums.constant + exchange)
 
 
 def infer(
-    cases: Cases, basis: Basis, start: State, effort: float = 1.0, steady: bool = False
+    cases: Cases,
+    basis: Basis,
+    start: State,
+    effort: float = 1.0,
+    steady: bool = False,
+    most_sweeps: int = MOST_SWEEPS,
 ) -> Fit:
     """Sweep until the noise, the amplitude and the stand-ins agree with the posterior.
 
-    An `effort` of zero solves once, for a start that is settled already.
     Half-lines want a `steady` fit first: varying noise would cover for a curve that is still off.
     """
     columns = Columns.of(basis, cases.features)
     cost = columns.design.size * columns.design.shape[1]
     fit = Fit(cases, basis, columns, start, steady=steady)
-    n_sweeps = np.clip(effort * _BUDGET / cost, _LEAST_SWEEPS, _MOST_SWEEPS) if effort else 1
-    for _ in range(int(n_sweeps) - 1):
+    affordable = max(int(effort * _BUDGET / cost), _LEAST_SWEEPS)
+    for _ in range(min(affordable, most_sweeps) - 1):
         ahead = replace(fit, state=fit.next_state(start.amplitude))
         if _change(fit, ahead) < _SETTLED:
             break

@@ -48,6 +48,11 @@ class Spread:
         """For a fit of which the rows behind this one are only a `share`."""
         return replace(self, inflation=self.inflation**share)
 
+    def widened(self, factor: float) -> Spread:
+        """With so many times the variance. What is added is ignorance."""
+        inflation, noise_inflation = self.inflation * factor, self.noise_inflation * factor
+        return replace(self, inflation=inflation, noise_inflation=noise_inflation)
+
     def parts(self, mean: Array, noise: Array, variance: Array) -> Parts:
         ignorance = variance * self.inflation + noise * (self.noise_inflation - 1)
         grain = np.minimum(self.grain, 0.99 * ignorance)

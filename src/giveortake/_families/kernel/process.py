@@ -11,7 +11,15 @@ from giveortake._data.scaler import Scaler
 from giveortake._data.units import equal_rows
 from giveortake._families.exact.cases import Cases, View, views
 from giveortake._families.exact.entry import Learnt, spread_of
-from giveortake._families.exact.inference import LEAST_AMPLITUDE, LEAST_RATIO, Fit, State, infer
+from giveortake._families.exact.inference import (
+    GLANCE_SWEEPS,
+    LEAST_AMPLITUDE,
+    LEAST_RATIO,
+    MOST_SWEEPS,
+    Fit,
+    State,
+    infer,
+)
 from giveortake._families.kernel.kernel import KernelBasis
 from giveortake._families.kernel.tuning import Readings, Sites, Tuned, tune
 
@@ -80,6 +88,17 @@ class Process:
         spread = spread_of(fit, settings=inputs.shape[1] + 1, grain=grain)
         return Learnt(fit, spread, cases.n_units < _SELF_JUDGING_UNITS or view.cost > 0)
 
+    def glance(self, cases: Cases) -> Learnt:
+        """A rough fit, on one view and few sites."""
+        layout, scaler = _Layout.of(cases), views(cases)[0].scaler
+        inputs = layout.inputs(scaler)
+        sites = layout.sites(inputs, _plain_readings(cases)).first(_DRAFT_POINTS)
+        tuned = self._tune(sites, Tuned.guess(inputs.shape[1]))
+        state = _retuned(cases, State.first(cases, _FIRST_AMPLITUDE, _FIRST_NOISE), tuned)
+        basis = self._basis(scaler, tuned, inputs, _DRAFT_POINTS, state)
+        fit = infer(cases, basis, state, most_sweeps=GLANCE_SWEEPS)
+        return Learnt(fit, spread_of(fit, settings=inputs.shape[1] + 1), self_judging=False)
+
     def _choose(
         self, layout: _Layout, choices: list[View], readings: Readings, n_sites: int
     ) -> tuple[View, Tuned]:
@@ -120,15 +139,15 @@ class Process:
             size = n_sites if n_sites <= most else usual
             return infer(cases, self._basis(scaler, tuned, inputs, size, state), state, self.effort)
         sizes = [size for size in (int(_FIRST_SHARE * usual), usual) if 1.5 * size < n_sites]
-        settled = False
+        sweeps = MOST_SWEEPS
         for size, least_gain in zip([*sizes, most], _LEAST_GAINS, strict=False):
             basis = self._basis(scaler, tuned, inputs, size, state)
-            fit = infer(cases, basis, state, 0.0 if settled else self.effort)
+            fit = infer(cases, basis, state, self.effort, most_sweeps=sweeps)
             if size == most or len(fit.weights.mean) <= size:
                 break
             if fit.score(size) - fit.score(size // 2) < least_gain:
                 break
-            state, settled = fit.next_state(state.amplitude), True
+            state, sweeps = fit.next_state(state.amplitude), 1  # the noise has settled
         return fit
 
     def _basis(

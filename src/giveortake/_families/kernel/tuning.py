@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from giveortake._families.kernel.kernel import (
     matern_and_slope,
     near_side,
 )
+from giveortake._families.kernel.newton import newton_step
 
 # The prior std of the log length scales about their mean. With fewer sites than this for each, so
 # many free scales would explain the noise, and they are tied closer.
@@ -27,8 +29,6 @@ _SCALE_SPREAD, _SITES_PER_SCALE = 1.0, 4
 _SINGLE_FROM = 2e-3
 # In the log of any setting. Further out, the curvature says little.
 _LONGEST_STEP = 2.0
-# Added to the curvature. Even the least keeps a setting that hardly matters from running off.
-_DAMPINGS = 0.1 * 1.5 ** np.arange(60)
 # The fine part starts at this many times the rate of the smooth one.
 _FINE_RATE = 10.0
 # With this share it carries the curve, and leaves nothing to carry finer detail.
@@ -113,21 +113,8 @@ class Local(NamedTuple):
 
     tuned: Tuned
     gradient: Array
-    curvature: Array
-    """The average of the observed and the expected information, which is never negative."""
-
-    def step(self, longest: float, low: Array, high: Array) -> tuple[Array, float]:
-        """Newton's, damped until no setting moves further than `longest`, and its likely gain."""
-        point = self.tuned.point
-        pinned = np.where(self.gradient > 0, point <= low, point >= high)
-        free = np.flatnonzero(~pinned)
-        values, axes = np.linalg.eigh(self.curvature[np.ix_(free, free)])
-        along = -self.gradient[free] @ axes
-        steps = along / (np.maximum(values, 0) + _DAMPINGS[:, None]) @ axes.T
-        step = np.zeros(len(point))
-        step[free] = steps[np.argmax(np.abs(steps).max(1, initial=0) <= longest)]
-        gain = -step @ (self.gradient + self.curvature @ step / 2)
-        return np.clip(point + step, low, high), float(gain)
+    curvature: Callable[[Array], Array]
+    """It multiplies columns by the average of the observed and the expected information."""
 
 
 def tune(
@@ -140,7 +127,7 @@ def tune(
     low, high = np.log([*[(1e-4, 300.0)] * width, (1e-9, 1e3), (3.0, 300.0), (1e-12, 3.0)]).T
     best, longest = evaluate(np.clip(start.point, low, high), sites), _LONGEST_STEP
     for _ in range(n_trials - 1):
-        point, gain = best.step(longest, low, high)
+        point, gain = newton_step(best.tuned.point, *best[1:], longest, (low, high))
         if gain < least_gain or time.perf_counter() > deadline:
             break
         trial = evaluate(point, sites)
@@ -177,7 +164,7 @@ def evaluate(point: Array, sites: Sites, exact: bool = False) -> Local:
     factorise, solve, invert = get_lapack_funcs(("potrf", "potrs", "potri"), (covariance,))
     factor, failed = factorise(covariance.T, overwrite_a=True, clean=False)
     if failed:
-        return Local(Tuned(point, np.inf, 1.0), np.zeros(len(point)), np.eye(len(point)))
+        return Local(Tuned(point, np.inf, 1.0), np.zeros(len(point)), np.positive)
     solved = solve(factor, y)[0]
     misfit = y @ solved + scatter / noise + 1e-300
     loss = np.log(factor.diagonal(), dtype=float).sum()
@@ -192,8 +179,6 @@ def evaluate(point: Array, sites: Sites, exact: bool = False) -> Local:
     explained = (solved @ pushes).astype(float)
     explained[-3] += scattered
     whitened = get_blas_funcs("trsm", (factor,))(1.0, factor, pushes, trans_a=True).astype(float)
-    curvature = whitened.T @ whitened - np.outer(explained, explained) / count
-    curvature[-3, -3] += scattered
 
     inverse = invert(factor, overwrite_c=True)[0].T
     traces = _traces(blocks, z, inverse)
@@ -201,10 +186,24 @@ def evaluate(point: Array, sites: Sites, exact: bool = False) -> Local:
     traces[-1] += share * inverse.trace()
     gradient = (traces - explained) / 2
 
-    prior, prior_gradient, prior_curvature = _prior(point, size)
+    prior, prior_gradient, tie = _prior(point, size)
+    # The information takes the covariance as linear in each log setting. That overshoots where
+    # one rate fades beside the others, and in the fine part's two settings.
+    of_rates = tie + np.maximum(gradient[:-3, None], 0)
+    of_rest = np.array([[scattered / 2], [2 + 2 * abs(gradient[-2])], [abs(gradient[-1]) / 2]])
+
+    def curvature(columns: Array) -> Array:
+        product = whitened.T @ (whitened @ columns)
+        product -= np.outer(explained, explained @ columns) / count
+        own = np.vstack([_centred(of_rates * _centred(columns[:-3])), of_rest * columns[-3:]])
+        return product / 2 + own
+
     tuned = Tuned(point, float(loss + prior), float(misfit / count))
-    curvature = curvature / 2 + _bending(gradient) + prior_curvature
     return Local(tuned, gradient + prior_gradient, curvature)
+
+
+def _centred(values: Array) -> Array:
+    return values - values.sum(0) / max(len(values), 1)
 
 
 def _covariance(z: Array, rate: float, share: float, dtype: Any) -> tuple[Array, list[_Block]]:
@@ -259,32 +258,16 @@ def _traces(blocks: list[_Block], z: Array, inverse: Array) -> Array:
     return traces
 
 
-def _bending(gradient: Array) -> Array:
-    """What the information misses, for it takes the covariance as linear in each log setting.
-
-    That overshoots where one rate fades beside the others, and in the fine part's two settings.
-    """
-    width = len(gradient) - 3
-    apart = np.eye(width) - 1 / max(width, 1)
-    bending = np.zeros((width + 3, width + 3))
-    bending[:-3, :-3] = apart * np.maximum(gradient[:-3], 0) @ apart
-    bending[-2, -2] = 2 * (1 + abs(gradient[-2]))
-    bending[-1, -1] = abs(gradient[-1]) / 2
-    return bending
-
-
-def _prior(point: Array, n_sites: int) -> tuple[float, Array, Array]:
-    """Minus the log prior, its gradient and its curvature.
+def _prior(point: Array, n_sites: int) -> tuple[float, Array, float]:
+    """Minus the log prior, its gradient, and its curvature by the differences of the rates.
 
     It ties the length scales together, and calls variation noise unless shown otherwise.
     """
     rates, (noise, _, share) = point[:-3], np.exp(point[-3:])
     width = max(len(rates), 1)
     std = _SCALE_SPREAD * np.sqrt(np.clip(n_sites / (_SITES_PER_SCALE * width), 0.1, 1.0))
-    spread = (rates - rates.sum() / width) / std
+    spread = _centred(rates) / std
     loss = spread @ spread / 2 + np.log1p(share / noise) + np.log1p(1 / noise) / 2
     by_share = share / (share + noise)
     by_noise = -by_share - 0.5 / (1 + noise)
-    curvature = np.zeros((len(point), len(point)))
-    curvature[:-3, :-3] = (np.eye(len(rates)) - 1 / width) / std**2
-    return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]]), curvature
+    return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]]), std**-2

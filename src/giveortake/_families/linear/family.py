@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,13 @@ from giveortake._data.sampling import even_sample
 from giveortake._data.scaler import Scaler, moments
 from giveortake._families.exact.cases import Cases, View, views
 from giveortake._families.exact.entry import Learnt, effort, enter, spread_of
-from giveortake._families.exact.inference import LEAST_RATIO, State, infer
+from giveortake._families.exact.inference import (
+    GLANCE_SWEEPS,
+    LEAST_RATIO,
+    MOST_SWEEPS,
+    State,
+    infer,
+)
 from giveortake._families.family import Entry, Task
 from giveortake._families.linear.basis import Polynomial, Spline
 from giveortake._families.linear.design import Design
@@ -36,8 +43,12 @@ _SELF_JUDGING_UNITS = 30
 _ROUNDING = 1e-12
 
 
+@dataclass(frozen=True)
 class Linear:
     """On whichever view of the inputs, and whichever basis, has the highest evidence."""
+
+    glancing: bool = False
+    """Whether a rough fit will do, in a fraction of the time."""
 
     name = "linear"
 
@@ -46,7 +57,9 @@ class Linear:
 
     def fit(self, task: Task) -> Entry:
         progress("Fitting the linear model")
-        return on_one_core(lambda: enter(task, self.name, int(_MOST_ROWS * effort(task)), learn))
+        size = int(_MOST_ROWS * effort(task))
+        learn = partial(_learn, rough=self.glancing)
+        return on_one_core(lambda: enter(task, self.name, size, learn))
 
 
 @record("linear basis")
@@ -85,25 +98,27 @@ class Candidate(NamedTuple):
         return State.first(cases, self.amplitude, self.noise)
 
 
-def learn(cases: Cases) -> Learnt:
+def _learn(cases: Cases, rough: bool) -> Learnt:
     choices = views(cases)
     y, say = cases.observed.value, cases.unit_weights
     if cases.observed.open.any():  # their values would fake a bend, so a line says where they lie
         line = _judge(choices[0], Polynomial(1), cases.features, y, say)
         state = infer(cases, line.basis, line.start(cases), _EFFORT, steady=True).state
         y, say = state.stand_ins.y, say * state.noise / (state.noise + state.stand_ins.vagueness)
-        best = _choose(cases, choices, y, say)
+        best = _choose(cases, choices, y, say, rough)
         start = state._replace(amplitude=best.start(cases).amplitude)
     else:
-        best = _choose(cases, choices, y, say)
+        best = _choose(cases, choices, y, say, rough)
         start = best.start(cases)
-    fit = infer(cases, best.basis, start, _EFFORT)
+    fit = infer(
+        cases, best.basis, start, _EFFORT, most_sweeps=GLANCE_SWEEPS if rough else MOST_SWEEPS
+    )
     spread = spread_of(fit, spent=min(fit.weights.determined, cases.n_units / 2))
     return Learnt(fit, spread, best.view.cost > 0 or cases.n_units < _SELF_JUDGING_UNITS)
 
 
-def _choose(cases: Cases, choices: list[View], y: Array, weights: Array) -> Candidate:
-    """First the view, by a line and a parabola; then the basis."""
+def _choose(cases: Cases, choices: list[View], y: Array, weights: Array, rough: bool) -> Candidate:
+    """First the view, by a line and a parabola; then, unless `rough`, the basis."""
     rows = np.flatnonzero(weights)
     rows = rows[even_sample(len(rows), _CHOOSING_ROWS)]
     some = cases.take(rows)
@@ -121,6 +136,8 @@ def _choose(cases: Cases, choices: list[View], y: Array, weights: Array) -> Cand
     found: list[Candidate] = []
     for view in choices:
         found += attempt(view, line, 0) + attempt(view, Polynomial(2), 2 * view.scaler.n_graded)
+    if rough:
+        return best_of(found)
     view = best_of(found).view
     n_graded = view.scaler.n_graded
     found += attempt(view, Polynomial(3), 3 * n_graded)
