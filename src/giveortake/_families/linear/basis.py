@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from itertools import combinations_with_replacement
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import interpolate, special
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
 from giveortake._core import limits
@@ -137,27 +137,36 @@ class Spline(TransformerMixin, BaseEstimator):
         check_whole("degree", self.degree, 1)
         span = np.ptp(values, axis=0)
         self.low_, self.span_ = values.min(0), np.where(span > 0, span, np.abs(values[0]) + 1)
-        self._unit_splines(1)
+        _check_width((self.n_knots + self.degree - 2) * len(self.low_))
         return self
 
     def transform(self, X: ArrayLike) -> Array:
         """The basis columns, of shape (n, columns), input by input."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=float)
-        # All inputs as one: with several, scikit-learn extrapolates degree 1 wrongly.
-        stacked = ((X - self.low_) / self.span_).reshape(-1, 1)
-        return self._unit_splines(1).transform(stacked).reshape(len(X), -1)
+        return spline_columns(self, validate_data(self, X, reset=False, dtype=float))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "x_sp_0"."""
         check_is_fitted(self)
         names = _check_feature_names_in(self, input_features)
-        return self._unit_splines(len(names)).get_feature_names_out(names)
+        indices = range(self.n_knots + self.degree - 2)
+        return np.array([f"{name}_sp_{index}" for name in names for index in indices], dtype=object)
 
-    def _unit_splines(self, n_inputs: int) -> SplineTransformer:
-        _check_width((self.n_knots + self.degree - 2) * len(self.low_))
-        splines = SplineTransformer(
-            self.n_knots, self.degree, extrapolation="linear", include_bias=False
-        )
-        splines.set_output(transform="default")
-        return splines.fit(np.outer([0.0, 1.0], np.ones(n_inputs)))
+
+def spline_columns(spline: Spline, numbers: Array) -> Array:
+    """A fitted spline's columns, of floats that need no checking."""
+    splines = _unit_splines(spline.n_knots, spline.degree)
+    places = ((numbers - spline.low_) / spline.span_).ravel()
+    inside = np.clip(places, 0, 1)
+    columns = splines(inside)
+    beyond = np.flatnonzero(places != inside)
+    if len(beyond):
+        columns[beyond] += (places - inside)[beyond, None] * splines(inside[beyond], nu=1)
+    return columns.reshape(len(numbers), numbers.shape[1] * columns.shape[1])
+
+
+@cache
+def _unit_splines(n_knots: int, degree: int) -> interpolate.BSpline:
+    """Those from 0 to 1, less the last: with a constant column it would be redundant."""
+    knots = np.arange(-degree, n_knots + degree) / (n_knots - 1)
+    return interpolate.BSpline(knots, np.eye(n_knots + degree - 1)[:, :-1], degree)

@@ -16,7 +16,14 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature, NumberColumn
 from giveortake._data.encoding import Encoding
-from giveortake._families.linear.basis import Polynomial, expand, shift_matrix, term_name
+from giveortake._families.linear.basis import (
+    Polynomial,
+    Spline,
+    expand,
+    shift_matrix,
+    spline_columns,
+    term_name,
+)
 
 
 @record("design")
@@ -57,6 +64,8 @@ class Design:
         numbers, flags = features[:, : len(self.centre)], features[:, len(self.centre) :]
         if self.terms is not None:
             expanded = expand(numbers - self.centre if self.centre.any() else numbers, self.terms)
+        elif type(self.basis) is Spline:
+            expanded = spline_columns(self.basis, numbers)
         elif len(features):
             expanded = self.basis.transform(numbers.copy())
             expanded = np.asarray(expanded.toarray() if sparse.issparse(expanded) else expanded)
