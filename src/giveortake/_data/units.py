@@ -22,7 +22,9 @@ _LEAST_SETTINGS = 5
 # a ninth of the rows along one input, and to one in a hundred across two.
 _TWIN_RATIO = 10.0
 _MOST_TWINS = 16
-_PROBED_ROWS = 100
+# So many rows, of which more than this share must have a twin. The first, quick look errs once in
+# 4,000 tables where just half of the rows have one, and hardly ever where most do.
+_PROBES = ((12, 0.0), (100, 0.5))
 # Among more rows than this, the search for near twins would take longer than the fit.
 _SEARCHED_ROWS = 20_000
 # Rows that recur more often than this, on average, show a rule without noise, or a coarse target.
@@ -67,6 +69,8 @@ def find_copies(inputs: Array, y: Array, weights: Array) -> Array | None:
 
 def equal_rows(matrix: Array) -> Array:
     """Equal rows get equal numbers, which count up from zero in the order of first appearance."""
+    if matrix.size and len(np.unique(matrix[:, 0])) == len(matrix):
+        return np.arange(len(matrix))
     hashes = pl.DataFrame(matrix, orient="row").hash_rows().to_numpy()
     _, first, codes = np.unique(hashes, return_index=True, return_inverse=True)
     return np.unique(first[codes], return_inverse=True)[1]
@@ -75,18 +79,22 @@ def equal_rows(matrix: Array) -> Array:
 def _standardised(inputs: Array, continuous: Array) -> Array:
     """Numbers in standard deviations. Different levels, and gaps, lie at least one apart."""
     missing = np.isnan(inputs)
-    filled = np.where(missing, np.fmin.reduce(inputs), inputs)
-    spread = np.where(continuous, filled.std(0), 1.0)
-    return (filled - filled.mean(0)) / np.where(spread > 0, spread, 1.0) - missing
+    gaps = missing.any()
+    points = np.where(missing, np.fmin.reduce(inputs), inputs) if gaps else inputs
+    points = points - points.mean(0)
+    spread = np.sqrt(np.einsum("ij,ij->j", points, points) / len(points))
+    points /= np.where(continuous & (spread > 0), spread, 1.0)
+    return points - missing if gaps else points
 
 
 def _near_twins(points: Array) -> Array:
     """Clusters of points far nearer to each other than to any other, if most points have one."""
     reach = min(_MOST_TWINS + 2, len(points) // 2 + 1)
-    probes = spatial.distance.cdist(points[even_sample(len(points), _PROBED_ROWS)], points)
-    nearest = np.sort(np.partition(probes, reach - 1, axis=1)[:, :reach], axis=1)
-    if np.mean(_count_twins(nearest) > 0) <= 0.5:
-        return np.arange(len(points))
+    for size, least_share in _PROBES:
+        probes = spatial.distance.cdist(points[even_sample(len(points), size)], points)
+        nearest = np.sort(np.partition(probes, reach - 1, axis=1)[:, :reach], axis=1)
+        if np.mean(_count_twins(nearest) > 0) <= least_share:
+            return np.arange(len(points))
     distances, neighbours = spatial.KDTree(points).query(points, reach)
     rows, ranks = np.nonzero(np.arange(reach) <= _count_twins(distances)[:, None])
     pairs = rows, neighbours[rows, ranks]

@@ -136,18 +136,19 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
         """Keep a predictor. A `sample` of the training rows shows it where they lie, and
         `far_variance` is how much latent variance to add for a new combination of inputs."""
         encoding = predictor.encoding
-        if sample is not None:
-            support = Support.fit(sample.cells, encoding, far_variance)
+        predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
+        if sample is not None:  # these take longer than a linear fit, so they wait for a reader
+            support = partial(Support.fit, sample.cells, encoding, far_variance)
             predictor = replace(
                 predictor,
-                support=support,
-                measured=Measured.of(sample, encoding),
-                profile=Profile.fit(sample, encoding),
+                support=support() if far_variance else support,
+                measured=partial(Measured.of, sample, encoding),
+                profile=partial(Profile.fit, sample, encoding),
             )
         if sample is not None and held_out is not None:
             at_random = getattr(self, "cv", None) is None
             predictor = with_sharing(predictor, sample, held_out, at_random)
-        self._predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
+        self._predictor = predictor
         self.held_out_ = held_out
         self._sample = _held_sample(sample, held_out, getattr(self, "held_out_known_", None))
         self.n_features_in_ = len(encoding.columns)

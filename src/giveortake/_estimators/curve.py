@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from giveortake._core.deferred import Deferred
 from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
@@ -25,7 +26,6 @@ from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.linear import _known_variances
 from giveortake._families.curve.candidate import Candidate, Choices
-from giveortake._families.curve.deferred import Deferred
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
 from giveortake._families.curve.result import Result
@@ -57,10 +57,6 @@ def unannounced() -> Iterator[None]:
 @dataclass(frozen=True)
 class CurvePredictor(Predictor):
     """It also takes the values of a single input as they are: a number, a list or a series."""
-
-    # Only drift and suggestions read these, and they take a fifth of the time of a fit.
-    measured = Deferred()  # type: ignore[assignment]
-    profile = Deferred()  # type: ignore[assignment]
 
     def _table(self, X: Any) -> Table:
         return super()._table(_as_rows(X) if len(self.encoding.columns) == 1 else X)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from giveortake._core.deferred import Deferred, is_pending
 from giveortake._core.records import record
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
@@ -47,13 +48,14 @@ class Predictor:
     encoding: Encoding
     model: Model
     target: Target = field(default_factory=Target)
-    support: Support | None = None
+    support: Deferred[Support | None] = Deferred(optional=True)  # noqa: RUF009
+    """Only one that adds no variance may be deferred."""
     owner: str = "the model"
     """What to call it in messages."""
     block_rows: int = 1024
     """So many rows at a time keep the model's arrays in the cache."""
-    measured: Measured | None = None
-    profile: Profile | None = None
+    measured: Deferred[Measured | None] = Deferred(optional=True)  # noqa: RUF009
+    profile: Deferred[Profile | None] = Deferred(optional=True)  # noqa: RUF009
     correction: Correction | None = None
     """From `recalibrate`. `model` stays as it was fitted."""
     level: Level | None = None
@@ -66,7 +68,7 @@ class Predictor:
 
     def latent(self, cells: Array) -> Distribution:
         dist = self._corrected.predict(self.encoding.encode(cells))
-        if self.support is None or not self.support.variance:
+        if is_pending(self, "support") or self.support is None or not self.support.variance:
             return dist
         extra = self.support.ignorance(cells)
         return dist._widened(extra) if extra.any() else dist

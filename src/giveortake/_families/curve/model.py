@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from giveortake._core.deferred import Deferred
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve.curve import Curve
-from giveortake._families.curve.deferred import Deferred
 from giveortake._families.curve.draws import Draws, quantiles
 from giveortake._families.curve.noise import Noise
 from giveortake._families.family import Shared
