@@ -17,5 +17,5 @@ FAMILIES: list[Family] = [
     Networks(),
 ]
 
-SCOUTS: list[Family] = [Linear(), GaussianProcess()]
+SCOUTS: list[Family] = [Linear(glancing=True), GaussianProcess(glancing=True)]
 """The quick ones, which settle the target's scale and its outliers before the others start."""
