@@ -108,7 +108,11 @@ class Process:
             sites = layout.sites(layout.inputs(view.scaler), readings).first(n_sites)
             start = Tuned.guess(len(view.scaler.columns))
             if found and np.array_equal(view.scaler.columns, choices[0].scaler.columns):
-                start = found[0][1]
+                # A rate that suited an input on another scale can strand the search.
+                rebent = np.flatnonzero(view.scaler.knee != choices[0].scaler.knee)
+                point = found[0][1].point.copy()
+                point[rebent] = start.point[rebent]
+                start = Tuned(point)
             found.append((view, self._tune(sites, start)))
         return min(found, key=lambda pair: pair[1].loss + pair[0].cost)
 
