@@ -9,7 +9,7 @@ from giveortake._data.scaler import Scaler
 from giveortake._families.exact.cases import Cases, choose_few
 from giveortake._families.exact.noise import Errors
 from giveortake._families.exact.weights import Curve, Sums, Weights, without_unit
-from giveortake._families.linear.family import learn
+from giveortake._families.linear.family import _learn
 from giveortake._targets.observed import Observed
 
 
@@ -34,7 +34,8 @@ def test_the_posterior_of_intervals_matches_quadrature(monkeypatch):
     x = np.repeat([0.0, 1.0], 20)
     y = np.maximum(np.round(1.5 * x + rng.normal(0, 0.8, 40)), 0)
     observed = Observed(y, np.where(y > 0, y - 0.5, -np.inf), y + 0.5)
-    fit = learn(Cases(x[:, None], observed, np.ones(40), np.arange(40), np.ones(1, bool))).fit
+    cases = Cases(x[:, None], observed, np.ones(40), np.arange(40), np.ones(1, bool))
+    fit = _learn(cases, rough=False).fit
 
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 2.5, 150)] * 2), -1).reshape(-1, 2)
     latent = stats.norm(grid @ fit.columns.design.T, np.sqrt(fit.state.noise))

@@ -73,7 +73,10 @@ def test_each_plot_draws_on_the_axes_that_it_is_given(model):
         "coefficients": (model,),
         "history": (network,),
         "search": (search,),
+        "explanation": (model, X),
     }
+    line = gt.CurveRegressor("line").fit(X.select("dose"), y)
+    arguments |= dict.fromkeys(["curve", "residuals"], (line, X.select("dose"), y))
     assert sorted(arguments) == gt.plot.__all__
     for name, given in arguments.items():
         ax = Figure().subplots()
