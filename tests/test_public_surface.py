@@ -1,6 +1,7 @@
 """Released names, signatures and flags keep working. No line of public_surface.txt may go or
 change. A new name, or a signature that has gained optional arguments, is one more line."""
 
+import ast
 import inspect
 import re
 from pathlib import Path
@@ -85,6 +86,14 @@ def test_the_surface_is_as_pinned():
     current = [*names(), *flags()]
     assert [line for line in current if line not in pinned] == []
     assert [line for line in pinned if not any(keeps(now, line) for now in current)] == []
+
+
+def test_type_checkers_see_every_lazy_name():
+    tree = ast.parse(inspect.getsource(gt))
+    block = next(node for node in tree.body if isinstance(node, ast.If))
+    imported = {name.asname: line.module for line in block.body for name in line.names}
+    assert sorted(imported) == gt.__all__
+    assert all(imported[name] == getattr(gt, name).__module__ for name in gt._HOMES)
 
 
 def test_the_reference_names_it_all():

@@ -23,19 +23,19 @@ BASES = {
 LIMITS = {
     "count": {"bounds": (0, None), "step": 1},
     "rating": {"bounds": (1, 5), "step": 1},
-    "tenths": {"bounds": (None, 6.05), "step": 0.1, "origin": 0.05},
+    "tenths": {"bounds": (None, 6.1), "step": 0.1},
     "step": {"step": 2},
     "floor": {"bounds": (0, None)},
     "range": {"bounds": (0.5, 3)},
 }
 
 
-def brute_force(base, bounds=(None, None), step=None, origin=0.0):
+def brute_force(base, bounds=(None, None), step=None):
     """Values, and each row's chance of each. Without a step, a very fine one."""
     step = step or 0.004
     low = -(2000 if step > 0.01 else 400) if bounds[0] is None else bounds[0]
     high = 600 if bounds[1] is None else bounds[1]
-    values = origin + step * np.arange(round((low - origin) / step), (high - origin) / step + 0.5)
+    values = step * np.arange(round(low / step), high / step + 0.5)
     below = base.cdf((values[:-1] + step / 2)[:, None])
     return values[:, None], np.diff(below, axis=0, prepend=0, append=1)
 
@@ -134,9 +134,9 @@ def test_values_are_clean_decimals():
 
 
 def test_wrapping_twice_merges():
-    dist = Limited(Limited(Limited(BASES["normal"], (0, 9)), step=2, origin=1), (None, 6))
+    dist = Limited(Limited(Limited(BASES["normal"], (1, 9)), step=2), (None, 7))
     assert dist.unlimited is BASES["normal"]
-    assert (dist.bounds, dist.step, dist.origin) == ((1, 5), 2, 1)
+    assert (dist.bounds, dist.step) == ((2, 6), 2)
 
 
 def test_the_attributes_of_what_is_inside_stay_readable():

@@ -12,8 +12,10 @@ import giveortake as gt
 from giveortake._cli import curves, options
 from giveortake._cli.options import Shared, parse_number, parse_range, split_names
 from giveortake._cli.terminal import say
+from giveortake._families.neural.heads import HEADS
 
-Family = StrEnum("Family", "auto linear map kernel point gaussian evidential mixture")
+Family = StrEnum("Family", ["auto", "linear", "map", "kernel", *HEADS])  # type: ignore[misc]
+_AUTO = Family("auto")
 Output = Annotated[
     Path | None,
     Option(
@@ -66,7 +68,7 @@ def fit(
     group: Annotated[str | None, _rows("Each row's subject or series (auto, networks).")] = None,
     random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
-    model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = Family.auto,
+    model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = _AUTO,
     robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
     degree: Annotated[int | None, _model("Polynomial degree (linear).")] = None,
     flat: Annotated[bool, _model("Least squares (linear).", "--flat")] = False,
@@ -154,8 +156,8 @@ def fit(
 def _family_for(model: Family, given: dict[str, Any]) -> Family:
     """The model that has all the given flags. Some of them only the linear one has."""
     cause = f"--model {model}"
-    if model == Family.auto and (implying := sorted(given.keys() & _LINEAR_ONLY)):
-        model, cause = Family.linear, f"--{implying[0]}, which asks for --model linear"
+    if model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
+        model, cause = Family("linear"), f"--{implying[0]}, which asks for --model linear"
     for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):
         hint = " Name its subjects with --random." if (flag, model) == ("group", "linear") else ""
         raise ValueError(f"--{flag} does not go with {cause}.{hint}")
@@ -164,19 +166,19 @@ def _family_for(model: Family, given: dict[str, Any]) -> Family:
 
 def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
     passed_on = {name: given[name] for name in ("robust", "random", "device") if name in given}
-    if family == Family.auto:
+    if family == "auto":
         cv = "time" if "time" in given else None
         return gt.AutoRegressor(
             time_limit=given.get("time-limit"), cv=cv, random_state=seed, **passed_on
         )
-    if family in (Family.linear, Family.map):
+    if family in ("linear", "map"):
         return gt.BayesianLinearRegressor(
             basis=gt.Polynomial(given["degree"]) if "degree" in given else None,
             prior_precision=0 if "flat" in given else None,
-            predictive="map" if family == Family.map else "posterior",
+            predictive="map" if family == "map" else "posterior",
             **passed_on,
         )
-    if family == Family.kernel:
+    if family == "kernel":
         return gt.KernelRegressor()
     return gt.NeuralRegressor(head=family.value, random_state=seed, **passed_on)
 

@@ -20,7 +20,7 @@ def suggest(
     table: Annotated[
         str | None, Argument(help="The candidates. By default, from the ranges of training.")
     ] = None,
-    n: Annotated[int, Option("-n", "--picks", help="How many rows to pick.", min=1)] = 1,
+    n: Annotated[int, Option("-n", help="How many rows to pick.", min=1)] = 1,
     goal: Annotated[str, Option(help="Or a value to hit.", metavar="max|min|learn|NUMBER")] = "max",
     target: Annotated[
         str | None, options.column("Of a model with several targets.", "--target", "-t")

@@ -38,8 +38,7 @@ class Limited(Distribution):
     bounds : (low, high), optional
         Either may be None. With a step, they move inwards to the nearest possible value.
     step : float, optional
-        The possible values are `origin + k * step`.
-    origin : float, default 0
+        Every possible value is a multiple of it.
 
     Attributes
     ----------
@@ -63,7 +62,6 @@ class Limited(Distribution):
         base: Distribution,
         bounds: tuple[float | None, float | None] | None = None,
         step: float | None = None,
-        origin: float = 0.0,
     ) -> None:
         if bounds is not None and np.array(bounds, dtype=object).shape != (2,):
             raise ValueError(f"bounds must be a pair (low, high), as (0, None) is; got {bounds!r}.")
@@ -71,17 +69,15 @@ class Limited(Distribution):
         low = -np.inf if low is None else float(low)
         high = np.inf if high is None else float(high)
         step = 0.0 if step is None else float(parameter("step", step, above=0))
-        origin = float(parameter("origin", origin))
         if isinstance(base, Limited):
             low, high = max(low, base._values.low), min(high, base._values.high)
-            if not step:
-                step, origin = base._values.step, base._values.origin
+            step = step or base._values.step
             base = base.unlimited
         if not isinstance(base, Normal | StudentT | Mixture | LogTransformed):
             raise TypeError(
                 f"base must be a Normal, StudentT, Mixture or LogTransformed; got {base!r}."
             )
-        self._store(unlimited=base, _values=Values.of(low, high, step, origin))
+        self._store(unlimited=base, _values=Values.of(low, high, step))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,10 +92,6 @@ class Limited(Distribution):
     @property
     def step(self) -> float | None:
         return self._values.step or None
-
-    @property
-    def origin(self) -> float:
-        return self._values.origin
 
     def mean(self) -> Array:
         normals, latent = self._components()

@@ -25,19 +25,18 @@ class Values:
     low: float
     high: float
     step: float
-    origin: float
 
     @classmethod
     @lru_cache(maxsize=64)
-    def of(cls, low: float, high: float, step: float, origin: float) -> Values:
+    def of(cls, low: float, high: float, step: float) -> Values:
         """With the bounds moved inwards to the grid."""
         if not low < high:
             raise ValueError(f"bounds must be (low, high) with low below high; got {low}, {high}.")
-        grid = cls(-np.inf, np.inf, step, origin)
+        grid = cls(-np.inf, np.inf, step)
         least, most = float(grid.ceil(np.asarray(low))), float(grid.floor(np.asarray(high)))
         if least > most:
             raise ValueError(f"No multiple of the step {step:g} lies within {low:g} and {high:g}.")
-        return cls(least, most, step, origin)
+        return cls(least, most, step)
 
     @property
     def limited(self) -> bool:
@@ -84,14 +83,14 @@ class Values:
         return np.where(y <= self.low, -np.inf, np.where(y > self.high, np.inf, y - self.step / 2))
 
     def _position(self, y: Array) -> Array:
-        return (y - self.origin) / self.step
+        return y / self.step
 
     def _slack(self, y: Array) -> Array:
         return np.minimum(_SLACK + _FLOAT32_ERROR * np.abs(y) / self.step, _MOST_SLACK)
 
     def _at(self, position: Array) -> Array:
-        value = self.origin + position * self.step
-        decimals = max(_decimals(self.step), _decimals(self.origin))
+        value = position * self.step
+        decimals = _decimals(self.step)
         if 0 < decimals <= _MOST_DECIMALS:
             with np.errstate(over="ignore"):
                 value = np.round(value, decimals)
@@ -99,7 +98,7 @@ class Values:
         return value + 0.0
 
 
-ANY_VALUE = Values(-np.inf, np.inf, 0.0, 0.0)
+ANY_VALUE = Values(-np.inf, np.inf, 0.0)
 
 
 @lru_cache(maxsize=64)

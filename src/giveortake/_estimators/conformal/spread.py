@@ -87,8 +87,8 @@ def possible_values(models: Sequence[Any]) -> Values:
     low = -np.inf if None in lows else min(lows)
     high = np.inf if None in highs else max(highs)
     if len(steps) > 1 or not any(steps):
-        return Values(low, high, 0.0, 0.0)
-    return Values.of(low, high, float(steps.pop()), 0.0)
+        return Values(low, high, 0.0)
+    return Values.of(low, high, float(steps.pop()))
 
 
 def possible_ends(intervals: Array, values: Values) -> Array:
