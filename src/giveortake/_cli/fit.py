@@ -103,7 +103,7 @@ def fit(
         "fix": fix,
         "limit": limit,
     }
-    given = {flag: value for flag, value in flags.items() if value is not None}
+    given: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
     curves.check_flags(curve, given, model)
     risk = curves.limits_risk(lod, alpha)
     if not curve:

@@ -32,7 +32,7 @@ class Deferred(Generic[Value]):
             value = vars(instance)[self.name] = value()
         return value
 
-    def __set__(self, instance: Any, value: Value | partial[Value]) -> None:
+    def __set__(self, instance: Any, value: Value | partial[Any]) -> None:
         vars(instance)[self.name] = value
 
     def __delete__(self, instance: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.columns import Column, NumberColumn
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import Sample
 from giveortake._data.sampling import even_sample
@@ -68,17 +69,15 @@ def _is_whole(cells: Array) -> Array:
     return ~np.any(cells > np.floor(cells), axis=0)
 
 
+def _is_amount(column: Column) -> bool:
+    if not isinstance(column, NumberColumn) or column.kind != "number" or column.ignored:
+        return False
+    return not column.gaps and 0 <= column.low < column.high
+
+
 def _mixture(cells: Array, encoding: Encoding) -> tuple[Array, float]:
     """The amounts that have a constant total: all of them, or those of the tightest relation."""
-    amounts = np.array(
-        [
-            index
-            for index, column in enumerate(encoding.columns)
-            if column.kind == "number" and column.continuous and not column.ignored
-            if not column.gaps and 0 <= column.low < column.high
-        ],
-        dtype=int,
-    )
+    amounts = np.flatnonzero([_is_amount(column) for column in encoding.columns])
     if len(cells) < _LEAST_ROWS or not 2 <= len(amounts) <= _MOST_PARTS:
         return amounts[:0], 0.0
     values = cells[:, amounts] / np.maximum(np.ptp(cells[:, amounts], axis=0).max(), 1e-300)

@@ -18,7 +18,7 @@ def has_several(y: Any) -> bool:
         return len(y) > 1
     if isinstance(y, list | tuple):
         return bool(y) and np.ndim(y[0]) == 1 and len(y[0]) > 1
-    shape = getattr(y, "shape", ())
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

@@ -59,11 +59,11 @@ def summary_table(
     model: LinearModel | MixedModel, encoding: Encoding, coverage: float
 ) -> pl.DataFrame:
     names, mean, root, df = Coefficients.of(model, encoding)
-    used = root.any(1)
+    used = np.flatnonzero(root.any(1))
     dist = from_parts(df[used], mean[used], 0.0, (root[used] ** 2).sum(1))
     lower, upper = dist.interval(coverage)
     table = pl.DataFrame(
-        {"term": pl.Series(names).filter(used), "estimate": dist.loc, "std_error": dist.scale}
+        {"term": pl.Series(names).gather(used), "estimate": dist.loc, "std_error": dist.scale}
         | {"lower": lower, "upper": upper}
     )
     if not isinstance(model, MixedModel):

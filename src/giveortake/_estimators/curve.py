@@ -24,13 +24,13 @@ from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
 from giveortake._data.support import Support
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._estimators.linear import _known_variances
 from giveortake._families.curve.candidate import Candidate, Choices
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
+from giveortake._families.linear.study import known_variances
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links
 from giveortake._targets.target import Target, check_rows
@@ -293,7 +293,7 @@ def _as_rows(X: Any) -> Any:
 def _known(y_std: ArrayLike, data: Data, sample: Sample) -> Array:
     if not isinstance(data, Rows):
         raise ValueError("y_std needs the rows in memory.")
-    return _known_variances(y_std, data)[np.searchsorted(data.positions, sample.positions)]
+    return known_variances(y_std, data)[np.searchsorted(data.positions, sample.positions)]
 
 
 def _held_out(candidate: Candidate, target: Target, sample: Sample) -> HeldOut | None:

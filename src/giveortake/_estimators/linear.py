@@ -26,7 +26,7 @@ from giveortake._estimators.coefficients import (
 from giveortake._families.linear import chunks
 from giveortake._families.linear.fitting import fit_fixed, normal_posterior
 from giveortake._families.linear.model import LinearModel, Prior, fit_design, summarise_rows
-from giveortake._families.linear.study import column_names, known_variances, study_rows
+from giveortake._families.linear.study import column_names, study_rows
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.study import fit_mixed
 from giveortake._families.mixed.tables import effects_table, spreads
@@ -34,8 +34,6 @@ from giveortake._families.mixed.terms import grouping_columns, read_terms
 from giveortake._posterior.spectrum import NotEnoughRows
 from giveortake._posterior.summary import Summary
 from giveortake._predictor.predictor import Predictor
-
-_known_variances = known_variances
 
 
 @record("linear regressor")
@@ -174,7 +172,7 @@ class BayesianLinearRegressor(Regressor):
             self._forget()
             self._summary, self._chunks, self._waiting = seen.summary, seen, str(error)
             return self
-        vars(self).pop("_waiting", None)
+        self.__dict__.pop("_waiting", None)
         self._summary, self._chunks, self.outliers_ = seen.summary, seen, np.arange(0)
         model = LinearModel(seen.design, posterior, self.predictive == "map")
         self._finish(Predictor(seen.encoding, model), None, seen.sample)
@@ -286,7 +284,7 @@ class BayesianLinearRegressor(Regressor):
 
     def _forget(self) -> None:
         for name in ("_waiting", "_chunks"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         super()._forget()
 
     def __sklearn_is_fitted__(self) -> bool:

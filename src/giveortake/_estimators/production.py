@@ -27,7 +27,8 @@ from giveortake._predictor.correction import PREDICTION, Correction
 from giveortake._predictor.draws import Copula
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.recalibrate import Fresh, fit_correction
-from giveortake._targets.links import Bounds, Step
+from giveortake._targets.limits import is_auto
+from giveortake._targets.links import Bounds, Link, Step
 from giveortake._targets.target import Target, check_rows
 from giveortake.distributions._mixture import components
 
@@ -43,6 +44,8 @@ class InProduction:
 
     _predictor: Predictor
     recalibration_: dict[str, Any]
+    bounds_: tuple[float | None, float | None] | None
+    step_: float | None
 
     def recalibrate(self, X: Any, y: ArrayLike, *, censored: ArrayLike | None = None) -> Self:
         """A new model, whose bias and spread are corrected on fresh labelled rows.
@@ -174,11 +177,11 @@ def _fresh_sample(predictor: Predictor, X: Any, y: Any, censored: Any) -> Sample
 
 def _target(model: Any, target: Target, sample: Sample) -> Target:
     """A step or bounds that were only inferred give way to rows that contradict them."""
-    links = list(target.links)
-    for kind, option in (Step, "step"), (Bounds, "bounds"):
-        link, given = target.link(kind), getattr(model, option, None)
-        inferred = isinstance(given, str) and given == "auto"
-        if link is not None and inferred and link.impossible(sample.y[sample.censored == 0]).any():
+    links, exact = list(target.links), sample.y[sample.censored == 0]
+    options: dict[str, Link | None] = {"step": target.link(Step), "bounds": target.link(Bounds)}
+    for option, link in options.items():
+        inferred = is_auto(getattr(model, option, None))
+        if link is not None and inferred and link.impossible(exact).any():
             log.warning("The target is no longer %s, so predictions are not either.", link.rule())
             links.remove(link)
     table = as_table(sample.y[:, None])

@@ -118,5 +118,5 @@ def positions_of_wild(data: Data, rows: TrainingSet, wild: Array) -> Array:
     tame = np.delete(rows.y, wild)
     y = rows.y[wild]
     beyond = y[(y < tame.min()) | (y > tame.max())]
-    others = data.reduce(lambda part: part.positions[np.isin(part.y, beyond)], np.append)
+    others: Array = data.reduce(lambda part: part.positions[np.isin(part.y, beyond)], np.append)
     return np.union1d(rows.positions[wild], others)

@@ -90,7 +90,7 @@ class Comparison:
         n_before = self.encoding.n_rows * counts.sum() / column.counts.sum()
         # As many rows have a new level as had one of their own in training (Good and Turing).
         usual = counts[counts <= column.counts.sum() / self.encoding.n_rows].sum() / counts.sum()
-        new = np.mean(values < 0)
+        new = float(np.mean(values < 0))
         if new > usual:
             score = _share_score(new, len(values), usual, n_before / 2, risk)
             yield Move(score, f"new levels: {new:.0%} of cells")

@@ -108,7 +108,7 @@ class Request:
         def promise(rows: slice) -> Array:
             return self.goal.promise(*moments(predictor, cells[rows])[:2])
 
-        blocks = map_rows(promise, len(cells), predictor.block_rows) if len(cells) else [[]]
+        blocks = map_rows(promise, len(cells), predictor.block_rows) if len(cells) else [np.ones(0)]
         stale = np.zeros(len(cells), dtype=bool)
         if predictor.measured is not None and not self.repeats:
             stale = np.isin(digests(cells, predictor.encoding), predictor.measured.settings)

@@ -16,6 +16,7 @@ import numpy as np
 from giveortake._core.types import Array
 from giveortake._posterior.posterior import Posterior, posterior_at
 from giveortake._posterior.spectrum import EPSILON, Precisions, Spectrum
+from giveortake._posterior.summary import triangle
 
 # The noise's share of the variance. Even in this angle is Jeffreys' prior for a share.
 _SHARES = np.sin((np.arange(64) + 0.5) / 64 * np.pi / 2) ** 2
@@ -77,7 +78,7 @@ def wide_posterior(spectrum: Spectrum, stretched: Callable[[Array], Spectrum]) -
     seen = spectrum.values > 0
     columns = spectrum.directions()[:, seen].T * spectrum.values[seen, None]
     y = spectrum.projections[seen]
-    chosen, rest = _choose(columns, y, np.count_nonzero(spectrum.reach))
+    chosen, rest = _choose(columns, y, int(np.count_nonzero(spectrum.reach)))
     if chosen:
         noise = max(rest.misfit / len(rest.y), spectrum.least_variance)
         weights = np.linalg.lstsq(columns[:, chosen], y)[0]
@@ -105,7 +106,7 @@ def doubting_ties(posterior: Posterior, spectrum: Spectrum) -> Posterior:
     weights = posterior.mean / np.where(spectrum.reach > 0, spectrum.reach, np.inf)
     # Twice: of an effect that two copies share evenly, each may have all or none.
     more = np.maximum(2 * weights**2 - 1 / posterior.prior_precision, 0.0)
-    along = np.linalg.qr(spectrum.directions()[:, tied] * np.sqrt(more)[:, None], "r").T
+    along = triangle(spectrum.directions()[:, tied] * np.sqrt(more)[:, None]).T
     left_to_prior = ratio / (squares[tied] + ratio)
     extra = (spectrum.axes[:, tied] * left_to_prior) @ along
     return replace(posterior, root=np.hstack([posterior.root, extra]))

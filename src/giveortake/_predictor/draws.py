@@ -78,10 +78,10 @@ class Luck:
 
     def _mixed(self, target: int, width: int, *name: int) -> Array:
         """Normals of shape (width, n) that correlate with the other targets' of this name."""
-        return sum(
-            share * self.stream(*name, source).standard_normal((width, self.n))
-            for source, share in enumerate(self.mixing[target])
-        )
+        normals = np.zeros((width, self.n))
+        for source, share in enumerate(self.mixing[target]):
+            normals += share * self.stream(*name, source).standard_normal(normals.shape)
+        return normals
 
     def stretches(self, df: Array) -> Array:
         """For each row and draw, the factor that makes a normal a Student-t."""

@@ -158,10 +158,11 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
             rows.segments - segments[0], draws[0] * rows.weights[:, None], len(segments)
         )
         drawn = Sums.from_copula(copula, rows.cells, rows.weights, pl.Series(rows.segments))
+        drawn_variances = np.add(*drawn.variances())
         for at in np.flatnonzero(sums.figures.rows[segments] > drawn.figures.rows):
             segment = segments[at]
             dense = sums.dense[segment] - drawn.dense[at]
-            variance = variances[segment] - sum(drawn.variances())[at] - 2 * dense @ drawn.dense[at]
+            variance = variances[segment] - drawn_variances[at] - 2 * dense @ drawn.dense[at]
             own = np.random.default_rng(segment).standard_normal(luck.n)
             errors = dense @ luck.dense(0, len(dense))
             errors += np.sqrt(max(variance - dense @ dense, 0)) * own

@@ -105,7 +105,8 @@ def effect(
 def ranked_inputs(model: Any, X: Any) -> list[str]:
     """The inputs that vary, those that move a typical row's prediction most first."""
     predictor = predictor_on(model, X)
-    row, sizes = _typical_row(predictor, X), {}
+    row = _typical_row(predictor, X)
+    sizes: dict[str, float] = {}
     columns = enumerate(predictor.encoding.columns)
     varied = [(index, own) for index, own in columns if not own.ignored and np.ptp(_steps(own))]
     for start in range(0, len(varied), _COLUMNS_AT_ONCE):

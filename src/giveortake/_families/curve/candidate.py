@@ -217,9 +217,7 @@ class Candidate:
             return draw(problem, self.fit.point, tangent, self.fit.df, landmarks, self._is_tight)
 
 
-def _model(
-    fit: Fit, features: Array, draws: partial[Draws | None] | None, robust: bool
-) -> CurveModel:
+def _model(fit: Fit, features: Array, draws: partial[Draws] | None, robust: bool) -> CurveModel:
     df = min(fit.df, ROBUST_DF) if robust else fit.df
     return CurveModel(
         fit.problem.curve, features, fit.point, fit.tangent.root, fit.noise, df, draws

@@ -99,7 +99,7 @@ def _upright(problem: Problem, named: Named, found: Descent) -> Descent:
         return found
     values = dict(zip(problem.curve.parameters, found.points.T, strict=True)) | problem.curve.fixed
     bottom, top = (values[name] for name in named.plateaus)
-    return _preferring(found, bottom <= top)
+    return _preferring(found, np.less_equal(bottom, top))
 
 
 def _preferring(found: Descent, wanted: Array) -> Descent:

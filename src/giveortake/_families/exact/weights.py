@@ -96,7 +96,7 @@ def without_unit(
         rows = order[sizes == size].reshape(-1, size)
         along = loadings[rows]
         if size < loadings.shape[1]:  # a unit's rows span no more directions than this
-            along = np.linalg.qr(along.mT, mode="r").mT
+            along = np.asarray(np.linalg.qr(along.mT, mode="r")).mT
         weighted = along * precisions[rows, None]
         kept = (1 + _LEAST_KEPT) * np.eye(along.shape[2]) - weighted.mT @ along
         reach = np.linalg.solve(kept, along.mT).mT

@@ -31,7 +31,7 @@ _LEAST_DF = 3.0
 
 
 class Sums(NamedTuple):
-    count: float
+    n_rows: float
     closed: float
     """The rows that are not half-lines."""
     learnt: float
@@ -96,13 +96,13 @@ class Climb:
         if not peak.settled:
             warnings.warn("The fit did not settle: distrust its error bars.", stacklevel=2)
         sums, root = peak.sums, _inverse_root(self._slopes(peak)[1][0])
-        spare = max(sums.count - peak.spent, 1.0)
+        spare = max(sums.n_rows - peak.spent, 1.0)
         # The likelihood's own peak has too little noise, as least squares would.
-        unbiased = sums.count / spare if self._plain_likelihood else 1.0
-        share, df = max(sums.learnt / sums.count, 1e-6), np.inf
+        unbiased = sums.n_rows / spare if self._plain_likelihood else 1.0
+        share, df = max(sums.learnt / sums.n_rows, 1e-6), np.inf
         if self.prior.noise_precision is None:
-            rows = sums.count if self.likelihood.robust else 0.5 / (root[-1] @ root[-1])
-            df = max(min(rows, sums.count) * spare / sums.count / share**2, _LEAST_DF)
+            rows = sums.n_rows if self.likelihood.robust else 0.5 / (root[-1] @ root[-1])
+            df = max(min(rows, sums.n_rows) * spare / sums.n_rows / share**2, _LEAST_DF)
         return Posterior(
             offset=self.frame.spectrum.offset,
             mean=self.frame.weights(peak.point[:-1]),
@@ -152,10 +152,10 @@ class Climb:
         curvature[-1, -1] = weights @ scale_scale
         by_scale = weights @ (share * parts.by_scale)
         return Sums(
-            count=weights.sum(),
-            closed=weights @ ~self.likelihood.observe(rows).open,
+            n_rows=weights.sum(),
+            closed=float(weights @ ~self.likelihood.observe(rows).open),
             learnt=weights @ share,
-            value=weights @ parts.value,
+            value=float(weights @ parts.value),
             gradient=np.append((weights * parts.by_mean) @ columns, by_scale),
             curvature=curvature,
             steady=(columns.T * (weights * steady)) @ columns,
@@ -180,7 +180,7 @@ class Climb:
         offsets = np.append(point[:-1], point[-1] - self.usual_log_scale)
         favour = np.zeros(len(point))
         if not self._plain_likelihood:
-            favour[-1] = here.spent * sums.closed * sums.learnt / sums.count**2
+            favour[-1] = here.spent * sums.closed * sums.learnt / sums.n_rows**2
         value = favour @ offsets - 0.5 * curvatures @ offsets**2
         return value, favour - curvatures * offsets, curvatures
 
@@ -195,7 +195,7 @@ class Climb:
         at_floor = here.point[-1] <= self.least_log_scale and gradient[-1] < 0
         if at_floor or self.prior.noise_precision is not None:
             gradient[-1] = true[-1] = true[:, -1] = 0.0
-            true[-1, -1] = steady[-1, -1] = 2 * here.sums.count
+            true[-1, -1] = steady[-1, -1] = 2 * here.sums.n_rows
         return gradient, [true, steady] if _is_peak(true) else [steady]
 
     def _step(self, passes: Passes, here: Peak, step: Array) -> Peak | None:

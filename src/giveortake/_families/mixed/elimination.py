@@ -23,7 +23,7 @@ _JITTER = 1e-12
 class Products(NamedTuple):
     """Weighted cross-products of the columns [chain, crossed, fixed, y], which add up."""
 
-    count: float
+    n_rows: float
     fronts: Array
     """Shape (innermost groups, chain columns, all columns)."""
     corner: Array
@@ -31,7 +31,7 @@ class Products(NamedTuple):
 
     def less(self, other: Products) -> Products:
         fronts = self.fronts - other.fronts
-        return Products(self.count - other.count, fronts, self.corner - other.corner)
+        return Products(self.n_rows - other.n_rows, fronts, self.corner - other.corner)
 
 
 class Solution(NamedTuple):

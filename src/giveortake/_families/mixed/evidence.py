@@ -103,10 +103,10 @@ class Problem:
         return replace(self, products=self.products.less(products))
 
     def _count(self) -> float:
-        return max(self.products.count - np.count_nonzero(~self.frame.shrunk), 1.0)
+        return max(self.products.n_rows - np.count_nonzero(~self.frame.shrunk), 1.0)
 
     def _least_misfit(self) -> float:
-        rounding = self.frame.spectrum.least_variance * self.products.count
+        rounding = self.frame.spectrum.least_variance * self.products.n_rows
         return max(_ROUNDING * self.products.corner[-1, -1], rounding)
 
     def _loss(self, spreads: Array, variances: Variances) -> tuple[float, Array]:
@@ -149,7 +149,8 @@ class Problem:
 
 def _floored(triangle: Array) -> Array:
     """A factor of the triangle's covariance plus the least one."""
-    return np.linalg.qr(np.vstack([triangle.T, _LEAST_SPREAD * np.eye(len(triangle))]), "r").T
+    stacked = np.vstack([triangle.T, _LEAST_SPREAD * np.eye(len(triangle))])
+    return np.asarray(np.linalg.qr(stacked, "r")).T
 
 
 def _by_covariance(whitened: Array, factor: Array, noise: float) -> Array:

@@ -54,7 +54,7 @@ class Mixed:
         codes = task.data.features[:, encoding.code_of(name)]
         n_groups = len(np.unique(codes))
         enough = n_groups >= _LEAST_GROUPS and len(codes) - n_groups >= _LEAST_FURTHER_ROWS
-        return enough and n_groups * np.count_nonzero(task.data.used) <= _MOST_PAIRS
+        return enough and n_groups * int(task.data.used.sum()) <= _MOST_PAIRS
 
     def fit(self, task: Task) -> Entry:
         progress("Fitting the mixed model")

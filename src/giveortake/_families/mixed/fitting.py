@@ -89,7 +89,7 @@ class Fit:
         spent = len(frame.shrunk)
         for whitened in solution.whitened:
             spent += whitened[:, :, 0].size - np.sum(whitened[:, :, :-1] ** 2)
-        spare = max(self.problem.products.count - spent, _LEAST_DF)
+        spare = max(self.problem.products.n_rows - spent, _LEAST_DF)
         return Posterior(
             offset=frame.spectrum.offset,
             mean=frame.weights(solution.fixed[:, -1]),

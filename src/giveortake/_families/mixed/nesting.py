@@ -52,7 +52,7 @@ def _readings(
             continue
         nested = Term(outer.columns + inner.columns, inner.slopes, settled=True)
         size = len(lay_out([nested]).chain[0].keys)
-        if size in sizes.values() or fit.problem.products.count < _LEAST_ROWS * size:
+        if size in sizes.values() or fit.problem.products.n_rows < _LEAST_ROWS * size:
             continue
         yield [nested if term is inner else term for term in terms]
         if terms.index(outer) < terms.index(inner):

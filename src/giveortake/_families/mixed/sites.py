@@ -88,7 +88,7 @@ def propagate(fixed: Fixed, layout: Layout, rows: Sample, likelihood: Likelihood
     # The evidence of the sites, with each one's own density exchanged for the row's likelihood.
     posterior, spread = fit.model.posterior, variances + ignorance
     exchanged = seen.log_likelihood + 0.5 * (errors**2 / spread + np.log(spread / variances))
-    counted = fit.problem.products.count * (LOG_SQRT_2PI + 0.5 * np.log(scatter + typical))
+    counted = fit.problem.products.n_rows * (LOG_SQRT_2PI + 0.5 * np.log(scatter + typical))
     log_evidence = posterior.log_evidence + counted + rows.weights @ exchanged
     df = posterior.df * (1 + typical / scatter) ** 2
     posterior = replace(posterior, log_evidence=log_evidence, df=df)

@@ -17,7 +17,7 @@ Line = tuple[str, float, float, float, float]
 
 
 def spreads(model: MixedModel, encoding: Encoding) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for effects in model.effects:
         stds = np.linalg.norm(effects.grouping.to_units() @ effects.spread, axis=1)
         found |= dict(zip(_terms(effects, encoding), stds.tolist(), strict=True))

@@ -72,7 +72,7 @@ class _LogLikelihood(torch.autograd.Function):
         return terms
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inverse, first, second = ctx.saved_tensors
         scaled = gradient * inverse
         return scaled * first, (second - 1).mul_(scaled).mul_(inverse).mul_(0.5), None, None, None

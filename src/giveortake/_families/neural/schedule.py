@@ -40,7 +40,7 @@ class History:
     @property
     def healthy(self) -> Array:
         """A member has diverged once a loss of its is not finite."""
-        return np.isfinite(self.training).all(0) & np.isfinite(self.held_out).all(0)
+        return np.logical_and(np.isfinite(self.training).all(0), np.isfinite(self.held_out).all(0))
 
     @property
     def curve(self) -> Array:
