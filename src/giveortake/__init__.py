@@ -4,7 +4,6 @@
 import typing as _typing
 from importlib import import_module as _import_module
 
-
 _HOMES = {
     "AutoRegressor": "_estimators.auto",
     "BayesianLinearRegressor": "_estimators.linear",
