@@ -94,13 +94,18 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
-        """Fit and calibrate. With `groups`, the guarantee holds within each group.
+        """Fit and calibrate. With `groups`, as values or the name of a column of X, the
+        guarantee holds within each group.
 
         The weights must be whole numbers: a row counts as that many copies of itself, all
         of which train or all of which calibrate. Dask collections are loaded into memory.
         """
         self._forget()
         rng, kind = make_rng(self.random_state), self._kind()
+        if isinstance(groups, str):
+            name, groups = groups, _column(X, groups)
+            if groups is None:
+                raise ValueError(f"groups={name!r} is not a column of X.")
         others = {"y": y, "sample_weight": sample_weight, "groups": groups}
         X, y, sample_weight, groups = computed(X, others)
         names = {"target_name_": _name_of(y), "groups_name_": _name_of(groups)}
