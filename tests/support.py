@@ -48,6 +48,15 @@ def mixed_table(n=120, seed=0):
     return X, y + rng.normal(0, 0.7, n)
 
 
+def fixed_network():
+    """The same weights under every version of PyTorch."""
+    import torch
+
+    network = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
+    torch.nn.utils.vector_to_parameters(torch.arange(13.0).sin(), network.parameters())
+    return network
+
+
 def covered(bounds, y):
     return np.mean((bounds[:, 0] <= y) & (y <= bounds[:, 1]))
 

@@ -35,10 +35,7 @@ def fit(tmp_path_factory):
     x = rng.uniform(0, 5, 30)
     level = 3.5 + x + rng.normal(0, 0.7, 6)[rows % 6]
     table = pl.DataFrame(
-        {
-            name: np.maximum(np.round(4 * rng.normal(level, 0.5)) / 4, 3.5)
-            for name in ("y", "other")
-        }
+        {name: np.maximum(np.round(4 * rng.normal(level, 0.5)) / 4, 3.5) for name in ("y", "other")}
     ).with_columns(
         x=x,
         count=1 + rows % 3,

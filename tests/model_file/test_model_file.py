@@ -7,7 +7,7 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from support import ROOT, mixed_table
+from support import ROOT, fixed_network, mixed_table
 
 import giveortake as gt
 from giveortake._model_file import archive
@@ -27,8 +27,19 @@ def test_files_of_every_release_open_whole(path):
     assert_allclose(model.predict_interval(rows), expected["interval"], 1e-6)
     if "epistemic_std" in expected:
         assert_allclose(model.predict_dist(rows).epistemic_std(), expected["epistemic_std"], 1e-5)
+    if "total_std" in expected:
+        assert_allclose(model.predict_total(rows).std(), expected["total_std"], 0.05)
     for name in expected["attributes"]:
         assert hasattr(model, name)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/last-layer.*")), ids=lambda p: p.parent.name
+)
+def test_last_layers_of_every_release_open(path):
+    last = gt.nn.BayesianLastLayer.load(path, fixed_network())
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    assert_allclose(last.predict_dist(np.float32([[0], [9]])).std(), expected["std"], 1e-4)
 
 
 def rewritten(folder, change, sign=False):

@@ -1,17 +1,21 @@
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import safetensors
 from support import ROOT
 
 import giveortake as gt
 from giveortake._core import records
 from giveortake._model_file.tree import pack, unpack
 
-OLD = sorted((ROOT / "tests" / "fixtures").glob("format-1*/*.gt"))
+FIXTURES = ROOT / "tests" / "fixtures"
+OLD = sorted(FIXTURES.glob("format-1*/*.gt"))
+TAG = r'"record": ?"([^"]+)"'
 
 
 def schema():
@@ -27,6 +31,18 @@ def schema():
 
 def test_no_record_changes_unnoticed():
     assert list(schema()) == Path(__file__).with_name("records.txt").read_text().splitlines()
+
+
+def test_every_record_is_in_a_fixture():
+    found = set()
+    for path in OLD:
+        found.update(re.findall(TAG, json.dumps(pack(gt.load(path), {}))))
+    for path in FIXTURES.glob("*/*.*"):
+        if path.suffix in (".gt", ".safetensors"):
+            with safetensors.safe_open(path, "numpy") as opened:
+                found.update(re.findall(TAG, opened.metadata()["model"]))
+    gt.nn.BayesianLastLayer  # noqa: B018
+    assert set(records.BY_TAG) - found == {"network"}  # which lives only inside a migration
 
 
 def test_a_renamed_field_comes_in_through_an_upgrade(monkeypatch):
