@@ -18,11 +18,11 @@ def curve_of(text):
     return Curve(text, ("x",), names, {}, np.zeros(len(names), bool), -open_ends, open_ends)
 
 
-CALLS = [f"a * {name}(b * x)" for name in FUNCTIONS if name not in ("min", "max")]
+CALLS = [f"a * {name}(b * x)" for name in FUNCTIONS if name not in ("min", "max", "pow")]
 
 
 @pytest.mark.parametrize(
-    "text", [*CALLS, "min(a, b*x)", "max(a*x, b*b)", "(a*x)^b / (a - -b*x) + a", "b^(a*x) - a"]
+    "text", [*CALLS, "min(a, b*x)", "max(a*x, b*b)", "(a*x)^b / (a - -b*x) + a", "pow(b, a*x) - a"]
 )
 def test_derivatives_match_differences(text):
     curve, x, point = curve_of(text), np.array([[0.2], [0.5], [0.9]]), np.array([[0.3, 0.7]])

@@ -242,3 +242,34 @@ def test_intervals_hold_in_simulation(constant, relative):
     assert 0.84 < np.mean(midpoints) < 0.96
     assert 0.87 < np.mean(samples) < 0.93
     assert np.mean(right_noise) > 0.88
+
+
+@pytest.mark.filterwarnings("ignore::giveortake._estimators.curve.Doubt")
+def test_a_wild_well_is_named_and_ordinary_ones_are_not():
+    def slips(y, **options):
+        doubts = gt.CurveRegressor("4pl", noise="constant", **options).fit(DOSES, y).doubts_
+        return [doubt for doubt in doubts if "slip" in doubt]
+
+    wild = Y + 0.8 * (np.arange(16) == 7)
+    assert f"at {DOSES[7]:g} looks like a slip" in slips(wild)[0]
+    assert not slips(wild, robust=True)
+    assert not slips(signal(DOSES))
+    assert not any(slips(readings(seed)) for seed in range(40))
+
+
+def test_a_column_that_never_varies_is_not_the_input():
+    model = gt.CurveRegressor("4pl").fit({"run": 1, "dose": DOSES}, Y)
+    assert model.params_ == gt.CurveRegressor("4pl").fit(DOSES, Y).params_
+
+
+def test_a_range_for_a_parameter_is_sent_to_the_right_option():
+    with pytest.raises(ValueError, match="limits="):
+        gt.CurveRegressor("4pl", bounds={"top": (0, 3)}).fit(DOSES, Y)
+
+
+@pytest.mark.filterwarnings("ignore:The data do not fix")
+def test_an_exponential_of_calendar_years_says_what_to_do():
+    years = np.arange(2000.0, 2021)
+    y = np.exp(-0.4 * (years - 2000)) + np.random.default_rng(0).normal(0, 0.01, 21)
+    with pytest.warns(UserWarning, match="count it from its first value"):
+        gt.CurveRegressor("exponential-decay").fit(years, y)

@@ -84,7 +84,7 @@ def as_table(X: Any, min_rows: int = 1, infer: bool = True) -> Table:
         table = _from_mapping({name: [row.get(name) for row in X] for name in names}, infer)
     elif isinstance(X, pl.DataFrame):
         table = _from_columns(X.columns, X.get_columns(), len(X), infer)
-    elif nw.dependencies.is_into_dataframe(X):
+    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         return as_table(nw.from_native(X, eager_only=True).to_polars(), min_rows, infer)
     else:
         table = _from_array(X, min_rows, infer)

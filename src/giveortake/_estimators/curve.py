@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -18,15 +18,13 @@ from giveortake._core.deferred import Deferred
 from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.measured import Measured
-from giveortake._data.profile import Profile
 from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
-from giveortake._data.support import Support
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._families.curve.candidate import Candidate, Choices
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
+from giveortake._families.curve.ranking import rank, ranking_table
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
@@ -156,6 +154,8 @@ class CurveRegressor(Regressor):
         check_choice("noise", self.noise, ("auto", "constant", "proportional"))
         if y_std is not None and self.noise == "proportional":
             raise ValueError("y_std and noise='proportional' both say how large the noise is.")
+        if isinstance(self.bounds, Mapping):
+            raise ValueError("bounds are those of y. Keep parameters in a range with limits=.")
         curves = self.curve if isinstance(self.curve, list | tuple) else [self.curve]
         if not curves:
             raise ValueError("curve is an empty list.")
@@ -169,15 +169,16 @@ class CurveRegressor(Regressor):
         known = None if y_std is None else _known(y_std, data, sample)
         options = Options.of(self.start, self.fixed, self.limits, standards.specifications)
         choices = Choices(options, self.noise, bool(self.robust))
-        best, result = self._rank(
-            standards, Readings(sample.cells, observed, sample.weights, known), choices
-        )
+        rows = Readings(sample.cells, observed, sample.weights, known)
+        best, result, self._ranked = rank(standards, rows, choices)
 
         model = best.model(standards.features(best.specification))
-        self._finish(CurvePredictor(standards.encoding, model, target), None)
-        self._predictor = _with_rows(self._predictor, sample)
-        self.held_out_, self._sample = partial(_held_out, best, target, sample), sample
-        self._result, self.curve_, self.doubts_ = result, result.name, list(result.doubts)
+        self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
+        self.held_out_ = partial(_held_out, best, target, sample)
+        self._sample = sample
+        self._result = result
+        self.curve_ = result.name
+        self.doubts_ = list(result.doubts)
         self.params_, self.params_std_ = dict(result.values), dict(result.errors)
         self.noise_ = "proportional" if result.growing_noise else "constant"
         self.noise_std_ = result.noise_std
@@ -194,51 +195,20 @@ class CurveRegressor(Regressor):
         """
         check_coverage(coverage)
         result = result_of(self)
-        lower, upper = np.array(list(result.intervals(coverage).values())).T.copy()
+        lower, upper = zip(*result.intervals(coverage).values(), strict=True)
         figures = {
-            "estimate": np.array(list(result.values.values()), float),
-            "std_error": np.array(list(result.errors.values())),
+            "estimate": result.values.values(),
+            "std_error": result.errors.values(),
             "lower": lower,
             "upper": upper,
         }
         terms = pl.Series("term", list(result.values), pl.String)
-        return pl.DataFrame([terms, *(pl.Series(*column) for column in figures.items())])
+        columns = [pl.Series(name, list(own), pl.Float64) for name, own in figures.items()]
+        return pl.DataFrame([terms, *columns])
 
     @property
     def ranking_(self) -> pl.DataFrame:
-        names = ["curve", "parameters", "aicc", "noise_std", "lack_of_fit"]
-        table = pl.DataFrame(self._ranked, names, orient="row").fill_nan(None)
-        aicc = table["aicc"].to_numpy()
-        odds = np.exp((aicc[0] - aicc) / 2) if np.isfinite(aicc[0]) else np.full(len(aicc), np.nan)
-        return table.insert_column(3, pl.Series("weight", odds / odds.sum(), nan_to_null=True))
-
-    def _rank(
-        self, standards: Standards, rows: Readings, choices: Choices
-    ) -> tuple[Candidate, Result]:
-        """The best curve. One that cannot be fitted is passed over, unless it is the last."""
-        fitted, refusals = [], []
-        for specification in standards.specifications:
-            own = Readings(
-                rows.x[:, standards.columns(specification)], rows.observed, rows.counts, rows.known
-            )
-            try:
-                candidate = Candidate.of(specification, own, choices)
-            except ValueError as error:
-                refusals.append(error)
-            else:
-                fitted.append((candidate, candidate.result()))
-        if not fitted:
-            raise refusals[0]
-        for refusal in refusals:
-            log.warning("Not ranked: %s", refusal)
-        fitted.sort(key=lambda pair: (pair[1].aicc, len(pair[1].curve.parameters)))
-        self._ranked = [
-            (one.name, len(one.curve.parameters), one.aicc, one.noise_std, one.misfit_chance)
-            for _, one in fitted
-        ]
-        if len(fitted) > 1:
-            log.info("Of %d curves, %r ranks first by AICc.", len(fitted), fitted[0][1].name)
-        return fitted[0]
+        return ranking_table(self._ranked)
 
     def _announce(self, result: Result, chose_noise: bool) -> None:
         if result.named is None:
@@ -268,15 +238,6 @@ def model_of(model: CurveRegressor) -> CurveModel:
     inner = predictor_of(model).model
     assert isinstance(inner, CurveModel)
     return inner
-
-
-def _with_rows(predictor: Predictor, sample: Sample) -> Predictor:
-    encoding = predictor.encoding
-    later: dict[str, Any] = {
-        "measured": partial(Measured.of, sample, encoding),
-        "profile": partial(Profile.fit, sample, encoding),
-    }
-    return replace(predictor, support=Support.fit(sample.cells, encoding), **later)
 
 
 def _as_rows(X: Any) -> Any:

@@ -101,14 +101,9 @@ class Invertible:
             "lower": found.lower,
             "upper": found.upper,
         }
-        return pl.DataFrame(
-            [pl.Series(name, column, nan_to_null=True) for name, column in figures.items()]
-            + [
-                pl.Series(
-                    "note", ["; ".join(filter(None, own)) or None for own in notes], pl.String
-                )
-            ]
-        )
+        columns = [pl.Series(name, column, nan_to_null=True) for name, column in figures.items()]
+        joined = ["; ".join(filter(None, own)) or None for own in notes]
+        return pl.DataFrame([*columns, pl.Series("note", joined, pl.String)])
 
     def detection_limits(
         self,

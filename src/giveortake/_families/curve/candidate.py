@@ -61,13 +61,8 @@ class Candidate:
         return min(candidates, key=lambda one: (not one._upright, -one._log_likelihood))
 
     def model(self, features: Array) -> CurveModel:
-        curve = self.fit.problem.curve
-        return _model(
-            self.fit,
-            features,
-            None if curve.linear.all() else partial(self._draws),
-            self.choices.robust,
-        )
+        draws = None if self.fit.problem.curve.linear.all() else partial(self._draws)
+        return _model(self.fit, features, draws, self.choices.robust)
 
     def result(self) -> Result:
         fit, specification = self.fit, self.specification
@@ -78,6 +73,8 @@ class Candidate:
             misfit_chance = checks.lack_of_fit(fit, self.rows)
             intervals = None if self._is_tight else self._profile().interval(0.95)
             doubts = checks.doubts(fit, intervals, misfit_chance, specification.named)
+            if not self.choices.robust:
+                doubts += checks.slips(fit, self.rows)
         values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
         stds = dict(zip(curve.parameters, errors.tolist(), strict=True))
         variance = self.rows.counts @ fit.variances / self.rows.counts.sum()
@@ -153,9 +150,8 @@ class Candidate:
         std = np.sqrt(variances)
         each = rows.observed.given_normal(fit.signal, std).log_likelihood
         if self.choices.robust:
-            heavy = student_logpdf(ROBUST_DF, (rows.observed.value - fit.signal) / std) - np.log(
-                std
-            )
+            scores = (rows.observed.value - fit.signal) / std
+            heavy = student_logpdf(ROBUST_DF, scores) - np.log(std)
             each = np.where(rows.observed.low == rows.observed.high, heavy, each)
         return float(rows.counts @ each)
 
@@ -219,9 +215,8 @@ class Candidate:
 
 def _model(fit: Fit, features: Array, draws: partial[Draws] | None, robust: bool) -> CurveModel:
     df = min(fit.df, ROBUST_DF) if robust else fit.df
-    return CurveModel(
-        fit.problem.curve, features, fit.point, fit.tangent.root, fit.noise, df, draws
-    )
+    root = np.ascontiguousarray(fit.tangent.root)  # as a loaded one is, so that both round alike
+    return CurveModel(fit.problem.curve, features, fit.point, root, fit.noise, df, draws)
 
 
 def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> None:

@@ -17,6 +17,17 @@ _FLAT_CHANCE = 0.01
 _REACHED = 2 / 3
 # A positive parameter whose interval spans this factor is known to no useful degree.
 _VAGUE = 1000.0
+# A slip lies so many standard deviations out, and further than normal noise takes one row in all
+# but this share of tables. Real noise has longer tails than a normal, and may grow unnoticed.
+_SLIP_DISTANCE, _SLIP_CHANCE = 10.0, 0.002
+# Fewer spare rows cannot say how large the noise would be without the suspect.
+_LEAST_SPARE_ROWS = 4
+# A row that sets more than 1 − this of its own fitted value cannot be checked by the others.
+_LEAST_CHECKED = 0.05
+# Of the largest reading: a smaller miss is rounding.
+_ROUNDING = 1e-9
+# An input that starts so many of its spans from zero makes an exponential of it overflow.
+_FAR_FROM_ZERO = 10.0
 
 
 def lack_of_fit(fit: Fit, rows: Readings) -> float:
@@ -39,7 +50,7 @@ def doubts(
     found = [] if intervals is None else _unfixed(fit, intervals)
     found += _unreached(fit, named)
     if not fit.converged:
-        found.insert(0, "The fit did not converge. Fix a parameter, limit it, or give a start.")
+        found.insert(0, f"The fit did not converge. {_remedy(fit.problem.x)}")
     if _is_flat(fit):
         found.append("The curve fits no better than a flat line: the data show no response.")
     if misfit_chance < _MISFIT_CHANCE:
@@ -48,6 +59,36 @@ def doubts(
             f"(p = {misfit_chance:.1g}). Its form may be wrong."
         )
     return found
+
+
+def slips(fit: Fit, rows: Readings) -> list[str]:
+    """The reading that is furthest from a fit without it, if that is too far to be noise."""
+    setting, basis, y = rows.settings[1], fit.tangent.basis, rows.observed.value
+    spare = len(y) - basis.shape[1] - 1
+    if spare < _LEAST_SPARE_ROWS or not rows.observed.exact:
+        return []
+    squares = (y - fit.signal) ** 2 / fit.variances
+    leverage = (np.vecdot(basis, basis) / np.bincount(setting))[setting]
+    gains = squares / np.maximum(1 - leverage, _LEAST_CHECKED)
+    worst = gains.argmax()
+    noise = (squares.sum() - gains[worst]) / spare
+    if rows.known is not None:  # the others may lie nearer than their errors say, by luck
+        noise = max(noise, rows.known[worst] / fit.variances[worst])
+    limit = max(_SLIP_DISTANCE, -special.stdtrit(spare, _SLIP_CHANCE / 2 / len(y)))
+    rounding = _ROUNDING * np.abs(y).max()
+    if gains[worst] <= limit**2 * noise or abs(y[worst] - fit.signal[worst]) <= rounding:
+        return []
+    where = ", ".join(f"{x:g}" for x in rows.x[worst])
+    return [
+        f"A reading at {where} looks like a slip. It moves the fit; robust=True (--robust) shrugs "
+        "it off."
+    ]
+
+
+def _remedy(x: Array) -> str:
+    if np.any(np.abs(x).min(0) > _FAR_FROM_ZERO * np.ptp(x, axis=0)):
+        return "An input lies far from zero, as years and dates do: count it from its first value."
+    return "Fix a parameter, limit it, or give a start."
 
 
 def _unfixed(fit: Fit, intervals: Array) -> list[str]:

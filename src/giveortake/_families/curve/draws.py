@@ -74,9 +74,8 @@ def quantiles(values: Array, loadings: Array, shifts: Array, scores: Array) -> A
     levels = np.add.reduceat(np.sort(values), _GROUPS, 1) / sizes
     slopes = (levels[:, 1:] - levels[:, :-1]) / (knots[:, 1:] - knots[:, :-1])
     # The first and the last stretch go on without end.
-    stretch = (knots[:, 1:-1, None] < scores).sum(1) + np.arange(len(knots))[:, None] * len(
-        slopes.T
-    )
+    firsts = np.arange(len(knots))[:, None] * slopes.shape[1]
+    stretch = firsts + (knots[:, 1:-1, None] < scores).sum(1)
     intercepts = levels[:, :-1] - slopes * knots[:, :-1]
     return intercepts.ravel()[stretch] + slopes.ravel()[stretch] * scores
 

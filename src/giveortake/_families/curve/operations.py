@@ -78,9 +78,10 @@ FUNCTIONS = {
     "tanh": _unary(np.tanh, lambda a, result: 1 - result**2),
     "erf": _unary(special.erf, lambda a, result: 2 / np.sqrt(np.pi) * np.exp(-a * a)),
     "logistic": _unary(special.expit, lambda a, result: result * (1 - result)),
+    "pow": ARITHMETIC["^"],
     "min": _choice(np.minimum),
     "max": _choice(np.maximum),
 }
-SPELLINGS = {"ln": "log", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
+SPELLINGS = {"ln": "log", "power": "pow", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 
 OPERATIONS = ARITHMETIC | FUNCTIONS

@@ -93,7 +93,8 @@ def _newton(problem: Problem, point: Array, scatter: float) -> Settled | None:
         point, gain = point + step, step @ gradient
         if problem.curve.limited and np.any(problem.curve.clipped(point) != point):
             return None
-        if gain <= _CLOSE * (squares + scatter) and gain <= _QUICK_RATE * last_gain:
+        enough = _CLOSE if gain <= _QUICK_RATE * last_gain else _FINE
+        if gain <= enough * (squares + scatter):
             root = lapack.dtrtri(lapack.dpotrf(products[:-1, :-1], clean=True)[0])[0]
             residuals = both[-1] - step @ both[:-1]
             tangent = Tangent(both[:-1].T @ root, root, np.zeros(len(point), bool), residuals)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from giveortake._core.messages import fold, quoted
+from giveortake._core.types import Array
 from giveortake._data.table import Table
 from giveortake._families.curve.curve import Curve
 from giveortake._families.curve.formula import parse
@@ -97,10 +98,13 @@ class Options(NamedTuple):
 
 
 def _only_input(table: Table, curve: str) -> str:
-    numbers = [n for n, kind in zip(table.names, table.kinds, strict=True) if kind == "number"]
-    numbers = numbers or [
-        n for n, kind in zip(table.names, table.kinds, strict=True) if kind == "date"
-    ]
+    """The one column of numbers that varies or, without numbers, of dates."""
+    kind = "number" if "number" in table.kinds else "date"
+    columns = zip(table.names, table.kinds, table.columns, strict=True)
+    found = {name: values for name, own, values in columns if own == kind}
+    numbers = list(found)
+    if len(numbers) > 1:
+        numbers = [name for name in numbers if _varies(found[name])] or numbers
     if not numbers:
         raise ValueError(
             f"The curve {curve!r} needs a column of numbers among {quoted(table.names)}."
@@ -111,6 +115,10 @@ def _only_input(table: Table, curve: str) -> str:
             "only that column (on the command line, --features COLUMN)."
         )
     return numbers[0]
+
+
+def _varies(values: Array) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
 
 
 def _formula_inputs(text: str, names: list[str], table: Table) -> dict[str, str]:
