@@ -77,8 +77,8 @@ def write_tables(results: pd.DataFrame) -> str:
     text += f"### The default model on every split\n\n{table(full)}\n"
     if {"auto", "ngboost"} <= set(seconds):
         for label, names in (("nine", UCI), ("five small", SMALL)):
-            total = seconds.reindex(names).sum(skipna=False)
-            text += f"\nFit time over NGBoost's, {label} sets: {total.auto / total.ngboost:.2f}\n"
+            ratio = stats.gmean((seconds.auto / seconds.ngboost).reindex(names))
+            text += f"\nFit time over NGBoost's, geometric mean of the {label}: {ratio:.2f}\n"
     return text
 
 

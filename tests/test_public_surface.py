@@ -46,7 +46,9 @@ def flags():
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
             spellings = " ".join(parameter.opts + parameter.secondary_opts)
-            yield f"giveortake {name} {spellings} = {parameter.default}"
+            shown = getattr(parameter, "show_default", None)  # where the command fills it in
+            default = shown if isinstance(shown, str) else parameter.default
+            yield f"giveortake {name} {spellings} = {default}"
     for choices in (Family, Criterion):
         yield from (f"giveortake {choices.__name__} {choice}" for choice in choices)
 
