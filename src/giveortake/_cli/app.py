@@ -19,6 +19,7 @@ from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.predict import predict, total
 from giveortake._cli.suggest import suggest
 from giveortake._cli.terminal import say
+from giveortake._core.messages import log
 
 app = typer.Typer(
     cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -118,7 +119,9 @@ def select(
     noise_precision: Annotated[str | None, _grid("Likewise.")] = None,
     textbook: Annotated[bool, Option("--textbook", help="One prior on all raw weights.")] = False,
     plug_in: Annotated[bool, Option("--map", help="Use the MAP predictive.")] = False,
-    folds: Annotated[int, Option(help="For --criterion cv.", min=2)] = 5,
+    folds: Annotated[
+        int | None, Option(help="For --criterion cv.", min=2, show_default="5")
+    ] = None,
     seed: Annotated[int, Option(help="Shuffles the folds.", min=0)] = 0,
 ) -> None:
     """Choose a polynomial's degree and precisions."""
@@ -130,11 +133,14 @@ def select(
 
     source, test_source = shared.scan(table), test and shared.scan(test)
     check_outputs([output, plot], source.files + (test_source.files if test_source else []))
+    selection.check_plot_name(plot)
+    if folds is not None and criterion != Criterion.cv:
+        log.warning("--folds has no effect with --criterion %s.", criterion.value)
     estimator = gt.BayesianLinearRegressor(predictive="map" if plug_in else "posterior")
     if textbook:
         estimator.set_params(intercept="shrunk", standardize=False)
     grid = selection.parse_grid(degrees, prior_precision, noise_precision)
-    cv = KFold(folds, shuffle=True, random_state=seed)
+    cv = KFold(folds or 5, shuffle=True, random_state=seed)
     search = gt.LinearSearch(estimator, grid, criterion=criterion.value, cv=cv)
     with shared.client() as client:
         gt.fit_table(

@@ -33,7 +33,7 @@ Noise = Annotated[str | None, _flag("auto, constant or proportional.", metavar="
 Start = Annotated[list[str] | None, _flag("Start a parameter here.", metavar="NAME=VALUE")]
 Fix = Annotated[list[str] | None, _flag("Hold a parameter at a value.", metavar="NAME=VALUE")]
 Limit = Annotated[list[str] | None, _flag("Keep a parameter between.", metavar="NAME=LOW:HIGH")]
-Lod = Annotated[bool, _flag("Show the decision, detection and quantification limits.", "--lod")]
+Lod = Annotated[bool, _flag("Show the detection limits.", "--lod")]
 Alpha = Annotated[float | None, _flag("The same at this risk, in place of 0.05.")]
 
 
@@ -103,10 +103,10 @@ def show_curve(model: Any) -> None:
 
 
 def show_limits(model: Any, alpha: float) -> None:
-    from giveortake._report.findings import number
+    from giveortake._report.curve_words import limit_text
 
     limits = model.detection_limits(alpha)
-    listed = ", ".join(f"{name} limit {number(limit)}" for name, limit in limits.items())
+    listed = ", ".join(f"{name} limit {limit_text(limit)}" for name, limit in limits.items())
     say(f"At α = β = {alpha:g}: {listed}.")
 
 
@@ -124,19 +124,26 @@ def fit_each(
 
     With `alpha`, the table has each curve's detection limits too.
     """
-    from giveortake._jobs.tables import check_outputs
+    from giveortake._jobs.tables import check_model_name, check_outputs
+    from giveortake._report.curve_words import parameter_lines
 
     if shared.scheduler or shared.workers:
         raise ValueError("--scheduler and --workers do not go with --curve and --by.")
     check_outputs([output, options.get("report")], source.files)
+    is_table = output is not None and output.suffix.lower() in _TABLE_SUFFIXES
+    if not is_table and str(output) != "-":
+        check_model_name(output)
     table, models = gt.fit_curves(estimator, source, target, by, alpha=alpha, **options)
     if str(output) == "-":
         gt.write_table(table, "-")
         return
-    _show_parameters(table)
+    shown = parameter_lines(table)
+    show_table(shown.headings, shown.lines)
+    for note in shown.notes:
+        say(note)
     if output is None:
         say("Save this table, with intervals, by -o FILE.csv; or each model by -o NAME.gt.")
-    elif output.suffix.lower() in _TABLE_SUFFIXES:
+    elif is_table:
         gt.write_table(table, str(output))
         say(f"Saved the parameters as {output}.")
     else:
@@ -147,30 +154,6 @@ def fit_each(
         say(f"Saved {len(paths)} models, from {paths[0]} to {paths[-1]}.")
     if options.get("report"):
         say(f"Saved the report as {options['report']}.")
-
-
-def _show_parameters(table: Any) -> None:
-    from giveortake._report.findings import number
-
-    by = table.columns[0]
-    names = [name for name in table.columns[1:] if f"{name}_lower" in table.columns]
-    words = [name for name in ("curve", "noise") if table[name].drop_nulls().n_unique() > 1]
-    figures = [name for name in table.columns if name == "noise_std" or name.endswith("_limit")]
-
-    def cells(line: dict[str, Any]) -> list[Any]:
-        estimates = [
-            ""
-            if line[name] is None
-            else f"{number(line[name], 4)} ± {number(line[name + '_std'], 2)}"
-            for name in names
-        ]
-        shown = [_shown(line[name], ".3g") for name in figures]
-        return [line[by], line["rows"], *(line[name] or "" for name in words), *estimates, *shown]
-
-    show_table([by, "rows", *words, *names, *figures], map(cells, table.to_dicts()))
-    for key, note in zip(table[by], table["note"], strict=True):
-        if note is not None:
-            say(f"{by} {key}: {note}")
 
 
 def _file_word(key: Any) -> str:

@@ -29,7 +29,7 @@ ModelOutput = Annotated[
 # The flags that only some models have.
 _LINEAR_ONLY = {"y-std", "degree", "flat", "random"}
 _ALLOWED = {
-    "auto": {"time-limit", "time", "group", "robust"},
+    "auto": {"time-limit", "time", "group", "robust", "log"},
     "linear": _LINEAR_ONLY | {"robust"},
     "map": _LINEAR_ONLY | {"robust"},
     "kernel": set(),
@@ -41,7 +41,7 @@ def _model(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="The model", **more)
 
 
-def _target(help: str, metavar: str) -> Any:
+def _target(help: str, metavar: str | None) -> Any:
     return Option(help=help, metavar=metavar, rich_help_panel="The target")
 
 
@@ -52,20 +52,21 @@ def _rows(help: str, metavar: str = "COLUMN") -> Any:
 def fit(
     shared: Shared,
     table: options.Table,
-    target: Annotated[
-        list[str], options.column("What to predict; repeat for several.", "--target", "-t")
-    ],
+    target: Annotated[list[str], options.column("What to predict; repeatable.", "--target", "-t")],
     output: Output = None,
     report: options.Report = None,
-    by: options.By = None,
+    by: Annotated[
+        str | None, options.column("Report coverage, or fit a curve, for each value.")
+    ] = None,
     features: options.Features = None,
     ignore: options.Ignore = None,
     weight: options.Weight = None,
     bounds: Annotated[str | None, _target("Such as 0:1, 0: or none.", "LOW:HIGH")] = None,
     step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
+    log: Annotated[bool | None, _target("Model its logarithm (auto).", None)] = None,
     censored: Annotated[str | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
     y_std: Annotated[str | None, _target("Known errors (linear).", "COLUMN")] = None,
-    group: Annotated[str | None, _rows("Each row's subject or series (auto, networks).")] = None,
+    group: Annotated[str | None, _rows("The subject or series (auto, networks).")] = None,
     random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
     model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = _AUTO,
@@ -75,7 +76,7 @@ def fit(
     time_limit: Annotated[
         float | None, _model("Fit within this (auto).", metavar="SECONDS")
     ] = None,
-    device: Annotated[str | None, _model("Such as cpu or cuda (networks).")] = None,
+    device: Annotated[str | None, _model("Such as cpu or cuda (networks).", metavar="NAME")] = None,
     seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
     curve: curves.Curve = None,
     noise: curves.Noise = None,
@@ -94,6 +95,7 @@ def fit(
         "flat": flat or None,
         "random": random,
         "robust": robust,
+        "log": log,
         "group": group,
         "time": time,
         "time-limit": time_limit,
@@ -141,16 +143,12 @@ def fit(
             groups=groups,
             output=output,
             by=by,
+            alpha=risk,
             client=client,
             **reading,
         )
-    show_fit(estimator)
+    show_fit(estimator, risk)
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
-    if risk is not None:
-        for name, own in getattr(estimator, "targets_", {"": estimator}).items():
-            if name:
-                say(f"Target {name!r}:")
-            curves.show_limits(own, risk)
 
 
 def _family_for(model: Family, given: dict[str, Any]) -> Family:
@@ -168,8 +166,13 @@ def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
     passed_on = {name: given[name] for name in ("robust", "random", "device") if name in given}
     if family == "auto":
         cv = "time" if "time" in given else None
+        scale = {None: "auto", True: "log", False: None}[given.get("log")]
         return gt.AutoRegressor(
-            time_limit=given.get("time-limit"), cv=cv, random_state=seed, **passed_on
+            time_limit=given.get("time-limit"),
+            target_transform=scale,
+            cv=cv,
+            random_state=seed,
+            **passed_on,
         )
     if family in ("linear", "map"):
         return gt.BayesianLinearRegressor(

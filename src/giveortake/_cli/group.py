@@ -12,6 +12,17 @@ from typer.core import TyperGroup
 class Commands(TyperGroup):
     """Of a flag that takes one value and is given twice, the parser keeps only the last."""
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """As plain as each command's help."""
+        formatter.write_usage(ctx.command_path, "COMMAND ... | --version")
+        formatter.write_paragraph()
+        formatter.write_text(self.help or "")
+        summaries = [(name, (own.help or "").split("\n")[0]) for name, own in self.commands.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl(summaries)
+        formatter.write_paragraph()
+        formatter.write_text(f"{ctx.command_path} COMMAND --help lists a command's flags.")
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)
         if command is not None:

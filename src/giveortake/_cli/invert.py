@@ -31,7 +31,7 @@ def invert(
         bool, Option("--extrapolate", help="Give estimates outside the standards too.")
     ] = False,
 ) -> None:
-    """Find the input, such as a concentration, behind each reading in a table."""
+    """Find the input, such as a concentration, behind each reading."""
     from giveortake._jobs.tables import check_outputs
 
     if shared.scheduler or shared.workers:

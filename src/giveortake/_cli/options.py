@@ -29,15 +29,15 @@ def column(help: str, *names: str) -> Any:
     return Option(*names, help=help, metavar="COLUMN")
 
 
-Table = Annotated[str, Argument(help="A file, a folder, a quoted glob, or - for standard input.")]
+Table = Annotated[str, Argument(help="A file, folder or quoted glob; - for stdin.")]
 Model = Annotated[Path, Argument(help="A model file.")]
 Target = Annotated[str, column("The column to predict.", "--target", "-t")]
 Features = Annotated[list[str] | None, column("Learn only from these; repeat or use commas.")]
 Ignore = Annotated[list[str] | None, column("Leave these out; repeat or use commas.")]
 Weight = Annotated[str | None, column("How many times each row counts.")]
-By = Annotated[str | None, column("Also give coverage for each value of this column.")]
+By = Annotated[str | None, column("Also give the scores for each value.")]
 Report = Annotated[Path | None, Option(help="Write a report page.", metavar="FILE.html")]
-Coverage = Annotated[float, Option(help="How often the interval should hold.")]
+Coverage = Annotated[float, Option(help="How often intervals hold.")]
 
 
 @dataclass(frozen=True)

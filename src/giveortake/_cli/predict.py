@@ -34,7 +34,7 @@ def predict(
     explain: Annotated[bool, _more("Each input's part in the prediction.", "--explain")] = False,
     explain_std: Annotated[bool, _more("Each input's part in the std.", "--explain-std")] = False,
 ) -> None:
-    """Add predictions and their error bars to every row of a table."""
+    """Add predictions and error bars to every row of a table."""
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([output], [model])
@@ -60,7 +60,7 @@ def total(
     output: _Output = "-",
     coverage: options.Coverage = 0.9,
 ) -> None:
-    """Predict the sum or the mean of a table's rows, with an error bar that holds."""
+    """Predict the sum or the mean of many rows, with its error bar."""
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([output], [model])

@@ -32,7 +32,7 @@ def explain(
     target: _Target = None,
     censored: _Censored = None,
 ) -> None:
-    """Rank the columns by importance, on rows whose target is known.
+    """Rank the columns by importance, on rows with a known target.
 
     For the reasons behind single rows, use predict --explain.
     """
@@ -64,7 +64,7 @@ def drift(
         bool, Option("--fail", help=f"Exit with status {_DRIFTED} if a column has drifted.")
     ] = False,
 ) -> None:
-    """Name the columns that have moved since training. It needs no target."""
+    """Name the columns that have moved since training."""
     estimator, source = gt.load(model), shared.scan(table)
     with shared.client() as client:
         ignored = split_names(ignore, source.columns)
@@ -94,7 +94,7 @@ def recalibrate(
     target: _Target = None,
     censored: _Censored = None,
 ) -> None:
-    """Correct a model's bias and spread on a few fresh rows whose target is known."""
+    """Correct a model's bias and spread on a few fresh rows."""
     from giveortake._estimators.several import targets_of
     from giveortake._jobs.tables import check_outputs
 

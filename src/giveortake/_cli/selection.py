@@ -38,6 +38,16 @@ def _numbers(flag: str, text: str, kind: type) -> list[Any]:
         raise ValueError(f"{flag} takes numbers with commas or colons between them.") from None
 
 
+def check_plot_name(path: Path | None) -> None:
+    """Before the model is saved, so that a failure replaces nothing."""
+    if path is None or not path.suffix:
+        return
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"Cannot write {path}: name it .png, .svg or .pdf.")
+
+
 def save_plot(search: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 

@@ -37,7 +37,7 @@ def suggest(
     ] = "-",
     coverage: options.Coverage = 0.9,
 ) -> None:
-    """Pick the rows to measure next, each with its chance of beating the best so far."""
+    """Pick the rows to measure next."""
     from giveortake._core.messages import fold
     from giveortake._jobs.chosen import model_for
     from giveortake._jobs.tables import check_outputs, encoding_of

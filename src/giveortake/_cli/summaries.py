@@ -6,7 +6,7 @@ import json
 import math
 from typing import Any
 
-from giveortake._cli.curves import show_curve
+from giveortake._cli.curves import show_curve, show_limits
 from giveortake._cli.terminal import say, show_table
 from giveortake._estimators.base import censoring_of
 from giveortake._estimators.several import targets_of
@@ -15,13 +15,13 @@ from giveortake._report import findings, notes
 from giveortake._report.findings import Share, number
 
 
-def show_fit(model: Any) -> None:
+def show_fit(model: Any, alpha: float | None) -> None:
     if not (targets := targets_of(model)):
-        _show_target(model)
+        _show_target(model, alpha)
         return
     for name, own in targets.items():
         say(f"Target {name!r}:")
-        _show_target(own)
+        _show_target(own, alpha)
         say("")
     lines = zip(targets, model.correlation_, strict=True)
     show_table(
@@ -30,8 +30,10 @@ def show_fit(model: Any) -> None:
     )
 
 
-def _show_target(model: Any) -> None:
-    say(f"Fitted to {model.n_rows_:,} rows. {findings.winner(model)}\n")
+def _show_target(model: Any, alpha: float | None) -> None:
+    n_left_out = len(model.outliers_) if hasattr(model, "leaderboard_") else 0
+    counted = f"{model.n_rows_ - n_left_out:,} of " if n_left_out else ""
+    say(f"Fitted to {counted}{model.n_rows_:,} rows. {findings.winner(model)}\n")
     if hasattr(model, "leaderboard_"):
         show_table(
             ["model", "weight", "NLL", "CRPS", "RMSE", "90% held"],
@@ -46,6 +48,8 @@ def _show_target(model: Any) -> None:
         show_curve(model)
     elif hasattr(model, "summary"):
         show_coefficients(model)
+    if alpha is not None:
+        show_limits(model, alpha)
     if model.held_out_ is None:
         say("The rows are too few to hold any out.")
         return
@@ -53,7 +57,7 @@ def _show_target(model: Any) -> None:
     scores = evaluate(dist, y, censored=censoring_of(model, rows))
     say(findings.error_finding(scores, model.target_name_).sentence)
     say(findings.coverage_finding(Share.of(scores, len(y), 0.9), "held out").sentence)
-    say(findings.noise_finding(dist).sentence)
+    say(findings.noise_finding(dist, notes.remedy(model, "held out")).sentence)
     for sentence in notes.subject_note(model):
         say(sentence)
 

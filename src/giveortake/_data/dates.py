@@ -40,6 +40,8 @@ _SHAPES = [
         r"(?P<day>\d\d?)(st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]+)[-., /]*(?P<year>\d{4}|\d\d)",
         r"(?P<month>[a-z]+)[-. ]+(?P<day>\d\d?)(st|nd|rd|th)?[-, ]+(?P<year>\d{4})",
         r"(?P<month>[a-z]+)[- ](?P<year>\d{4})",
+        r"(?P<month>[a-z]{3})-(?P<year>\d\d)",  # as Excel writes a month
+        r"(?P<month>\d\d?)/(?P<year>(19|20)\d\d)",
     )
 ]
 

@@ -215,6 +215,7 @@ class AutoRegressor(Regressor):
             "%d row(s) with a wild target (%s) are left out of the fit. robust=False keeps them.",
             len(positions),
             values,
+            extra={"by_position": True},
         )
         return without(data, positions)
 

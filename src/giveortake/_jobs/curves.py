@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 from sklearn.base import clone
@@ -21,6 +21,9 @@ from giveortake._report.notes import check_page_name
 from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
+
+if TYPE_CHECKING:
+    from giveortake._report.curve import Sheet
 
 # Each takes a picture of its own, and a browser has to hold them all.
 _MOST_REPORTED = 400
@@ -119,30 +122,39 @@ def fit_curves(
         )
     if n_noted := sum(line["note"] is not None for line in lines):
         warnings.warn(f"{n_noted} of {len(lines)} curves have a note.", Doubt, stacklevel=2)
+    parameters = _tabled(pl.Series(by, list(groups), pl.String), lines)
     if report is not None:
-        shown = {f"{by} {key}": (fitted, groups[key]) for key, fitted in models.items()}
-        page = curve_page(shown, source, outcome.target, alpha=alpha or 0.05)
+        sheets = [
+            curve_sheet(fitted, groups[key], source, outcome.target, f"{by} {key}")
+            for key, fitted in models.items()
+        ]
         with atomic_write(report) as file:
-            file.write(page)
-    return Curves(_tabled(pl.Series(by, list(groups), pl.String), lines), models)
+            file.write(curve_page(sheets, source, alpha, overview=parameters))
+    return Curves(parameters, models)
+
+
+def curve_sheet(
+    model: CurveRegressor, rows: pl.DataFrame, source: TableSource, target: str, title: str = ""
+) -> Sheet:
+    """From rows that an `Outcome` has read."""
+    from giveortake._report.curve import Sheet
+
+    y, flags = rows[target].cast(pl.Float64).to_numpy(), rows[FLAGS].to_numpy()
+    X = pl.DataFrame([column for column in rows if column.name not in (target, FLAGS)])
+    return Sheet(model, X, y, target, flags, title, source.units)
 
 
 def curve_page(
-    shown: Mapping[str, tuple[CurveRegressor, pl.DataFrame]],
+    sheets: Sequence[Sheet],
     source: TableSource,
-    target: str,
-    alpha: float = 0.05,
+    alpha: float | None,
     notes: Sequence[str] = (),
+    overview: pl.DataFrame | None = None,
 ) -> bytes:
-    """The page on some curves, by title, each with rows that an `Outcome` has read."""
-    from giveortake._report.curve import Sheet, render_curves
+    from giveortake._report.curve import render_curves
 
-    sheets = []
-    for title, (model, rows) in shown.items():
-        y, flags = rows[target].cast(pl.Float64).to_numpy(), rows[FLAGS].to_numpy()
-        X = pl.DataFrame([column for column in rows if column.name not in (target, FLAGS)])
-        sheets.append(Sheet(model, X, y, target, flags, title, source.units))
-    return render_curves(sheets, alpha=alpha, footer=" ".join([*notes, source.description]))
+    footer = " ".join([*notes, source.description])
+    return render_curves(sheets, alpha=alpha or 0.05, footer=footer, overview=overview)
 
 
 def _groups(source: TableSource, roles: Roles, by: str) -> dict[str | None, pl.DataFrame]:

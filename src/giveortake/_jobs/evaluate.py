@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.curve import CurveRegressor
 from giveortake._estimators.several import targets_of
-from giveortake._jobs.curves import curve_page
+from giveortake._jobs.curves import curve_page, curve_sheet
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
@@ -27,15 +27,13 @@ from giveortake._jobs.tables import (
     row_label,
 )
 from giveortake._metrics import Tally, row_scores
+from giveortake._report.evidence import Evidence
 from giveortake._report.findings import REPORT_ROWS
 from giveortake._report.notes import check_page_name, outlier_note
 from giveortake._report.segments import Segmenter
 from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
 from giveortake.distributions._by_target import find_target
-
-if TYPE_CHECKING:
-    from giveortake._report.page import Evidence
 
 _SCORED_ROWS = 20_000
 _SEGMENTS = 1_000
@@ -157,16 +155,21 @@ def report_page(
     origins: Sequence[str],
     coverage: float = 0.9,
     suspects: Mapping[str, list[str]] | None = None,
+    alpha: float | None = None,
 ) -> bytes:
     """For each target, the report on held-out training rows or on an even sample of the table."""
     from giveortake._report.page import render
 
     slips = [(suspects or {}).get(outcome.target) for outcome in outcomes]
-    if isinstance(model, CurveRegressor) and list(origins) == ["held out"] and by is None:
-        frame = _sampled(source, model_inputs(model, source), outcomes[0], None)[0]
-        notes = outlier_note(model, slips[0])
-        return curve_page({"": (model, frame)}, source, outcomes[0].target, notes=notes)
-    each = zip(targets_of(model).values() or [model], outcomes, origins, slips, strict=True)
+    models = list(targets_of(model).values()) or [model]
+    if isinstance(model, CurveRegressor) and set(origins) == {"held out"} and by is None:
+        sheets, notes = [], []
+        for own, outcome, rows in zip(models, outcomes, slips, strict=True):
+            frame = _sampled(source, model_inputs(own, source), outcome, None)[0]
+            sheets.append(curve_sheet(own, frame, source, outcome.target))
+            notes += outlier_note(own, rows)
+        return curve_page(sheets, source, alpha, notes)
+    each = zip(models, outcomes, origins, slips, strict=True)
     return render(model, [_evidence(source, by, coverage, *own) for own in each])
 
 
@@ -179,8 +182,6 @@ def _evidence(
     origin: str,
     suspects: list[str] | None,
 ) -> Evidence:
-    from giveortake._report.page import Evidence
-
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
     frame, positions, labels = _sampled(

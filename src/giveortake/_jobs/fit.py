@@ -18,11 +18,19 @@ from giveortake._data.rows import Stream
 from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS
 from giveortake._estimators.base import Regressor, predictor_of, renumber
-from giveortake._estimators.several import fit_each
+from giveortake._estimators.several import fit_each, targets_of
 from giveortake._jobs.evaluate import report_page
 from giveortake._jobs.roles import Roles
-from giveortake._jobs.tables import FLAGS, Outcome, check_outputs, open_table, row_labels, windows
-from giveortake._report.notes import check_page_name, outlier_note
+from giveortake._jobs.tables import (
+    FLAGS,
+    Outcome,
+    check_model_name,
+    check_outputs,
+    open_table,
+    row_labels,
+    windows,
+)
+from giveortake._report.notes import censoring_note, check_page_name, outlier_note
 from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
 
@@ -43,6 +51,7 @@ def fit_table(
     output: FilePath | None = None,
     report: FilePath | None = None,
     by: str | None = None,
+    alpha: float | None = None,
     client: Any = None,
 ) -> Any:
     """Fit `model` to a table file, folder or glob, in bounded memory, and return it.
@@ -68,12 +77,16 @@ def fit_table(
         Where to save the model.
     report : path, optional
         Where to write the HTML report on the held-out rows, with coverage `by` a column.
+    alpha : float, optional
+        The level of the `detection_limits` in a curve's report. If it is given, a model that
+        has no such limits is refused before anything is saved.
     client : dask.distributed.Client, optional
         The cluster that reads and summarises the chunks.
     """
     source = open_table(table)
     check_outputs([output, report], source.files)
     check_page_name(report)
+    check_model_name(output)
     outcomes = [Outcome.find(source, name, censored) for name in as_list(target)]
     given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
     _check_targets(model, outcomes, given)
@@ -86,11 +99,15 @@ def fit_table(
         fits[outcomes[0].target](model)
     else:
         fit_each(model, fits)
+    if alpha is not None:
+        for own in targets_of(model).values() or [model]:
+            _check_limits(own, alpha)
     if report is None:
         _save(model, output)
         return model
+    origins = ["held out"] * len(fits)
     # The page is all but in place before the model is replaced, so a failure changes neither.
-    page = report_page(model, source, outcomes, by, ["held out"] * len(fits), suspects=suspects)
+    page = report_page(model, source, outcomes, by, origins, suspects=suspects, alpha=alpha)
     with atomic_write(report) as file:
         file.write(page)
         file.flush()
@@ -130,6 +147,16 @@ def _fit_target(
         log.warning(sentence)
 
 
+def _check_limits(model: Any, alpha: float) -> None:
+    inputs = [column.name for column in predictor_of(model).encoding.columns if not column.ignored]
+    if len(inputs) > 1:
+        raise ValueError(
+            f"Detection limits (--lod) need one input, the amount, but there are {quoted(inputs)}. "
+            "Name it with --features."
+        )
+    model.detection_limits(alpha)
+
+
 def _save(model: Any, output: FilePath | None) -> None:
     if output is not None:
         model.save(output)
@@ -143,7 +170,8 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
     frame, positions, n_read, whole = _load(source, roles, most if bounded else None)
     source.announce()
     roles.warn_of_leaks(frame)
-    _announce_limits(frame)
+    for sentence in censoring_note(frame[FLAGS].to_numpy()):
+        log.info(sentence)
     if streams and not (whole and client is None):
         del frame
         with _naming_rows(source):
@@ -169,13 +197,6 @@ def _streams(model: Any, roles: Roles) -> bool:
     if hasattr(model, "criterion"):
         return model.criterion == "evidence"
     return getattr(model, "cv", None) is None
-
-
-def _announce_limits(frame: pl.DataFrame) -> None:
-    below, above = (frame[FLAGS] < 0).sum(), (frame[FLAGS] > 0).sum()
-    if below or above:
-        message = "Of %s targets, %s are known only to lie below their value, and %s above."
-        log.info(message, f"{len(frame):,}", f"{below:,}", f"{above:,}")
 
 
 @contextmanager

@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 
 FLAGS = "\0censored"
 """The added column of −1, 0 and +1. No file's column has such a name."""
+_NO_MODELS = {".csv", ".tsv", ".xlsx", ".parquet", ".html"}
 _SIDES = (
     dict.fromkeys(["-1", "<", "<=", "≤", "left", "below", "nd"], -1.0)
     | dict.fromkeys(["0", "", "=", "no", "none", "false"], 0.0)
@@ -49,6 +50,15 @@ def check_outputs(outputs: Iterable[FilePath | None], inputs: Iterable[FilePath]
             cause = "it is a folder" if output.is_dir() else "its folder does not exist"
             raise ValueError(f"Cannot write {output}: {cause}.")
         taken.append(output)
+
+
+def check_model_name(path: FilePath | None) -> None:
+    """Refuse a name that promises a table or a page, and may be that of an earlier one."""
+    if path is not None and (str(path) == "-" or Path(path).suffix.lower() in _NO_MODELS):
+        raise ValueError(
+            f"The output here is the model, so name it such as model.gt, not {path}. "
+            "predict writes a table, and --report a page."
+        )
 
 
 def encoding_of(model: Any) -> Encoding:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,6 +10,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import polars as pl
 from matplotlib.figure import Figure
 
 from giveortake._core.types import Array
@@ -19,10 +18,10 @@ from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
 from giveortake._families.curve.units import parameter_units
-from giveortake._report.curve_words import equation, fit_sentence, noise_sentence
+from giveortake._report.curve_words import equation, fit_sentence, noise_sentence, parameter_lines
 from giveortake._report.findings import number, percent
+from giveortake._report.pictures import data_url
 from giveortake.plot._curve import curve, residuals
-from giveortake.plot._style import save
 
 # With more settings than this, the rows are measurements along a curve and not standards.
 _MOST_STANDARDS = 24
@@ -65,8 +64,13 @@ def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Any) -> Sheet:
 
 
 def render_curves(
-    sheets: Sequence[Sheet], coverage: float = 0.9, alpha: float = 0.05, footer: str = ""
+    sheets: Sequence[Sheet],
+    coverage: float = 0.9,
+    alpha: float = 0.05,
+    footer: str = "",
+    overview: pl.DataFrame | None = None,
 ) -> bytes:
+    """`overview` is the table of `fit_curves`, which also has the curves that found no fit."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("giveortake._report", "."),
         autoescape=True,
@@ -75,7 +79,8 @@ def render_curves(
     environment.filters |= {"number": number, "percent": percent}
     page = environment.get_template("curve.html").render(
         sections=[_section(sheet, coverage, alpha) for sheet in sheets],
-        target=sheets[0].target,
+        targets=list(dict.fromkeys(sheet.target for sheet in sheets)),
+        overview=None if overview is None else parameter_lines(overview, limits=False),
         alpha=alpha,
         slack=_RECOVERY_SLACK,
         footer=footer,
@@ -102,7 +107,8 @@ def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
     units = units_of(sheet)
     standards = _standards(sheet) if len(columns) == 1 else []
     return {
-        "title": sheet.title,
+        "title": sheet.title or sheet.target,
+        "target": sheet.target,
         "name": result.named.title if result.named else "formula",
         "equation": equation(model, sheet.target),
         "n_rows": len(sheet.y),
@@ -122,15 +128,13 @@ def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
 
 
 def _picture(sheet: Sheet, labels: tuple[str, str], coverage: float) -> str:
-    """A PNG inside a data URL: an image, in which no text can act as markup."""
     figure = Figure(figsize=(7.6, 4.6), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     rows = sheet.model, sheet.X, sheet.y
     curve(*rows, censored=sheet.censored, coverage=coverage, labels=labels, ax=above)
     residuals(*rows, censored=sheet.censored, labels=labels, ax=below)
     above.set_xlabel("")
-    save(figure, buffer := io.BytesIO(), "png")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return data_url(figure)
 
 
 def _standards(sheet: Sheet) -> list[dict[str, Any]]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
+import polars as pl
 
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
 from giveortake._families.curve.formula import renamed
@@ -27,3 +30,34 @@ def fit_sentence(model: CurveRegressor) -> str:
     if np.isnan(chance):
         return "Without replicates, lack of fit cannot be tested."
     return f"Lack of fit against the replicates' scatter: p = {chance:.2g}."
+
+
+def limit_text(limit: float) -> str:
+    return number(limit) if np.isfinite(limit) else "not reached"
+
+
+class Overview(NamedTuple):
+    headings: list[str]
+    lines: list[list[str]]
+    notes: list[str]
+
+
+def parameter_lines(table: pl.DataFrame, limits: bool = True) -> Overview:
+    """The table of `fit_curves` in short."""
+    by = table.columns[0]
+    names = [name for name in table.columns[1:] if f"{name}_lower" in table.columns]
+    words = [name for name in ("curve", "noise") if table[name].drop_nulls().n_unique() > 1]
+    figures = [name for name in table.columns[1:] if limits and name.endswith("_limit")]
+    figures.append("noise_std")
+
+    def cell(line: dict[str, Any], name: str) -> str:
+        if line[name] is None:
+            return ""
+        if name in names:
+            return f"{number(line[name], 4)} ± {number(line[name + '_std'], 2)}"
+        return limit_text(line[name]) if name in figures else str(line[name])
+
+    headings = [by, "rows", *words, *names, *figures]
+    lines = [[cell(line, name) for name in headings] for line in table.to_dicts()]
+    noted = zip(table[by], table["note"], strict=True)
+    return Overview(headings, lines, [f"{by} {key}: {note}" for key, note in noted if note])

@@ -11,12 +11,14 @@ from scipy import stats
 from giveortake.distributions import Distribution
 
 REPORT_ROWS = 20_000
+# A smaller gain in coverage from tied outcomes changes no reader's verdict.
+_NOTABLE_TIES = 0.02
 _FAMILIES = {
     "series": "trend and seasons",
     "series + trees": "trend and seasons with trees",
     "linear": "the linear model",
     "mixed": "the linear model with random effects",
-    "kernel": "the Gaussian process",
+    "kernel": "the kernel model",
     "trees": "the trees",
     "neural": "the neural networks",
 }
@@ -97,7 +99,7 @@ def coverage_finding(share: Share, origin: str) -> Finding:
         "wider than needed": "The intervals are wider than they need to be.",
     }[share.verdict]
     asked = share.promised if share.asked is None else share.asked
-    if f"{share.promised:.0%}" != f"{asked:.0%}":
+    if share.promised - asked >= _NOTABLE_TIES:
         ending = f"Counting the tied values at its ends, it promises {share.promised:.0%}. {ending}"
     sentence = (
         f"The {percent(asked)} interval held for {share.held:.0%} of {share.n_rows:,} "
@@ -106,7 +108,8 @@ def coverage_finding(share: Share, origin: str) -> Finding:
     return Finding("Intervals held", f"{share.held:.0%}", sentence, share.verdict == "too narrow")
 
 
-def noise_finding(dist: Distribution) -> Finding:
+def noise_finding(dist: Distribution, remedy: str | None = None) -> Finding:
+    """`remedy` says what would lessen the ignorance, where more of the same rows would not."""
     noise, ignorance = dist.aleatoric_std() ** 2, dist.epistemic_std() ** 2
     if not np.isfinite(noise + ignorance).all():
         sentence = "The rows are too few to tell how large the noise is. More data would help."
@@ -114,7 +117,9 @@ def noise_finding(dist: Distribution) -> Finding:
     share = float(np.mean(noise / (noise + ignorance)))
     advice = "More rows would help little; new inputs or better measurements might."
     if share < 0.9:
-        advice = f"More rows could narrow the intervals by up to {1 - np.sqrt(share):.0%}."
+        advice = (
+            remedy or f"More rows could narrow the intervals by up to {1 - np.sqrt(share):.0%}."
+        )
     if not ignorance.any():
         advice = (
             "This model leaves its own ignorance out, so it cannot say if more rows would help."
@@ -127,12 +132,8 @@ def winner(model: Any) -> str:
     """Which model this is, or which won."""
     if hasattr(model, "leaderboard_"):
         board = [row for row in model.leaderboard_.to_dicts() if row["model"] in _FAMILIES]
-        shares = [f"{row['weight']:.0%} {row['model']}" for row in board if row["weight"]]
-        logged = " on a log scale" if model.target_transform_ else ""
-        return (
-            f"Best on held-out rows: {_FAMILIES[board[0]['model']]}. "
-            f"Predictions blend {', '.join(shares)}{logged}."
-        )
+        logged = ", on a log scale (--no-log for none)" if model.target_transform_ else ""
+        return f"Best on held-out rows: {_FAMILIES[board[0]['model']]}{logged}."
     if hasattr(model, "curve_"):
         return f"The model: the curve {model.curve_}."
     if hasattr(model, "history_"):

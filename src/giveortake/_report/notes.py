@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from giveortake._core.types import FilePath
+from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import censoring_of, predictor_of
 from giveortake._metrics import evaluate
 from giveortake._report.findings import number
@@ -17,10 +17,29 @@ _NAMED_ROWS = 10
 _OTHER_FORMATS = {".pdf", ".doc", ".docx", ".pptx", ".xlsx", ".csv", ".json", ".md", ".png", ".svg"}
 
 
-def target_note(model: Any) -> list[str]:
+def describe_target(model: Any) -> str:
     links = [link for link in predictor_of(model).target.links if not isinstance(link, Log)]
     rules = ", and ".join(link.rule() for link in links)
-    return [f"Every possible value is {rules}."] if links else []
+    return f"the target: {rules}" if links else "the target"
+
+
+def censoring_note(flags: Array | None) -> list[str]:
+    if flags is None or not flags.any():
+        return []
+    counts = {"below": int((flags < 0).sum()), "above": int((flags > 0).sum())}
+    (side, count), *other = [(side, count) for side, count in counts.items() if count]
+    rest = "".join(f", and {count:,} {side}" for side, count in other)
+    verb = "is" if count == 1 else "are"
+    return [f"Of {len(flags):,} targets, {count:,} {verb} known only to lie {side} a limit{rest}."]
+
+
+def remedy(model: Any, origin: str) -> str | None:
+    """What would lessen the ignorance, if more of the same rows would not."""
+    if hasattr(model, "horizons_"):
+        return "That includes what happens after the last row, which only later rows can tell."
+    if hasattr(model, "random_std_") and origin == "held out":
+        return "That includes how a new group differs, which only its own rows can tell."
+    return None
 
 
 def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
@@ -33,7 +52,9 @@ def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
     if len(names) > _NAMED_ROWS:
         shown += f" and {len(names) - _NAMED_ROWS} more"
     fate = "They move the fit; --robust shrugs them off."
-    if getattr(model, "robust", False):
+    if hasattr(model, "leaderboard_"):
+        fate = "They are left out of the fit; --no-robust keeps them."
+    elif getattr(model, "robust", False):
         fate = "The fit shrugs them off; --no-robust would follow them."
     return [f"Rows whose target looks like a slip: {shown}. {fate}"]
 
@@ -41,10 +62,7 @@ def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
 def subject_note(model: Any) -> list[str]:
     """Which of the two cases the held-out figures describe, and the figures of the other."""
     if hasattr(model, "horizons_"):
-        return [
-            "The held-out figures describe forecasts. Their ignorance includes what happens after "
-            "the last row, which only later rows can reduce."
-        ]
+        return ["The held-out figures describe forecasts."]
     groupings = predictor_of(model).encoding.groupings
     if not groupings:
         return []
@@ -73,6 +91,8 @@ def horizon_lines(model: Any) -> list[list[str]]:
 
 def check_page_name(path: FilePath | None) -> None:
     """Refuse a name that promises another format than the page has."""
+    if str(path) == "-":
+        raise ValueError("The report is a web page, so give it a name such as report.html.")
     if path is not None and Path(path).suffix.lower() in _OTHER_FORMATS:
         raise ValueError(
             f"The report is a web page, so name it {Path(path).with_suffix('.html').name}, "

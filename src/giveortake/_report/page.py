@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import base64
-import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from sklearn.pipeline import make_pipeline
 
-from giveortake import plot
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array, FilePath
@@ -33,41 +27,15 @@ from giveortake._estimators.wrappers import sources, take_rows
 from giveortake._metrics import Tally, outcomes_by_target, row_scores
 from giveortake._report import findings, notes
 from giveortake._report.curve import render_curves, sheet_of
+from giveortake._report.evidence import Evidence
 from giveortake._report.findings import REPORT_ROWS, Share
-from giveortake._report.reasons import uncertain_rows
+from giveortake._report.pictures import galleries
 from giveortake._report.segments import Segmenter
 from giveortake.distributions import Distribution
-from giveortake.plot._effects import ranked_inputs
-from giveortake.plot._style import save
 
-_SEGMENTS, _SURPRISES, _EFFECTS = 40, 10, 6
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Rows with their outcomes and their predictions."""
-
-    model: Any
-    X: Any
-    y: Array
-    dist: Distribution
-    labels: list[str]
-    target: str
-    coverage: float
-    origin: str
-    """"held out", "new", or "seen" for rows that the model was fitted to."""
-    segments: pl.Series | None = None
-    censored: Array | None = None
-    reading: str = ""
-    suspects: list[str] | None = None
-    """The model's outliers, as their file numbers them."""
-    steps: list[Any] = field(default_factory=list)
-    """The transformers that X passes on its way to the model."""
-
-    @property
-    def reader(self) -> Any:
-        """What takes X as it is."""
-        return make_pipeline(*self.steps, self.model) if self.steps else self.model
+_SEGMENTS, _SURPRISES = 40, 10
+# Of a few rows, the tenth most surprising is ordinary. The list keeps to this share of them.
+_SURPRISING_SHARE = 0.2
 
 
 def report(
@@ -179,14 +147,13 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
     scores = Tally.of(rows).scores()
     share = Share.of(scores, len(evidence.y), evidence.coverage)
     linear = getattr(model, "best_estimator_", model)
-    reasons = uncertain_rows(evidence.reader, evidence.X, evidence.labels, evidence.target)
     return {
         "evidence": evidence,
         "winner": findings.winner(model),
         "findings": [
             findings.error_finding(scores, evidence.target),
             findings.coverage_finding(share, evidence.origin),
-            findings.noise_finding(dist),
+            findings.noise_finding(dist, notes.remedy(model, evidence.origin)),
         ],
         "notes": _notes(evidence),
         "scores": scores,
@@ -194,9 +161,8 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         "horizons": notes.horizon_lines(model),
         "horizon_headings": [heading.capitalize() for heading in notes.HORIZON_HEADINGS],
         "coefficients": linear.summary().to_dicts() if hasattr(linear, "summary") else [],
-        "checks": _checks(evidence),
-        "effects": _effects(evidence, linear),
-        "reasons": [(caption, _picture(draw, 3.9)) for caption, draw in reasons.items()],
+        "noise_std": getattr(linear, "noise_std_", None),
+        **galleries(evidence, linear),
         "segments": _segments(evidence, rows),
         "surprises": _surprises(evidence, rows),
         "columns": _columns(evidence),
@@ -204,7 +170,7 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
 
 
 def _notes(evidence: Evidence) -> list[str]:
-    sentences = notes.target_note(evidence.model)
+    sentences = notes.censoring_note(evidence.censored)
     if hasattr(evidence.model, "recalibration_"):
         sentences.append(describe_changes(evidence.model.recalibration_))
     if evidence.origin == "held out":
@@ -214,48 +180,12 @@ def _notes(evidence: Evidence) -> list[str]:
 
 
 def _columns(evidence: Evidence) -> list[tuple[str, str]]:
-    encoding = predictor_of(evidence.model).encoding
-    return [
-        (own.name if own.name == source else f"{own.name}, from {source}", own.describe())
-        for own, source in zip(encoding.columns, sources(encoding, evidence.steps), strict=True)
-    ]
-
-
-def _picture(draw: Callable[..., Any], width: float = 4.6) -> str:
-    """A plot as a PNG inside a data URL: an image, in which no text can act as markup."""
-    figure = Figure(figsize=(width, 0.76 * width), layout="constrained")
-    draw(ax=figure.subplots())
-    save(figure, buffer := io.BytesIO(), "png")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _checks(evidence: Evidence) -> list[tuple[str, str]]:
-    def of_rows(draw: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        return partial(draw, evidence.dist, evidence.y, censored=evidence.censored, **options)
-
-    drawings = {
-        "Each bar is an interval. It should cross the diagonal.": of_rows(
-            plot.predicted, coverage=evidence.coverage
-        ),
-        "Intervals of every size should hold as often as they promise.": of_rows(plot.calibration),
-        "Level bars are right. A U means too sure; a hump, too cautious.": of_rows(plot.pit),
-        "Rows that claim more uncertainty should have larger errors.": of_rows(plot.errors),
-    }
-    if hasattr(evidence.model, "history_"):
-        drawings["How training went."] = partial(plot.history, evidence.model)
-    return [(caption, _picture(draw)) for caption, draw in drawings.items()]
-
-
-def _effects(evidence: Evidence, linear: Any) -> list[tuple[str, str]]:
-    model, names = evidence.reader, ranked_inputs(evidence.reader, evidence.X)[:_EFFECTS]
-    shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
-    drawings = {name: partial(plot.effect, model, evidence.X, name, **shared) for name in names}
-    if len(names) == 1:
-        drawings[names[0]] = partial(plot.fit, model, evidence.X, evidence.y, **shared)
-    pictures = [(name, _picture(draw, 3.6)) for name, draw in drawings.items()]
-    if hasattr(linear, "summary") and names:
-        pictures.append(("Coefficients", _picture(partial(plot.coefficients, linear))))
-    return pictures
+    encoding, units = predictor_of(evidence.model).encoding, getattr(evidence.model, "units_", {})
+    lines = [(evidence.target, notes.describe_target(evidence.model))]
+    for own, source in zip(encoding.columns, sources(encoding, evidence.steps), strict=True):
+        name = own.name if own.name == source else f"{own.name}, from {source}"
+        lines.append((name, own.describe()))
+    return [(f"{name} ({units[name]})" if name in units else name, text) for name, text in lines]
 
 
 def _segments(evidence: Evidence, rows: dict[str, Array]) -> dict[str, Any] | None:
@@ -275,13 +205,16 @@ def _segments(evidence: Evidence, rows: dict[str, Array]) -> dict[str, Any] | No
 
 def _surprises(evidence: Evidence, rows: dict[str, Array]) -> list[dict[str, Any]]:
     chance = 2 * np.minimum(rows["pit"], 1 - rows["pit_low"])
-    worst = np.argsort(chance, stable=True)[:_SURPRISES]
+    n_shown = min(_SURPRISES, math.ceil(_SURPRISING_SHARE * len(chance)))
+    worst = np.argsort(chance, stable=True)[:n_shown]
+    sides = np.zeros(len(chance)) if evidence.censored is None else evidence.censored
     lines = evidence.dist[worst].to_frame(evidence.coverage).to_dicts()
     return [
         line
         | {
             "row": evidence.labels[at],
             "observed": evidence.y[at],
+            "sign": {-1: "<", 0: "", 1: ">"}[int(sides[at])],
             "odds": 1 / max(chance[at], 1e-9),
         }
         for line, at in zip(lines, worst, strict=True)

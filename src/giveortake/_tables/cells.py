@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,8 @@ from giveortake._tables.parquet import plain
 
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
+_INVISIBLE = " \u200b\u200e\u200f\u202a\u202c\u202d\ufeff"
+"""Marks without width, which come along with cells that are pasted from a web page."""
 _SPELLINGS = 40_000
 """A column with more is one of identifiers, whose spellings are not worth comparing."""
 _FEW_LABELS = 12
@@ -74,7 +77,7 @@ class CellReader:
         return censoring.sides(self._stripped(cells.stored))
 
     def _stripped(self, column: pl.Series) -> pl.Series:
-        text = column.cast(pl.String).str.strip_chars()
+        text = column.cast(pl.String).str.strip_chars().str.strip_chars(_INVISIBLE)
         return text.set(text.is_in(["", *self.options.missing]), None)
 
     def _typed(self, text: pl.Series, cells: Cells) -> pl.Series:
@@ -99,6 +102,8 @@ class CellReader:
         else:
             values = self._numbers(present, cells)
             kind = f"number in {self.units[name]}" if self.units.get(name) else "number"
+        if self.kinds[name] == "censored" and not present.str.contains(r"\d").any():
+            _check_target(values, present, cells)
         _check(values, present, cells, kind)
         if spelt := sorted(text.filter(is_gap).drop_nulls().unique()):
             self._note(f"{quoted(spelt)} as missing")
@@ -123,6 +128,8 @@ class CellReader:
         some = present.gather_every(len(present) // _SAMPLE + 1)
         if any(2 * dates.to_dates(some, order).count() > len(some) for order in ("dmy", "mdy")):
             self._note(f"{name!r} as dates")
+            if re.fullmatch(r"[A-Za-z]{3}-\d\d", some[0]):
+                self._note(f"{some[0]!r} as a month and a year")
             return "date"
         is_many = present.n_unique() > _FEW_LABELS
         if units.are_labels(present) and not is_many:
@@ -269,6 +276,14 @@ def _custom(chunk: pl.DataFrame) -> tuple[int, int]:
     """How many cells of all columns need a decimal point, and how many a comma."""
     votes = [numbers.mark_votes(numbers.narrowed(c.alias("").str.strip_chars())) for c in chunk]
     return sum(vote[0] for vote in votes), sum(vote[1] for vote in votes)
+
+
+def _check_target(values: pl.Series, present: pl.Series, cells: Cells) -> None:
+    if not values.count() and present.count() > 1:
+        raise ValueError(
+            f"The target {cells.name!r} must hold numbers, but holds words such as "
+            f"{present.drop_nulls()[0][:80]!r}. There is no classification."
+        )
 
 
 def _check(values: pl.Series, present: pl.Series, cells: Cells, kind: str) -> None:

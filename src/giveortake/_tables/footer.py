@@ -31,7 +31,8 @@ def rows_before_notes(rows: list[Row], shape: Shape) -> int:
         cells = rows[at][1]
         if stem(label(cells)) in labels:
             continue
-        if _is_note(cells, shape, _follows_blank(rows, at), is_last=at == len(rows) - 1):
+        is_last = len({stem(label(later)) for _, later in rows[at:]}) == 1
+        if _is_note(cells, shape, _follows_blank(rows, at), is_last):
             return at
     return len(rows)
 
@@ -73,7 +74,8 @@ def _is_note(cells: list[str], shape: Shape, is_apart: bool, is_last: bool) -> b
         return True
     if shape.lines_up(cells) and filled[0] not in shape.values:
         return False
-    # One row with a value, or with every cell, is likelier a faulty row than a note.
+    # One row with a value or with every cell, or some of one label such as "blank", are likelier
+    # faulty rows than notes.
     return not (is_last and (shape.n_values(cells) or len(filled) >= len(shape.filled)))
 
 

@@ -10,6 +10,11 @@ GAPS = frozenset(("", "-", "--", "–", "—", "?", ".", *_WORDS, *_ERRORS))
 """What stands for a gap in a column of numbers or dates, in lower case."""
 
 _SPACES = "' \u00a0\u202f\u2009’"
+_MANTISSA = r"^([<>≤≥]?\s*[+\-]?[\d.,]*\d)"
+_EXPONENTS = (
+    _MANTISSA + r"[dD]([+\-]\d{2,3})$",
+    _MANTISSA + r"\s*[×xX*·]\s*10(\^[+\-]?\d+|[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+)$",
+)
 
 
 def _pattern(mark: str) -> str:
@@ -20,8 +25,15 @@ def _pattern(mark: str) -> str:
 
 
 def narrowed(text: pl.Series) -> pl.Series:
-    """With the typographic minus, and the full-width digits of East Asian keyboards, as ASCII."""
-    return text.str.replace_many(list("−０１２３４５６７８９．－＋％"), list("-0123456789.-+%"))
+    """With the typographic minus, and the full-width digits of East Asian keyboards, as ASCII;
+    and with the exponents of Fortran (1.5D+03) and of print (1.5×10⁻³) as 1.5e3."""
+    text = text.str.replace_many(list("−０１２３４５６７８９．－＋％"), list("-0123456789.-+%"))
+    for pattern in _EXPONENTS:
+        if (matches := text.str.contains(pattern).fill_null(False)).any():
+            plain = text.str.replace(pattern, "${1}e${2}")
+            plain = plain.str.replace_many(list("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻^"), [*"0123456789+-", ""])
+            text = plain.zip_with(matches, text)
+    return text
 
 
 def to_numbers(text: pl.Series, mark: str) -> pl.Series:

@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 from giveortake._core.messages import check_choice
 
+_OF_TEXT = ("encoding", "separator")
+_OF_LAYOUT = ("header_row", "last_row", "units_row", "total_row", "comment")
+_NOT_FOR = {"text": ("sheet",), "excel": _OF_TEXT, "parquet": ("sheet", *_OF_TEXT, *_OF_LAYOUT)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -42,6 +46,12 @@ class ReadOptions:
     @property
     def comment_mark(self) -> str:
         return "#" if self.comment is None else self.comment
+
+    def unused_for(self, form: str) -> list[str]:
+        """A note on the given options that mean nothing for "text", "excel" or "parquet"."""
+        given = [name for name in _NOT_FOR[form] if getattr(self, name) is not None]
+        flags = ", ".join("--" + name.replace("_", "-") for name in given)
+        return [f"no use for {flags} in such a file"] if given else []
 
     def detection_limits(self) -> dict[str | None, float]:
         """By column, after the limit for all columns, which is under None."""

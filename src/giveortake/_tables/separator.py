@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-import clevercsv
+from clevercsv.consistency import ConsistencyDetector
+from clevercsv.dialect import SimpleDialect
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 """The marks that cells are least likely to hold come first."""
@@ -19,10 +20,11 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1000
 
 
 def find_separator(head: list[str], comment: str) -> str:
-    """CleverCSV's choice among the marks that the lines of the table have in common."""
+    """Of the marks that the lines of the table have in common, the one CleverCSV scores best."""
     marks, sample = _table_lines(head, comment)
-    dialect = clevercsv.Detector().detect(sample, delimiters=marks)
-    return dialect.delimiter if dialect and dialect.delimiter else marks[0]
+    dialects = [SimpleDialect(mark, "", "") for mark in marks]
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+    return max(marks, key=lambda mark: scores[SimpleDialect(mark, "", "")].Q or 0.0)
 
 
 def _table_lines(head: list[str], comment: str) -> tuple[list[str], str]:

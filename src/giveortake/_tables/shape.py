@@ -18,7 +18,10 @@ Row = tuple[int, list[str]]
 HEAD_ROWS = 3000
 """How far down a table is looked for. Instruments write some hundred lines of settings."""
 
-_VALUE = re.compile(r"(?!\d\)$)[<>=(≤≥$€£+\-−]*\s*[.,]?\d[\d\s.,'/:+\-eETZ%)]*")
+_VALUE = re.compile(
+    r"(?!\d\)$)[<>=(≤≥$€£+\-−]*\s*[.,]?\d[\d\s.,'/:+\-eETZ%)]*"
+    r"(?:[dD][+\-]\d+|[×xX*·]\s*10[\^⁺⁻⁰¹²³⁴-⁹][\d+\-⁰¹²³⁴-⁹]*)?"
+)
 _NO_VALUE = re.compile(NON_DETECT + r"|^[+\-]?inf(inity)?$")
 _ORNAMENT = re.compile(r"[-=_*<>~+|:]{3}")
 

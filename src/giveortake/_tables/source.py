@@ -244,6 +244,7 @@ class TableSource:
             magic = stream.read(4)
         form = _FORMS.get(magic, "text")
         with naming(file.label):
+            notes += options.unused_for(form)
             if form == "parquet":
                 notes.append("Parquet")
                 parquet = ParquetFile(file.path)

@@ -20,8 +20,11 @@ _WITH_UNIT = (
     rf"^(?<sign>[+\-−])?(?<before>{_CURRENCY})?\s*(?<number>{_NUMBER})\s*(?<after>{_UNIT})?$"
 )
 
-DRESSED = r"^[<>≤≥~(]?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*([%$€£)\-*]|[\p{L}°µ][\p{L}/°²³]{0,7})?$"
-"""A number with any unit, bound, currency or accountant's sign."""
+DRESSED = (
+    r"^[<>≤≥~(']?\s*[$€£¥]?\s*[+\-]?[\d.,]*\d\s*"
+    r"([%$€£)\-*']|[\p{L}°µ][\p{L}/°²³]{0,7}|(±|\+/?-)\s*[\d.,]*\d%?)?$"
+)
+"""A number with any unit, bound, currency, error, apostrophe or accountant's sign."""
 
 
 def name_of(unit: str) -> str:

@@ -20,6 +20,8 @@ _MOST_STEPS = 50
 _MOST_CELLS = 25
 # Where two rows at random tie less often, a value's cell is narrow beside any noise.
 _COARSE_TIES = 0.01
+# A step under this share of the target's spread is not worth a notice.
+_FINE_STEP = 0.005
 # So many rows on the last value, and so many times its neighbours' count, make a pile.
 _PILE_ROWS, _PILE_RATIO = 5, 3.0
 # A scale ends where this many rows would have been expected on the next step: e⁻⁵ is under 1%.
@@ -59,12 +61,17 @@ def choose_links(bounds: Any, step: Any, y: Array, censored: Array, trending: bo
         bounds = _infer_bounds(y, censored, step, trending) if len(y) > 2 and np.ptp(y) else None
         inferred.append(Bounds)
     links = given_links(bounds, step, ordinary)
-    guessed = [link for link in links if type(link) in inferred]
+    guessed = [link for link in links if type(link) in inferred and _shows(link, ordinary)]
     if guessed:
         flags = " and ".join(f"--{type(link).__name__.lower()}" for link in guessed)
         rules = ", and ".join(link.rule() for link in guessed)
         log.info("The target is taken to be %s. Override that with %s.", rules, flags)
     return links
+
+
+def _shows(link: Link, y: Array) -> bool:
+    """Whether it does more than round the last digit, as whole grams do for a penguin."""
+    return not isinstance(link, Step) or link.size > _FINE_STEP * y.std()
 
 
 def is_auto(option: Any) -> bool:

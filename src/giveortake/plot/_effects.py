@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
@@ -16,9 +15,11 @@ from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column, TextColumn
 from giveortake._estimators.wrappers import predictor_on
 from giveortake._predictor.predictor import Predictor
-from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend, shortened
+from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, input_ticks, legend, shortened
 
 _LEVELS = 10
+# So many characters fit side by side under the report's small axes.
+_LABEL_ROOM = 32
 # At eight typical values each, they fill one block of predictions.
 _COLUMNS_AT_ONCE = 128
 
@@ -47,7 +48,7 @@ def fit(
         if isinstance(own, TextColumn):
             places = {level: place for place, level in enumerate(_steps(own))}
             values = np.array([places.get(value, np.nan) for value in values]) + 0.2
-        ax.plot(_shown(own, values), np.ravel(y), ".", color=GREY, alpha=0.6, markersize=4)
+        ax.plot(along(own, values), np.ravel(y), ".", color=GREY, alpha=0.6, markersize=4)
     return ax
 
 
@@ -81,12 +82,9 @@ def effect(
     if own.continuous:
         for ends, colour, name in bands:
             alpha = 1.0 if colour == PALE else 0.45
-            ax.fill_between(_shown(own, steps), *ends, color=colour, alpha=alpha, lw=0, label=name)
-        ax.plot(_shown(own, steps), mean, color=BLUE)
-        if own.kind == "date":
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
-        else:
-            ax.locator_params("x", nbins=5)
+            ax.fill_between(along(own, steps), *ends, color=colour, alpha=alpha, lw=0, label=name)
+        ax.plot(along(own, steps), mean, color=BLUE)
+        input_ticks(ax, own.kind, own.typical())
         return legend(ax)
     places = np.arange(len(steps))
     for ends, colour, name in bands:
@@ -94,7 +92,7 @@ def effect(
     ax.plot(places, mean, "o", color=BLUE)
     levels = own.levels if isinstance(own, TextColumn) else ["false", "true"]
     names = [shortened(levels[int(step)] or "(missing)", 16) for step in steps]
-    crowded = len(names) * max(map(len, names)) > 36
+    crowded = len(names) * (max(map(len, names)) + 1) > _LABEL_ROOM
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
     ax.set_xticks(places, names, parse_math=False, usetex=False, **slant)
     ax.set_xlim(-0.6, len(places) - 0.4)
@@ -130,6 +128,8 @@ def _typical_row(predictor: Predictor, X: Any) -> Array:
     features = predictor.encoding.encode(cells)[:, predictor.encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
     row = cells[np.argmin(distances.sum(1))].copy()
+    if any(getattr(column, "clock", False) for column in predictor.encoding.columns):
+        return row  # the spread between series would drown every effect
     for column in predictor.encoding.groupings:  # of no subject in particular
         row[predictor.encoding.names.index(column.name)] = np.nan
     return row
@@ -149,5 +149,6 @@ def _steps(column: Column, span: tuple[float, float] | None = None) -> Array:
     return np.array([0.0, 1.0])
 
 
-def _shown(column: Column, values: Array) -> Array:
+def along(column: Column, values: Array) -> Array:
+    """A column's cells as an axis takes them."""
     return (values * DAY_SECONDS).astype("datetime64[s]") if column.kind == "date" else values

@@ -24,6 +24,8 @@ def coefficients(model: Any, *, coverage: float = 0.95, ax: Axes | None = None) 
     """A linear model's coefficients with intervals: at most 15, those most clearly not zero."""
     model = unwrapped(model)[0]
     table = getattr(model, "best_estimator_", model).summary(coverage)
+    if hasattr(model, "random_std_"):  # the spreads between groups are no coefficients
+        table = table.filter(~pl.col("term").str.contains("^(std|correlation) of "))
     table = table[int(table["term"][0] == "intercept") :]
     clearness = (table["estimate"] / table["std_error"]).abs().to_numpy()
     table = table[np.sort(np.argsort(-clearness)[:_TERMS])]
@@ -35,6 +37,8 @@ def coefficients(model: Any, *, coverage: float = 0.95, ax: Axes | None = None) 
     ax.hlines(places, table["lower"], table["upper"], color=BLUE)
     ax.plot(table["estimate"], places, "o", color=BLUE, markersize=4)
     ax.set_yticks(places, [shortened(t) for t in table["term"]], parse_math=False, usetex=False)
+    ax.set_ylim(0.5 - len(table), 0.5 if len(table) else 1.5)
+    ax.locator_params("x", nbins=4)
     return ax
 
 

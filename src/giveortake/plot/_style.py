@@ -5,8 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import numpy as np
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from giveortake._core.types import Array
 
 BLUE, PALE, ORANGE, GREY = "#1f5fa8", "#c9dcf2", "#e08a1e", "#566473"
 
@@ -20,6 +24,17 @@ def axes(ax: Axes | None, x: str, y: str) -> Axes:
     ax.set_xlabel(shortened(x, 48), parse_math=False, usetex=False)
     ax.set_ylabel(shortened(y, 40), parse_math=False, usetex=False)
     return ax
+
+
+def input_ticks(ax: Axes, kind: str, values: Array) -> None:
+    """Dates in short, and no year 2007.5."""
+    if kind == "date":
+        inches = ax.bbox.width / ax.figure.dpi
+        locator = dates.AutoDateLocator(minticks=2, maxticks=max(round(1.5 * inches), 5))
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        ax.locator_params("x", nbins=5, integer=bool(np.all(values % 1 == 0)))
 
 
 def legend(ax: Axes) -> Axes:

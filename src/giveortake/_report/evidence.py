@@ -1,0 +1,39 @@
+"""What a report is made from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+from sklearn.pipeline import make_pipeline
+
+from giveortake._core.types import Array
+from giveortake.distributions import Distribution
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows with their outcomes and their predictions."""
+
+    model: Any
+    X: Any
+    y: Array
+    dist: Distribution
+    labels: list[str]
+    target: str
+    coverage: float
+    origin: str
+    """"held out", "new", or "seen" for rows that the model was fitted to."""
+    segments: pl.Series | None = None
+    censored: Array | None = None
+    reading: str = ""
+    suspects: list[str] | None = None
+    """The model's outliers, as their file numbers them."""
+    steps: list[Any] = field(default_factory=list)
+    """The transformers that X passes on its way to the model."""
+
+    @property
+    def reader(self) -> Any:
+        """What takes X as it is."""
+        return make_pipeline(*self.steps, self.model) if self.steps else self.model
