@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from giveortake._core.messages import check_choice
 from giveortake._core.types import Array
+from giveortake._core.wrappers import transformed, unwrapped
+from giveortake._data.cells import unmasked
 from giveortake._data.outcomes import filled, matching_columns
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake.distributions import Distribution, Limited
+from giveortake.distributions._base import check_coverage
 from giveortake.distributions._by_target import ByTarget
 
 _LEVELS = np.arange(1, 20) / 20
@@ -40,7 +42,7 @@ def evaluate(
         The central interval that "coverage", "width" and "interval_score" describe.
     sample_weight : array-like of shape (n,), optional
     censored : array-like of shape (n,), optional
-        −1 where the truth is at or below y, 0 where it is y, and +1 at or above.
+        −1 where the truth is below y, 0 where it is y, and +1 where it is above.
 
     Returns
     -------
@@ -69,11 +71,12 @@ def evaluate(
     """
     if not isinstance(dist, ByTarget):
         return Tally.of(row_scores(dist, y, coverage, censored), sample_weight).scores()
-    scores, known = {}, outcomes_by_target(dist, dist.shape[0], y, censored)
-    for name, (rows, outcomes, sides) in known.items():
-        weights = None if sample_weight is None else _unmasked(sample_weight)[rows]
+    scores = {}
+    n_rows = dist.shape[0]
+    weights = numbers_for("sample_weight", 1 if sample_weight is None else sample_weight, n_rows)
+    for name, (rows, values, sides) in outcomes_by_target(dist, n_rows, y, censored).items():
         scores[name] = evaluate(
-            dist[name][rows], outcomes, coverage, sample_weight=weights, censored=sides
+            dist[name][rows], values, coverage, sample_weight=weights[rows], censored=sides
         )
     return scores
 
@@ -106,6 +109,7 @@ def scorer(metric: str = "nll", coverage: float = 0.9) -> Scorer:
     Scorer(metric='crps', coverage=0.9)
     """
     check_choice("metric", metric, (*_LOSSES, "r2", "coverage"))
+    check_coverage(coverage)
     return Scorer(metric, coverage)
 
 
@@ -115,15 +119,10 @@ class Scorer:
     coverage: float
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        while not hasattr(estimator, "predict_dist"):
-            if isinstance(estimator, Pipeline):
-                X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-                estimator = estimator[-1]
-            elif hasattr(estimator, "best_estimator_"):
-                estimator = estimator.best_estimator_
-            else:
-                raise TypeError(f"{type(estimator).__name__} has no predict_dist to score.")
-        dist = estimator.predict_dist(X)
+        estimator, steps = unwrapped(estimator)
+        if not hasattr(estimator, "predict_dist"):
+            raise TypeError(f"{type(estimator).__name__} has no predict_dist to score.")
+        dist = estimator.predict_dist(transformed(steps, X))
         scores = evaluate(dist, y, self.coverage, sample_weight=sample_weight)
         each = scores.values() if isinstance(dist, ByTarget) else [scores]
         score = float(np.mean([own[self.metric] for own in each]))
@@ -140,34 +139,29 @@ class Scorer:
         return True
 
 
-def observed(dist: Distribution, y: ArrayLike) -> Array:
-    """`y` as finite numbers, one for each distribution."""
+def outcomes(dist: Distribution, y: ArrayLike, censored: ArrayLike | None) -> tuple[Array, Array]:
+    """A finite number and a side for each distribution. The truth is at that number or, where the
+    side is −1 or +1, beyond it: so a limit becomes the nearest value that it allows."""
     if isinstance(dist, ByTarget):
         raise TypeError(f"This needs one target, such as dist[{next(iter(dist))!r}], and its y.")
     if not isinstance(dist, Distribution):
         raise TypeError(
             f"Give the result of predict_dist first and y second, not {type(dist).__name__} first."
         )
-    y = _per_row("y", y, dist.shape)
-    return dist._values.cleaned(y) if isinstance(dist, Limited) else y
+    y, sides = _per_row("y", y, dist.shape), _sides(censored, dist.shape)
+    return dist._values.past(y, sides) if isinstance(dist, Limited) else y, sides
 
 
-def censoring(dist: Distribution, censored: ArrayLike | None) -> Array:
-    """`censored` as −1, 0 or +1 for each distribution."""
+def _sides(censored: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     if censored is None:
-        return np.zeros(dist.shape)
-    if np.asarray(censored).dtype == bool:
-        raise ValueError("censored must say which side: −1 for below y, 0 for exact, +1 for above.")
-    sides = _per_row("censored", censored, dist.shape)
-    wrong = ~np.isin(sides, (-1, 0, 1))
-    if wrong.any():
-        row = np.argmax(wrong)
-        raise ValueError(f"censored must be −1, 0 or +1, but is {sides.flat[row]:g} at row {row}.")
-    return sides
+        return np.zeros(shape)
+    _per_row("censored", censored, shape)
+    flags = censoring_for(np.ravel(censored), int(np.prod(shape)))
+    return np.zeros(shape) if flags is None else flags.reshape(shape)
 
 
 def _per_row(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
-    numbers = _unmasked(values)
+    numbers = np.asarray(unmasked(values), dtype=float)
     numbers = numbers[..., 0] if numbers.shape == (*shape, 1) else numbers
     if numbers.shape != shape or numbers.size == 0:
         raise ValueError(f"{name} has shape {numbers.shape}, but the distributions have {shape}.")
@@ -175,13 +169,6 @@ def _per_row(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
     if not finite.all():
         raise ValueError(f"{name} is missing, masked or infinite at row {np.argmin(finite)}.")
     return numbers
-
-
-def _unmasked(values: ArrayLike) -> Array:
-    """Floats, with NaN for whatever is masked."""
-    if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(float), np.nan)
-    return np.asarray(values, dtype=float)
 
 
 def pit_range(dist: Distribution, y: Array, sides: Array) -> tuple[Array, Array]:
@@ -208,7 +195,7 @@ def row_scores(
     dist: Distribution, y: ArrayLike, coverage: float, censored: ArrayLike | None = None
 ) -> dict[str, Array]:
     """Everything that `evaluate` averages, row by row."""
-    y, sides = np.ravel(observed(dist, y)), np.ravel(censoring(dist, censored))
+    y, sides = map(np.ravel, outcomes(dist, y, censored))
     dist = dist._flattened()
     lower, upper = dist.interval(coverage)
     outside = np.abs(certain_miss(y, sides, np.clip(y, lower, upper)))
@@ -258,8 +245,8 @@ class Tally:
 
     @classmethod
     def of(cls, rows: dict[str, Array], weights: ArrayLike | None = None) -> Tally:
-        w = np.ones(len(rows["y"])) if weights is None else _unmasked(weights)
-        if w.shape != rows["y"].shape or not (np.all(w >= 0) and w.sum() > 0):
+        w = np.ones(len(rows["y"])) if weights is None else np.asarray(unmasked(weights), float)
+        if w.shape != rows["y"].shape or not (np.all(w >= 0) and 0 < w.sum() < np.inf):
             raise ValueError("sample_weight needs a weight for each row, none of them negative.")
         rows, w = {name: values[w > 0] for name, values in rows.items()}, w[w > 0]
         y, error = rows.pop("y"), rows.pop("error")

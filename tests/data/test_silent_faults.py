@@ -99,3 +99,15 @@ def test_dicts_are_rows():
     assert_allclose(model.predict(table.row(0, named=True)), expected[:1])
     with pytest.raises(ValueError, match="'dose' has 1 values"):
         model.predict({"dose": [1.0], "heat": [1.0, 2.0]})
+
+
+def test_a_saved_model_keeps_options_whose_keys_are_positions(tmp_path):
+    grouped = np.column_stack([np.arange(len(y)) % 6, X])
+    gt.BayesianLinearRegressor(random={0: [1]}).fit(grouped, y).save(tmp_path / "model.gt")
+    assert gt.load(tmp_path / "model.gt").random == {0: [1]}
+
+
+@pytest.mark.parametrize("options", [{"robust": "no"}, {"time_limit": "5"}])
+def test_text_is_no_switch_and_no_number(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        gt.AutoRegressor(**options).fit(X, y)

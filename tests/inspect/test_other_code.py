@@ -109,3 +109,20 @@ def test_notebooks_show_what_was_found_as_text():
     assert Linear().fit(X, {"a": y, "b": y**2})._repr_html_().count("Predicts") == 2
     dist = model.predict_dist(named)
     assert f"{dist.mean()[0]:.6g}" in dist._repr_html_()
+
+
+def test_the_scorer_sees_through_a_frozen_pipeline(pipeline):
+    expected = -gt.evaluate(gt.predict_dist(pipeline, X), y)["nll"]
+    assert gt.scorer()(FrozenEstimator(pipeline), X, y) == expected
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+def test_the_name_of_a_lone_column_or_of_a_chunk_is_remembered():
+    assert Linear().fit(X, y.to_frame()).target_name_ == y.name
+    assert Linear().partial_fit(X, y).target_name_ == y.name
+
+
+def test_conformal_groups_may_be_named():
+    model = gt.ConformalRegressor(Linear(), random_state=0)
+    expected = model.fit(X, y, groups=X.site).predict_interval(X, groups=X.site)
+    assert np.array_equal(model.fit(X, y, groups="site").predict_interval(X), expected)

@@ -180,3 +180,21 @@ def test_the_report_has_a_part_for_each_target(tmp_path, monkeypatch):
     page = (tmp_path / "report.html").read_text()
     assert "<h1>Predicting strength" in page and "<h1>Predicting &lt;b&gt;cost" in page
     assert f"of {gappy.count().min()} held-out rows" in page and "<b>" not in page
+
+
+def test_each_target_may_have_its_own_bounds_and_step(tmp_path):
+    both = gt.BayesianLinearRegressor(step={"cost": 1}, bounds={"cost": (0, None)})
+    both.fit(X, Y.assign(cost=Y.cost.round())).save(tmp_path / "both.gt")
+    found = [(own.bounds_, own.step_) for own in gt.load(tmp_path / "both.gt").targets_.values()]
+    assert found == [(None, None), ((0, None), 1)]
+    with pytest.raises(ValueError, match="no target 'price'"):
+        both.set_params(step={"price": 1}).fit(X, Y)
+
+
+def test_outcomes_and_weights_cannot_go_astray(model):
+    dist = model.predict_dist(NEW)
+    assert gt.evaluate(dist, NEW.join(NEW_Y)) == gt.evaluate(dist, NEW_Y)
+    with pytest.raises(ValueError, match="but the targets are"):
+        gt.evaluate(dist, NEW_Y[["cost", "strength"]].rename(columns=str.upper))
+    with pytest.raises(ValueError, match="sample_weight has 25"):
+        gt.evaluate(dist, NEW_Y, sample_weight=np.ones(25))

@@ -104,3 +104,24 @@ def test_a_blend_knows_the_mean_about_as_well_as_its_rows_fix_it():
 def test_mistakes_are_named(skewed, given, message):
     with pytest.raises(ValueError, match=message):
         skewed.predict_total(NEW, **given)
+
+
+@pytest.mark.parametrize(
+    ("options", "ends"),
+    [({}, [2, 10]), ({"mean": True}, [1, 5]), ({"weights": [1, -2]}, [-9, 3])],
+)
+def test_a_total_of_ratings_is_one_that_can_happen(options, ends):
+    ratings = np.clip(np.round(3 + 2 * np.random.default_rng(0).normal(size=len(X))), 1, 5)
+    model = gt.BayesianLinearRegressor(bounds=(1, 5), step=1).fit(X, ratings)
+    total = model.predict_total(NEW[:2], **options)
+    draws = total.sample(5000, rng=0)
+    assert [draws.min(), draws.max()] == np.ravel(total.interval(0.9999)).tolist() == ends
+    assert (total.cdf(ends[1]), total.sf(ends[0] - 0.01)) == (1, 1)
+    if "mean" not in options:
+        assert total.pmf(np.arange(-20, 20)[:, None]).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("labels", [pd.Categorical([10, 9]), np.array([1, 0]) + 2**60])
+def test_segments_named_by_a_column_keep_their_order_and_digits(labels):
+    model, rows = gt.BayesianLinearRegressor().fit(X, y), NEW[:2].assign(key=labels)
+    assert_allclose(model.predict_total(rows, by="key").mean(), model.predict(rows)[::-1])

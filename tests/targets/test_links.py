@@ -106,3 +106,25 @@ def test_narrow_cells_agree_with_wide_ones(width):
     low = np.linspace(-5, 5, 41)
     found = Observed(low, low, low + width).given_normal(np.zeros(41), 1.0)
     assert_allclose(found, truncate(low, low + width), atol=1e-6)
+
+
+@pytest.mark.parametrize(("side", "limit"), [(-1, 1), (-1, 1.5), (-1, 2), (1, 3), (1, 3.7)])
+def test_a_limit_on_counts_rules_itself_out(side, limit):
+    latent = np.random.default_rng(0).normal(2, 1.5, 1500)
+    counts = np.maximum(np.round(latent), 0)
+    flags = side * (side * (counts - limit) > 0)
+    reported, X = np.where(flags, limit, counts), np.ones((len(counts), 1))
+    model = gt.BayesianLinearRegressor(bounds=(0, None), step=1).fit(X, reported, censored=flags)
+    assert_allclose([model.intercept_, model.noise_std_], [latent.mean(), latent.std()], atol=0.05)
+
+    dist, values = model.predict_dist(X[:1]), np.arange(30.0)
+    chance = dist.pmf(values[side * (values - limit) > 0, None]).sum()
+    assert gt.evaluate(dist, [limit], censored=[side])["nll"] == pytest.approx(-np.log(chance))
+
+
+def test_a_truth_above_the_bound_is_not_on_it():
+    y, flags = np.zeros(2), np.array([0, 1])
+    observed = Target(choose_links((0, None), None, y, flags, False)).observe(y, flags)
+    assert (observed.low.tolist(), observed.high.tolist()) == ([-np.inf, 0], [0, np.inf])
+    dist = gt.distributions.Limited(Normal([0.0], 1.0), (0, None))
+    assert gt.evaluate(dist, [0], censored=[1])["nll"] == pytest.approx(np.log(2))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from giveortake._core.messages import quoted
+from giveortake._core.messages import fold, quoted
 from giveortake._data.lazy import is_dask, numeric
 from giveortake._data.rows import numbers_for
 from giveortake._data.table import as_table
@@ -20,6 +20,15 @@ def has_several(y: Any) -> bool:
         return bool(y) and np.ndim(y[0]) == 1 and len(y[0]) > 1
     shape: tuple[int, ...] = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1
+
+
+def name_of(y: Any) -> str | None:
+    """The name of a Series, or of a frame's only column."""
+    if hasattr(y, "columns"):
+        name = y.columns[0] if len(y.columns) == 1 else None
+    else:  # a Dask array is named by a digest
+        name = None if hasattr(y, "chunks") else getattr(y, "name", None)
+    return name if isinstance(name, str) and name else None
 
 
 def target_columns(y: Any, role: str = "y") -> dict[str, Any]:
@@ -41,11 +50,12 @@ def matching_columns(values: Any, names: list[str], role: str) -> list[Any]:
     if values is None or np.isscalar(values):
         return [values] * len(names)
     columns = target_columns(values, role) if has_several(values) else {}
+    if set(names) <= set(columns):
+        return [columns[name] for name in names]
     if len(columns) != len(names):
         raise ValueError(f"{role} needs a column for each of the targets {quoted(names)}.")
-    if set(columns) == set(names):
-        return [columns[name] for name in names]
-    if any(own != name and own in names for own, name in zip(columns, names, strict=True)):
+    given, wanted = list(map(fold, columns)), list(map(fold, names))
+    if any(own != name and own in wanted for own, name in zip(given, wanted, strict=True)):
         raise ValueError(f"{role} has {quoted(columns)}, but the targets are {quoted(names)}.")
     return list(columns.values())
 

@@ -18,7 +18,6 @@ from giveortake._data.lazy import (
     whole_rows,
     with_decimals,
 )
-from giveortake._data.lazy import is_dask as is_dask
 from giveortake._data.rows import Result, Rows, Stream, merge_all
 
 

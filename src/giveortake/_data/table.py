@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from giveortake._core import limits
-from giveortake._core.messages import quoted
+from giveortake._core.messages import find_column, quoted
 from giveortake._core.types import Array
 from giveortake._data.cells import DAY_SECONDS, Labels, read_column, unmasked
 
@@ -91,6 +91,16 @@ def as_table(X: Any, min_rows: int = 1, infer: bool = True) -> Table:
     if table.n_rows < min_rows or not table.names:
         raise ValueError(f"X has {table.n_rows} rows and {len(table.names)} columns.")
     return table
+
+
+def column_of(X: Any, name: str) -> Any:
+    """The column of that name. A frame gives its own, so that labels keep their type and digits."""
+    if isinstance(X, pl.DataFrame):
+        return X.get_column(find_column(name, X.columns))
+    if nw.dependencies.is_pandas_like_dataframe(X) and list(X.columns).count(name) == 1:
+        return X[name]
+    table = as_table(X, infer=False)
+    return table.series(table.names.index(find_column(name, table.names)))
 
 
 def _from_array(X: Any, min_rows: int, infer: bool) -> Table:

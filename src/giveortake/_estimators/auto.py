@@ -130,6 +130,7 @@ class AutoRegressor(Regressor):
         """
         deadline = time.perf_counter() + self._seconds()
         check_choice("target_transform", self.target_transform, ("auto", "log", "none", None))
+        check_choice("robust", self.robust, (False, True))
         data = self._begin(X, y, sample_weight, censored)
         width = len(data.table.names) if isinstance(data, Rows) else None
         self._check_given(data)
@@ -158,7 +159,7 @@ class AutoRegressor(Regressor):
         return isinstance(self.cv, str) and self.cv == "time"
 
     def _seconds(self) -> float:
-        if self.time_limit is not None and not self.time_limit > 0:
+        if isinstance(self.time_limit, str) or not (self.time_limit is None or self.time_limit > 0):
             raise ValueError(f"time_limit must be a number of seconds; got {self.time_limit!r}.")
         return self.time_limit or np.inf
 

@@ -15,8 +15,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.types import Array, FilePath
+from giveortake._data.lazy import is_dask
 from giveortake._data.measured import Measured
-from giveortake._data.partitions import from_collections, is_dask
+from giveortake._data.outcomes import name_of
+from giveortake._data.partitions import from_collections
 from giveortake._data.profile import Profile
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
@@ -60,7 +62,8 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
     ignored.
 
     A `y` of several columns gives `targets_`, a fitted model for each name, and `correlation_`,
-    that of their errors. Every answer then gains an axis for the target, after the rows'.
+    that of their errors. Every answer then gains an axis for the target, after the rows'. The
+    options `bounds` and `step` may then be dicts, by the targets' names.
     """
 
     _saved: ClassVar[tuple[str, ...]] = ("_predictor",)
@@ -118,7 +121,7 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
 
     def _begin(self, X: Any, y: Any, sample_weight: Any, censored: Any = None) -> Data:
         self._forget()
-        if isinstance(name := getattr(y, "name", None), str) and name and not is_dask(y):
+        if name := name_of(y):
             self.target_name_ = name
         if isinstance(X, Rows | Stream):
             return X

@@ -56,8 +56,8 @@ def unannounced() -> Iterator[None]:
 class CurvePredictor(Predictor):
     """It also takes the values of a single input as they are: a number, a list or a series."""
 
-    def _table(self, X: Any) -> Table:
-        return super()._table(_as_rows(X) if len(self.encoding.columns) == 1 else X)
+    def table(self, X: Any) -> Table:
+        return super().table(_as_rows(X) if len(self.encoding.columns) == 1 else X)
 
 
 @record("curve regressor")

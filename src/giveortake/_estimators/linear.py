@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.lazy import is_dask
 from giveortake._data.notices import hint_at_subjects
-from giveortake._data.partitions import is_dask
+from giveortake._data.outcomes import name_of
 from giveortake._data.rows import Data, Rows, fit_encoding
 from giveortake._estimators.base import Regressor
 from giveortake._estimators.coefficients import (
@@ -173,6 +174,8 @@ class BayesianLinearRegressor(Regressor):
             self._summary, self._chunks, self._waiting = seen.summary, seen, str(error)
             return self
         self.__dict__.pop("_waiting", None)
+        if name := name_of(y):
+            self.target_name_ = name
         self._summary, self._chunks, self.outliers_ = seen.summary, seen, np.arange(0)
         model = LinearModel(seen.design, posterior, self.predictive == "map")
         self._finish(Predictor(seen.encoding, model), None, seen.sample)
@@ -187,7 +190,10 @@ class BayesianLinearRegressor(Regressor):
     def sample_curves(
         self, X: Any, n: int = 100, rng: int | np.random.Generator | None = None
     ) -> Array:
-        """Draws of the whole regression function, without noise, of shape (n, rows)."""
+        """Draws of the whole regression function, without noise, of shape (n, rows).
+
+        They are of the latent value: bounds and a step do not apply.
+        """
         check_is_fitted(self)
         self._check_original("sample_curves")
         model, generator = self._model, np.random.default_rng(rng)

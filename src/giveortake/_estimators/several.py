@@ -24,6 +24,7 @@ from giveortake._data.outcomes import (
     target_columns,
 )
 from giveortake._predictor.correlation import Scores, correlate, root_of
+from giveortake.distributions._by_target import find_target
 
 # From fewer rows than this, a correlation is uncertain by over 0.3.
 _FEW_COMMON_ROWS = 10
@@ -79,7 +80,8 @@ def fit_each(model: Any, fits: Mapping[str, Callable[[Any], Any]]) -> None:
         changes["time_limit"] = options["time_limit"] / len(fits)
     if options.get("random_state", 0) is None:  # with one seed, the same rows are held out
         changes["random_state"] = int(np.random.default_rng().integers(2**31))
-    targets = {name: clone(model).set_params(**changes) for name in fits}
+    own = _options_by_target(model, list(fits))
+    targets = {name: clone(model).set_params(**changes, **own[name]) for name in fits}
     for name, fit in fits.items():
         with _speaking_of(name):
             fit(targets[name])
@@ -87,6 +89,19 @@ def fit_each(model: Any, fits: Mapping[str, Callable[[Any], Any]]) -> None:
     model.correlation_, model.targets_ = _correlation(targets), targets
     first = vars(next(iter(targets.values())))
     vars(model).update({k: first[k] for k in ("n_features_in_", "feature_names_in_") if k in first})
+
+
+def _options_by_target(model: Any, names: list[str]) -> dict[str, dict[str, Any]]:
+    """`bounds` and `step` may be dicts by target. One that is left out gets the default."""
+    own: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for option in ("bounds", "step"):
+        given = getattr(model, option, None)
+        if isinstance(given, Mapping):
+            default = inspect.signature(type(model)).parameters[option].default
+            values = {find_target(key, own): value for key, value in given.items()}
+            for name in names:
+                own[name][option] = values.get(name, default)
+    return own
 
 
 def _for_each_target(fit: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from giveortake._data.lazy import computed, numeric
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.wrappers import predictor_on
-from giveortake._metrics import observed, row_scores
+from giveortake._metrics import outcomes, row_scores
 from giveortake._predictor.predictor import Predictor
 
 METRICS = ("crps", "nll")
@@ -100,7 +100,7 @@ def _losses(predictor: Predictor, cells: Array, y: Array, censored: Array, metri
         dist = predictor.dist(cells[rows])
         if censored[rows].any():
             return row_scores(dist, y[rows], 0.5, censored[rows])[metric]
-        values = observed(dist, y[rows])
+        values = outcomes(dist, y[rows], None)[0]
         return dist.crps(values) if metric == "crps" else -dist.logpdf(values)
 
     return np.concatenate(map_rows(block, len(y), predictor.block_rows))

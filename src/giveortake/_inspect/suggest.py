@@ -11,8 +11,8 @@ import numpy as np
 from giveortake._core.messages import log
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
+from giveortake._data.lazy import is_dask
 from giveortake._data.measured import MOST_ROWS, digests
-from giveortake._data.partitions import is_dask
 from giveortake._data.sampling import even_sample, scatter
 from giveortake._estimators.base import predictor_of
 from giveortake._inspect.batch import choose, moments

@@ -12,7 +12,7 @@ import polars as pl
 
 from giveortake._core.messages import log
 from giveortake._core.types import Array, FilePath
-from giveortake._data.partitions import is_dask
+from giveortake._data.lazy import is_dask
 from giveortake._data.table import as_table
 from giveortake._inspect.candidates import as_frame, search
 from giveortake._inspect.goals import is_number

@@ -31,6 +31,8 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
         return [pack(item, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": pack(list(value), arrays)}
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return {"pairs": pack(list(value.items()), arrays)}  # JSON would make text of the keys
     if isinstance(value, dict):
         return {"dict": {key: pack(item, arrays) for key, item in value.items()}}
     if type(value) is FrozenEstimator:
@@ -74,6 +76,8 @@ def unpack(node: Any, arrays: dict[str, Array]) -> Any:
             return tuple(unpack(items, arrays))
         case {"dict": items}:
             return each(items)
+        case {"pairs": items}:
+            return dict(unpack(items, arrays))
         case {"record": tag, "version": version, "fields": fields}:
             return build(tag, each(fields), version)
         case {"class": name, "state": state}:

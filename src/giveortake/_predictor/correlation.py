@@ -12,7 +12,7 @@ from scipy.stats import qmc
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake._data.rows import HeldOut
-from giveortake._metrics import pit_range
+from giveortake._metrics import outcomes, pit_range
 
 # Scores are cut here, so that one wild row cannot decide a correlation.
 _FURTHEST = 3.5
@@ -37,7 +37,7 @@ class Scores(NamedTuple):
     @classmethod
     def of(cls, held: HeldOut, sides: Array | None) -> Scores:
         """Standardised, since a bias or a wrong spread says nothing of the correlation."""
-        low, high = pit_range(held.dist, held.y, np.zeros(len(held.y)) if sides is None else sides)
+        low, high = pit_range(held.dist, *outcomes(held.dist, held.y, sides))
         n_nodes = _NODES if np.any(high > low) else 1
         levels = low[:, None] + (high - low)[:, None] * (np.arange(n_nodes) + 0.5) / n_nodes
         nodes = np.clip(special.ndtri(levels), -_FURTHEST, _FURTHEST)

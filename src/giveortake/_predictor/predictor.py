@@ -15,8 +15,9 @@ from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
 from giveortake._data.columns import NO_CODE
 from giveortake._data.encoding import Encoding
+from giveortake._data.lazy import is_dask
 from giveortake._data.measured import Measured
-from giveortake._data.partitions import is_dask, map_partitions
+from giveortake._data.partitions import map_partitions
 from giveortake._data.profile import Profile
 from giveortake._data.support import Support
 from giveortake._data.table import Table, as_table
@@ -62,9 +63,14 @@ class Predictor:
     within: float = 0.0
     """The correlation between two rows of a new subject, where the model's loadings lack it."""
 
+    def table(self, X: Any) -> Table:
+        """Rows in memory, with the columns of the encoding, each as floats."""
+        given = as_table(X, min_rows=0, infer=False)
+        return self.encoding.read(self.encoding.align(given, self.owner))
+
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""
-        return self._table(X).block(slice(None))
+        return self.table(X).block(slice(None))
 
     def latent(self, cells: Array) -> Distribution:
         dist = self._corrected.predict(self.encoding.encode(cells))
@@ -95,7 +101,7 @@ class Predictor:
 
     def map_blocks(self, X: Any, function: Callable[[Array], Result]) -> list[Result]:
         """`function` of the cells of each block of rows in memory, on all cores."""
-        table = self._table(X)
+        table = self.table(X)
         return map_rows(lambda rows: function(table.block(rows)), table.n_rows, self.block_rows)
 
     def gather(
@@ -113,7 +119,3 @@ class Predictor:
     @property
     def _corrected(self) -> Model:
         return self.model if self.correction is None else Corrected(self.model, self.correction)
-
-    def _table(self, X: Any) -> Table:
-        table = as_table(X, min_rows=0, infer=False)
-        return self.encoding.read(self.encoding.align(table, self.owner))

@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column
 from giveortake._core.threads import map_parallel, map_rows, row_blocks
 from giveortake._core.types import Array
 from giveortake._data.cells import as_series
 from giveortake._data.lazy import is_dask, numeric, paired_blocks
 from giveortake._data.rows import numbers_for
-from giveortake._data.table import Table, as_table
+from giveortake._data.table import Table, column_of
 from giveortake._predictor.copula import Copula
 from giveortake._predictor.draws import Luck, draw
 from giveortake._predictor.predictor import Predictor
-from giveortake._predictor.sums import Kept, Sums, sum_by
-from giveortake._targets.links import Log
+from giveortake._predictor.sums import Figures, Kept, Sums, sum_by
+from giveortake._targets.links import Bounds, Log
 from giveortake._targets.target import Target
 from giveortake.distributions import Distribution, Limited, Mixture
 from giveortake.distributions._base import concatenate
@@ -47,7 +46,7 @@ def sums_of(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> l
 
 def sums_in_memory(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> list[Sums]:
     """An empty list where there are no rows."""
-    tables = [predictor._table(X) for predictor in predictors]
+    tables = [predictor.table(X) for predictor in predictors]
     n_rows = tables[0].n_rows
     if not n_rows:
         return []
@@ -87,7 +86,18 @@ def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
     step = None if mean or figures.fractional.any() else predictor.target.step
     if positive or step:
         form = Limited(form, (0.0 if positive else None, None), step)
-    return Total(figures.mean * factors, noise, ignorance, form)
+    ends = _possible_ends(predictor.target, figures) / (figures.weight if mean else 1.0)
+    return Total(figures.mean * factors, noise, ignorance, form, np.sort(ends, axis=0))
+
+
+def _possible_ends(target: Target, figures: Figures) -> Array:
+    """The least and the greatest total of each segment, of shape (2, segments)."""
+    bounds = target.link(Bounds) or Bounds(-np.inf, np.inf)
+    ends = np.array([[bounds.low], [bounds.high]])
+    taken = np.where(figures.negative > 0, (figures.size - figures.weight) / 2, 0.0)
+    added = np.where(figures.negative < figures.rows, figures.weight + taken, 0.0)
+    # No weight times an open end is nothing.
+    return added * np.where(added > 0, ends, 0.0) - taken * np.where(taken > 0, ends[::-1], 0.0)
 
 
 def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, rows: slice) -> Sums:
@@ -97,8 +107,7 @@ def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, ro
 def _values(X: Any, given: Any) -> Any:
     if not isinstance(given, str):
         return given
-    table = as_table(X, infer=False)
-    return table.series(table.names.index(find_column(given, table.names)))
+    return column_of(X, given)
 
 
 def _labels(by: Any, n_rows: int) -> pl.Series:

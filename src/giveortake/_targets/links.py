@@ -11,6 +11,7 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._targets.observed import Observed
 from giveortake.distributions import Distribution, Limited, LogTransformed, Mixture, Normal
+from giveortake.distributions._values import Values
 
 # In steps, or in the bound's own size: what a file's decimals or a change of units may be off by.
 _SLACK = 1e-6
@@ -43,7 +44,14 @@ class Step:
         if not self.coarse:
             return observed
         half = self.size / 2
-        return Observed(observed.value, observed.low - half, observed.high + half)
+        if observed.exact:
+            return Observed(observed.value, observed.low - half, observed.high + half)
+        # A limit rules itself out: a count below 2 is at most 1, and so is one below 1.2.
+        sides = np.isinf(observed.high).astype(int) - np.isinf(observed.low)
+        nearest = Values(-np.inf, np.inf, self.size, 0.0).past(observed.value, sides)
+        low = np.where(sides < 0, -np.inf, nearest - half)
+        high = np.where(sides > 0, np.inf, nearest + half)
+        return Observed(nearest - sides * half, low, high)
 
     def outward(self, dist: Distribution) -> Distribution:
         return Limited(dist, step=self.size)
@@ -65,7 +73,9 @@ class Bounds:
     high: float
 
     def inward(self, observed: Observed) -> Observed:
-        on_low, on_high = observed.value <= self.low, observed.value >= self.high
+        # A truth that is only known to lie above the lower bound is not on it.
+        on_low = (observed.value <= self.low) & np.isfinite(observed.high)
+        on_high = (observed.value >= self.high) & np.isfinite(observed.low)
         if not (on_low.any() or on_high.any()):
             return observed
         low = np.where(on_low, -np.inf, observed.low)

@@ -21,14 +21,21 @@ _OVERLAP = 2.0
 class Total(Distribution):
     """Sums of many rows: the mean and the variances are computed, and the shape is from draws."""
 
-    _fields = ("_mean", "_noise", "_ignorance", "_form")
+    _fields = ("_mean", "_noise", "_ignorance", "_form", "_low", "_high")
     _mean: Array
     _noise: Array
     _ignorance: Array
     _form: Distribution
+    _low: Array
+    _high: Array
+    """The least and the greatest possible sum. What smoothing spills past them lies on them."""
 
-    def __init__(self, mean: Array, noise: Array, ignorance: Array, form: Distribution) -> None:
+    def __init__(
+        self, mean: Array, noise: Array, ignorance: Array, form: Distribution, ends: Array
+    ) -> None:
+        low, high = ends
         self._store(_mean=mean, _noise=noise, _ignorance=ignorance, _form=form)
+        self._store(_low=low, _high=high)
 
     def mean(self) -> Array:
         return self._mean.copy()
@@ -37,25 +44,30 @@ class Total(Distribution):
         return self._form.logpdf(y)
 
     def pmf(self, value: ArrayLike) -> Array:
-        return self._form.pmf(value)
+        form, value = self._form, np.asarray(value, dtype=float)
+        mass = np.where(value == self._low, form.cdf(value), form.pmf(value))
+        mass = np.where(value == self._high, mass + form.sf(value), mass)
+        return np.where((value < self._low) | (value > self._high), 0.0, mass)
 
     def cdf(self, y: ArrayLike) -> Array:
-        return self._form.cdf(y)
+        y = np.asarray(y, dtype=float)
+        return np.select([y >= self._high, y < self._low], [1.0, 0.0], self._form.cdf(y))
 
     def sf(self, y: ArrayLike) -> Array:
-        return self._form.sf(y)
+        y = np.asarray(y, dtype=float)
+        return np.select([y >= self._high, y < self._low], [0.0, 1.0], self._form.sf(y))
 
     def crps(self, y: ArrayLike) -> Array:
         return self._form.crps(y)
 
     def _quantile(self, q: Array) -> Array:
-        return self._form._quantile(q)
+        return np.clip(self._form._quantile(q), self._low, self._high)
 
     def _variances(self) -> tuple[Array, Array]:
         return self._noise, self._ignorance
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
-        return self._form._draw(n, rng)
+        return np.clip(self._form._draw(n, rng), self._low, self._high)
 
     def _widened(self, variance: Array) -> Self:
         form = self._form._widened(variance)

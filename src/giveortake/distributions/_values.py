@@ -66,6 +66,16 @@ class Values:
         below = self.floor(y)
         return np.where(below == self.ceil(y), below, y)
 
+    def past(self, y: Array, sides: Array) -> Array:
+        """The nearest possible value below y where the side is −1, and above it where it is +1.
+        Where it is 0, y is only `cleaned`."""
+        if self.step:
+            below, above = self.ceil(y) - self.step, self.floor(y) + self.step
+        else:
+            below, above = np.nextafter(y, -np.inf), np.nextafter(y, np.inf)
+        beyond = np.clip(np.where(sides < 0, below, above), self.low, self.high)
+        return self.cleaned(np.where(sides == 0, y, beyond))
+
     def has_mass(self, y: Array) -> Array:
         """Which values have a chance of their own, rather than a density or nothing."""
         if not self.step:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from giveortake._core.types import Array
-from giveortake._metrics import censoring, certain_miss, observed, pit_range, share_below
+from giveortake._metrics import certain_miss, outcomes, pit_range, share_below
 from giveortake.distributions import Distribution, Limited
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, legend
 
@@ -30,7 +30,7 @@ def predicted(
 
     A censored row is an arrowhead at its limit, and is missed if its interval rules the truth out.
     """
-    y, sides = observed(dist, y), censoring(dist, censored)
+    y, sides = outcomes(dist, y, censored)
     rows = np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), _SHOWN_ROWS)).astype(int)]
     dist, y, sides = dist[rows], y[rows], sides[rows]
     lower, upper = dist.interval(coverage)
@@ -61,7 +61,7 @@ def calibration(
 
     A tied or censored outcome counts in part, by the share of its quantiles that lies inside.
     """
-    ranks = pit_range(dist, observed(dist, y), censoring(dist, censored))
+    ranks = pit_range(dist, *outcomes(dist, y, censored))
     levels, n_rows = np.linspace(0, 1, 51), ranks[0].size
     held = _below(ranks, (1 + levels) / 2) - _below(ranks, (1 - levels) / 2)
     ax = axes(ax, "promised coverage", "observed coverage")
@@ -79,7 +79,7 @@ def pit(
 
     A tied or censored outcome is spread evenly over the quantiles that it covers.
     """
-    ranks = pit_range(dist, observed(dist, y), censoring(dist, censored))
+    ranks = pit_range(dist, *outcomes(dist, y, censored))
     n_rows = ranks[0].size
     bins = int(np.clip(n_rows // 20, 5, 20))
     edges = np.linspace(0, 1, bins + 1)
@@ -97,7 +97,7 @@ def errors(
 
     For a censored row it shows the least that the error can be.
     """
-    y, sides = observed(dist, y), censoring(dist, censored)
+    y, sides = outcomes(dist, y, censored)
     error, claimed = np.abs(certain_miss(y, sides, dist.mean())), dist.std()
     order = np.argsort(claimed)[: np.isfinite(claimed).sum()]
     label = "least size of the error" if sides.any() else "size of the error"

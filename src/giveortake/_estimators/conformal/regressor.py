@@ -22,9 +22,10 @@ from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels, read_column
 from giveortake._data.folds import make_rng
 from giveortake._data.lazy import computed, is_dask, numeric
+from giveortake._data.outcomes import name_of
 from giveortake._data.partitions import map_partitions
 from giveortake._data.rows import numbers_for
-from giveortake._data.table import as_table
+from giveortake._data.table import as_table, column_of
 from giveortake._estimators.base import Saveable
 from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank, reachable
 from giveortake._estimators.conformal.spread import (
@@ -94,7 +95,7 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
-        """Fit and calibrate. With `groups`, as values or the name of a column of X, the
+        """Fit and calibrate. With `groups`, as values or as the name of a column of X, the
         guarantee holds within each group.
 
         The weights must be whole numbers: a row counts as that many copies of itself, all
@@ -102,13 +103,11 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
         """
         self._forget()
         rng, kind = make_rng(self.random_state), self._kind()
-        if isinstance(groups, str):
-            name, groups = groups, _column(X, groups)
-            if groups is None:
-                raise ValueError(f"groups={name!r} is not a column of X.")
         others = {"y": y, "sample_weight": sample_weight, "groups": groups}
         X, y, sample_weight, groups = computed(X, others)
-        names = {"target_name_": _name_of(y), "groups_name_": _name_of(groups)}
+        if isinstance(groups, str):
+            groups = column_of(X, groups)
+        names = {"target_name_": name_of(y), "groups_name_": name_of(groups)}
         X = _indexable(X)
         n_rows = _num_samples(X)
         y, labels = numbers_for("y", numeric(y), n_rows), _labels(groups, n_rows)
@@ -169,6 +168,8 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
         """Intervals of shape (n, 2). Too few calibration rows give infinite ones and a warning."""
         check_is_fitted(self)
         check_coverage(coverage)
+        if isinstance(groups, str) and not is_dask(X):
+            groups = column_of(X, groups)
         if self._grouped and groups is None:
             groups = _column(X, getattr(self, "groups_name_", None))
         elif is_dask(X) and self._grouped:
@@ -236,11 +237,6 @@ def _indexable(X: Any) -> Any:
         return indexable(X)[0]
     table = as_table(X)
     return pl.DataFrame([table.series(index) for index in range(len(table.names))])
-
-
-def _name_of(column: Any) -> str | None:
-    name = getattr(column, "name", None)
-    return name if isinstance(name, str) else None
 
 
 def _column(X: Any, name: str | None) -> Any:
