@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.datasets import make_friedman1
@@ -82,6 +83,16 @@ def linear() -> None:
     print("  at 100,000, 300,000 and 1,000,000 rows:", ", ".join(f"{t:.2f} s" for t in times))
 
 
+def one_row() -> None:
+    X, y = make_friedman1(2000, noise=1.0, random_state=0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    row = frame[:1]
+    ours, peer = gt.BayesianLinearRegressor().fit(frame, y), BayesianRidge().fit(frame, y)
+    fast = seconds(lambda: ours.predict(row, return_std=True), 500)
+    slow = seconds(lambda: peer.predict(row, return_std=True), 500)
+    print(f"one row: {fast * 1e3:.2f} ms, BayesianRidge {slow * 1e3:.2f} ms: {fast / slow:.2f}×")
+
+
 def interval() -> None:
     X, y = make_friedman1(102_000, noise=1.0, random_state=0)
     model = gt.AutoRegressor(random_state=0).fit(X[:2000], y[:2000])
@@ -99,7 +110,7 @@ def time_limit() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (grid, linear, interval, time_limit)}
+    parts = {part.__name__: part for part in (grid, linear, one_row, interval, time_limit)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")

@@ -57,6 +57,22 @@ def test_bounds_and_steps_are_said_and_overridden():
     assert "LOW:HIGH" in run("fit t.csv -t y --bounds 0", fails=True)
 
 
+@pytest.mark.parametrize(("flag", "scale"), [("--log", "log"), ("--no-log", None)])
+def test_the_scale_can_be_given(flag, scale):
+    run(f"fit t.csv -t y {flag}", x=x, y=y if scale else np.exp(y / 4))
+    assert gt.load("model.gt").target_transform_ == scale
+
+
+def test_a_target_of_words_is_refused():
+    assert "no classification" in run("fit t.csv -t y", True, x=x, y=["low", "high"] * 30)
+
+
+def test_a_model_never_replaces_an_earlier_table(folder):
+    (folder / "results.csv").write_text("kept")
+    assert "such as model.gt" in run("fit t.csv -t y -o results.csv", True, x=x, y=y)
+    assert (folder / "results.csv").read_text() == "kept"
+
+
 def test_a_slip_is_named_by_its_row_in_the_file(folder):
     cells = [None, *y[1:20], -999.0, *y[21:]]
     assert "like a slip: 22." in run("fit t.csv -t y --report r.html", x=x, y=cells)

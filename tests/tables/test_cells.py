@@ -52,6 +52,25 @@ def test_mixed_units_are_refused(read, cells):
         read(column(cells))
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.5D+03", "2.0d-02", "7"], [1500, 0.02, 7]),
+        (["1.5×10³", "2 x 10^-2", "3·10⁻¹"], [1500, 0.02, 0.3]),
+        (["\u200e1.5", "2.5\u200b", "3"], [1.5, 2.5, 3]),
+        (["Jan-24", "Feb-24"], [dt.datetime(2024, 1, 1), dt.datetime(2024, 2, 1)]),
+        (["1/2024", "11/2024"], [dt.datetime(2024, 1, 1), dt.datetime(2024, 11, 1)]),
+    ],
+)
+def test_other_spellings_of_numbers_and_months(read, cells, values):
+    assert read(column(cells))["v"].to_list() == values
+
+
+def test_an_option_that_means_nothing_for_the_file_is_named(read, caplog):
+    read(column([1.5, 2.5]), sheet="Data")
+    assert "no use for --sheet" in caplog.text
+
+
 def test_a_unit_holds_for_later_chunks(read, monkeypatch):
     monkeypatch.setattr("giveortake._tables.layout.CHUNK_CELLS", 1)
     with pytest.raises(ValueError, match="'5 lb' is not a number in kg"):
