@@ -74,6 +74,6 @@ def test_an_example_draws_its_picture(name, picture, monkeypatch, capsys, tmp_pa
 
 def test_the_last_layer_example(monkeypatch, capsys):
     printed = run_example("last_layer.py", monkeypatch, capsys)
-    few, more, far = map(float, re.findall(r"epistemic std ([\d.]+)", printed))
+    few, more, far, _ = map(float, re.findall(r"epistemic std ([\d.]+)", printed))
     assert more < few / 2 and far > 3 * more
     assert 87 <= int(re.findall(r"held (\d+)%", printed)[1]) <= 93

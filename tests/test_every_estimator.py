@@ -14,6 +14,7 @@ from support import mixed_table, noisy_line, run_python
 from threadpoolctl import threadpool_info
 
 import giveortake as gt
+from giveortake._blending import default
 
 QUICK = {"n_members": 4, "max_steps": 60, "hidden_layer_sizes": (16, 16), "random_state": 0}
 DISTRIBUTIONAL = {
@@ -117,6 +118,8 @@ RANDOM_FOLDS = "rows are held out at random, so a repeated row is not the same d
 @pytest.mark.parametrize("name", ["linear", "search", "kernel", "auto", "mixture", "conformal"])
 def test_scikit_learn_checks(name, monkeypatch):
     monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 40)
+    quick = [family for family in default.FAMILIES if family.name in ("linear", "trees")]
+    monkeypatch.setattr(default, "FAMILIES", quick)  # the others have estimators of their own
     failing = {}
     if name in ("auto", "mixture", "conformal"):
         failing = {"check_sample_weight_equivalence_on_dense_data": RANDOM_FOLDS}

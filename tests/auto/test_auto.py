@@ -4,6 +4,7 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.datasets import make_friedman1
 from sklearn.model_selection import TimeSeriesSplit
 from support import covered, noisy_line, reference, run_python
 
@@ -98,9 +99,12 @@ def test_the_time_limit_cuts_training_short(monkeypatch):
 
     ticks = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) * 0.05)
-    model = fit(*noisy_line(400), time_limit=5)
-    assert 4 < time.perf_counter() < 6
-    assert line(model, "neural")["rmse"] < 4
+    X, y = make_friedman1(400, random_state=0)  # a curve, which the networks do not give up on
+    fit(X, y)
+    unlimited = time.perf_counter()
+    model = fit(X, y, time_limit=unlimited / 2)
+    assert 0.3 < time.perf_counter() / unlimited - 1 < 0.6
+    assert line(model, "neural")["rmse"] < y.std() / 2
 
 
 def test_without_pytorch_it_says_so_in_one_line():

@@ -58,7 +58,7 @@ def test_help_needs_no_numerical_library():
     ("words", "message"),
     [
         ("fit penguins.csv -t body_mas", "Did you mean 'body_mass_g'?"),
-        ("fit penguins.csv -t species", "Row 2, column 'species': 'Adelie' is not a number"),
+        ("fit penguins.csv -t species", "'species' must hold numbers, but holds words"),
         ("fit nowhere.csv -t y", "nowhere.csv: No such file"),
         (f"{FIT} -o ./penguins.csv", "would overwrite"),
         (f"{FIT} -o same --report same", "would overwrite"),

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import giveortake as gt
+from giveortake._blending import default, horizon
 from giveortake._cli.app import app
 
 FLAGS = [
@@ -57,7 +58,12 @@ def fit(tmp_path_factory):
         model = gt.load(folder / "m.gt")
         return model.predict_quantiles(table, [0.001, 0.3, 0.9]).tolist()
 
-    return run
+    # The flags act through the target and the folds, which all families share.
+    quick = [family for family in default.FAMILIES if family.name in ("linear", "mixed", "trees")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(default, "FAMILIES", quick)
+        patch.setattr(horizon, "FAMILIES", quick)
+        yield run
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.combinations(FLAGS, 2)))

@@ -65,7 +65,7 @@ def test_totals_and_draws_carry_the_doubt_of_the_shift():
 
 
 TARGETS = {
-    "log": (gt.AutoRegressor(target_transform="log"), lambda z: np.exp(z / 2)),
+    "log": (gt.AutoRegressor(target_transform="log", random_state=0), lambda z: np.exp(z / 2)),
     "bounds": (Linear(bounds=(0, None)), lambda z: np.maximum(z, 0)),
     "step": (Linear(bounds=(0, None), step=1), lambda z: np.maximum(z, 0).round()),
     "robust": (Linear(robust=True), np.asarray),
@@ -84,7 +84,8 @@ def test_every_kind_of_target(kind, tmp_path):
     fixed = gt.load(tmp_path / "fixed.gt")
     scores = gt.evaluate(fixed.predict_dist(new[200:]), y[200:])
     assert scores["calibration_error"] < 0.04
-    assert scores["coverage"] == pytest.approx(scores.get("promised_coverage", 0.9), abs=0.04)
+    # A spread learnt from 200 rows leaves coverage with a std of 0.023.
+    assert scores["coverage"] == pytest.approx(scores.get("promised_coverage", 0.9), abs=0.06)
     assert abs(fixed.predict_total(new[200:]).cdf(y[200:].sum())[0] - 0.5) < 0.499
     assert np.all(fixed.sample(new[:50], 20, rng=0) >= min(y.min(), 0) * 10)
 

@@ -56,7 +56,7 @@ def test_each_target_has_its_own_kind_gaps_columns_and_scores():
     total = frame("total model.gt t.csv")
     assert total["flaws_prediction"][0] == pytest.approx(dist["flaws"].mean().sum())
     assert "a range needs a name" in run("predict model.gt t.csv --between 1:2", fails=True)
-    assert "single --target" in run("suggest model.gt", fails=True)
+    assert "Name one with --target" in run("suggest model.gt", fails=True)
 
 
 def test_chances_and_quantiles():

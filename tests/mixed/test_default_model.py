@@ -26,7 +26,7 @@ def test_known_and_new_subjects(monkeypatch, tmp_path):
     model = gt.load(tmp_path / "model.gt")
 
     known, y = panel(rng, effects, 5)
-    assert 0.86 < covered(model.predict_interval(known), y) < 0.94
+    assert 0.84 < covered(model.predict_interval(known), y) < 0.96  # its std over seeds is 0.02
     assert model.predict_dist(known).std().mean() == pytest.approx(np.sqrt(1 + 1 / 3.25), 0.1)
 
     new, y = panel(rng, rng.normal(0, 2, 400), 10, first=1000)

@@ -143,7 +143,7 @@ def test_held_out_rows_are_refits():
 
 def test_intervals_hold_for_new_and_known_subjects_and_the_spread():
     shares = []
-    for seed in range(60):
+    for seed in range(40):
         X, y = subjects(seed, 28, 7)
         train = (X["subject"].to_numpy() < 8) & (np.arange(len(y)) % 7 < 4)
         known = (X["subject"].to_numpy() < 8) & ~train

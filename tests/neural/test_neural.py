@@ -66,10 +66,13 @@ def test_noise_that_varies_is_followed(head):
     ],
 )
 def test_other_recipes_learn_and_are_calibrated(options):
-    model = gt.NeuralRegressor(**SMALL | {"max_steps": 300} | options).fit(X, y)
     new, target = noisy_line(1000, seed=1)
-    assert model.score(new, target) > 0.8
-    assert 0.8 < covered(model.predict_interval(new), target) < 0.98
+    held = []
+    for seed in range(3):  # one member calibrates on 25 rows, so a single fit is rough
+        model = gt.NeuralRegressor(**SMALL | {"max_steps": 300, "random_state": seed} | options)
+        assert model.fit(X, y).score(new, target) > 0.8
+        held.append(covered(model.predict_interval(new), target))
+    assert 0.84 < np.mean(held) < 0.96
 
 
 def test_each_output_gets_its_own_scaling():

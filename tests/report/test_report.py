@@ -75,8 +75,8 @@ def test_each_plot_draws_on_the_axes_that_it_is_given(model):
         "search": (search,),
         "explanation": (model, X),
     }
-    line = gt.CurveRegressor("line").fit(X.select("dose"), y)
-    arguments |= dict.fromkeys(["curve", "residuals"], (line, X.select("dose"), y))
+    line = gt.CurveRegressor("line").fit(X[:, :1], y)
+    arguments |= dict.fromkeys(["curve", "residuals"], (line, X[:, :1], y))
     assert sorted(arguments) == gt.plot.__all__
     for name, given in arguments.items():
         ax = Figure().subplots()

@@ -17,7 +17,8 @@ from giveortake._core.types import Array
 from giveortake._data.dates import to_dates
 
 DAY_SECONDS = 86_400
-ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
+PLAIN_DATE = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d)|Q[1-4][- /]\d{4})$"
+"""Text that can only be a date, in one reading: ISO dates, quarters, and months as in 2021M03."""
 # Text is a column of dates if this share of it is written as dates: the rest are slips.
 _DATE_SHARE = 0.9
 # Up to this many cells, Python labels a column before polars has set out.
@@ -80,13 +81,13 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
         name = getattr(values, "name", "")
         raise ValueError(f"Column {name!r} holds {series.dtype}; a cell must hold one value.")
     if infer and series.dtype == pl.String and _mostly_dates(series):
-        return "date", iso_days(series, str(getattr(values, "name", "")))
+        return "date", plain_days(series, str(getattr(values, "name", "")))
     return "text", Labels.of(series.cast(pl.String))
 
 
-def iso_days(text: pl.Series, name: str) -> Array:
+def plain_days(text: pl.Series, name: str) -> Array:
     """Dates that were left as text, as a frame read from CSV has them. Others become gaps."""
-    shaped = text.zip_with(text.str.contains(ISO_DATE).fill_null(False), text.clear(len(text)))
+    shaped = text.zip_with(text.str.contains(PLAIN_DATE).fill_null(False), text.clear(len(text)))
     dates = to_dates(shaped, None)
     lost = (dates.is_null() & text.is_not_null()).arg_true()
     if len(lost):
@@ -150,9 +151,9 @@ def _days(dates: pl.Series) -> Array:
 
 def _mostly_dates(text: pl.Series) -> bool:
     present = text.drop_nulls()
-    if not present.head(_FEW_CELLS).str.contains(ISO_DATE).any():
+    if not present.head(_FEW_CELLS).str.contains(PLAIN_DATE).any():
         return False
-    return present.str.contains(ISO_DATE).sum() >= _DATE_SHARE * len(present)
+    return present.str.contains(PLAIN_DATE).sum() >= _DATE_SHARE * len(present)
 
 
 def _number_label(value: float) -> str | None:

@@ -17,7 +17,7 @@ import polars as pl
 from giveortake._core.messages import fold
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.cells import ISO_DATE, Labels, as_labels, iso_days
+from giveortake._data.cells import PLAIN_DATE, Labels, as_labels, plain_days
 from giveortake._data.dates import to_dates
 
 CODE = " (level)"
@@ -131,7 +131,7 @@ class NumberColumn:
     def _from_text(self, data: Labels) -> Array:
         text = data.series().str.strip_chars()
         if self.kind == "date":
-            refused = ~text.str.contains(ISO_DATE)
+            refused = ~text.str.contains(PLAIN_DATE)
             if self.gaps and refused.any():  # a word is a gap, as at fit; 3/4/25 is ambiguous
                 refused &= to_dates(text, None).is_not_null()
         else:
@@ -142,7 +142,7 @@ class NumberColumn:
                 f"Column {self.name!r} held {self.kind}s at fit, but row {row} has {text[row]!r}."
             )
         if self.kind == "date":
-            return iso_days(text, self.name)
+            return plain_days(text, self.name)
         return text.cast(pl.Float64).to_numpy()
 
 

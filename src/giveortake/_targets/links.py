@@ -48,7 +48,7 @@ class Step:
             return Observed(observed.value, observed.low - half, observed.high + half)
         # A limit rules itself out: a count below 2 is at most 1, and so is one below 1.2.
         sides = np.isinf(observed.high).astype(int) - np.isinf(observed.low)
-        nearest = Values(-np.inf, np.inf, self.size, 0.0).past(observed.value, sides)
+        nearest = Values(-np.inf, np.inf, self.size).past(observed.value, sides)
         low = np.where(sides < 0, -np.inf, nearest - half)
         high = np.where(sides > 0, np.inf, nearest + half)
         return Observed(nearest - sides * half, low, high)

@@ -144,9 +144,11 @@ def _with_last_layers(
     """Each row counts by the precision that the member gives it, and by what was seen of it."""
     data, network = task.data, model.network
     streams = task.rng.spawn(len(held))
+    is_sample = data.n_rows > len(data.y)
 
     def draws(index: int) -> Array:
-        own = np.flatnonzero(~held[index])
+        # A sample stands for the streamed rows, and may have few or none that are not held out.
+        own = np.arange(len(data.y)) if is_sample else np.flatnonzero(~held[index])
         own = own[even_sample(len(own), _LAST_LAYER_ROWS)]
         weights = data.weights[own] * (data.n_rows - held[index].sum()) / len(own)
         features = network.only(slice(index, index + 1)).features(batch.take(own))[0]
