@@ -98,3 +98,8 @@ def test_rows_beyond_the_core_are_learnt_from_too(limit, monkeypatch):
     assert passed.noise_std_ == pytest.approx(0.2, 0.2)
     assert whole.noise_std_ == pytest.approx(0.2, 0.1)
     assert passed.log_evidence_ == pytest.approx(whole.log_evidence_, abs=10)
+
+
+def test_six_points_show_a_clear_peak():
+    model = gt.KernelRegressor().fit({"heat": [20, 30, 40, 60, 70, 80]}, [1, 6, 9, 9, 6, 1])
+    assert model.predict({"heat": [50]})[0] == pytest.approx(10, abs=0.5)

@@ -261,13 +261,15 @@ def _traces(blocks: list[_Block], z: Array, inverse: Array) -> Array:
 def _prior(point: Array, n_sites: int) -> tuple[float, Array, float]:
     """Minus the log prior, its gradient, and its curvature by the differences of the rates.
 
-    It ties the length scales together, and calls variation noise unless shown otherwise.
+    It ties the length scales together. Where the sites are few for so many scales, it also calls
+    variation noise unless shown otherwise; elsewhere that would flatten a clear curve.
     """
     rates, (noise, _, share) = point[:-3], np.exp(point[-3:])
-    width = max(len(rates), 1)
-    std = _SCALE_SPREAD * np.sqrt(np.clip(n_sites / (_SITES_PER_SCALE * width), 0.1, 1.0))
+    plenty = min(n_sites / (_SITES_PER_SCALE * max(len(rates), 1)), 1.0)
+    std = _SCALE_SPREAD * np.sqrt(max(plenty, 0.1))
     spread = _centred(rates) / std
-    loss = spread @ spread / 2 + np.log1p(share / noise) + np.log1p(1 / noise) / 2
+    doubt = np.log((noise + 1) / (noise + plenty**2)) / 2
+    loss = spread @ spread / 2 + np.log1p(share / noise) + doubt
     by_share = share / (share + noise)
-    by_noise = -by_share - 0.5 / (1 + noise)
+    by_noise = -by_share + (noise / (noise + 1) - noise / (noise + plenty**2)) / 2
     return loss, np.concatenate([spread / std, [by_noise, 0.0, by_share]]), std**-2
