@@ -1,7 +1,9 @@
 """What holds for every estimator."""
 
+import json
 import random
 import warnings
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -15,6 +17,7 @@ from threadpoolctl import threadpool_info
 
 import giveortake as gt
 from giveortake._blending import default
+from giveortake._families.linear.family import Linear
 
 QUICK = {"n_members": 4, "max_steps": 60, "hidden_layer_sizes": (16, 16), "random_state": 0}
 DISTRIBUTIONAL = {
@@ -36,9 +39,14 @@ X, y = mixed_table()
 NEW = mixed_table(30, seed=1)[0]
 
 
-@pytest.fixture(scope="module", params=ALL)
+@cache
+def fitted(name):
+    return clone(ALL[name]).fit(X, y)
+
+
+@pytest.fixture(params=ALL)
 def model(request):
-    return clone(ALL[request.param]).fit(X, y)
+    return fitted(request.param)
 
 
 def test_units_do_not_matter(model):
@@ -72,17 +80,21 @@ def test_fit_starts_afresh_and_disturbs_nothing(model):
     assert torch.tensor(1e-40) * 1.0 > 0  # denormals are not flushed here
 
 
-def test_saved_model_predicts_the_same_without_pytorch(model, tmp_path):
-    model.save(tmp_path / "model.gt")
+def test_saved_models_predict_the_same_without_pytorch(tmp_path):
+    paths = [tmp_path / f"{name}.gt" for name in ALL]
+    for path in paths:
+        fitted(path.stem).save(path)
     NEW.write_parquet(tmp_path / "new.parquet")
     code = (
         "import sys, giveortake as gt, polars as pl\n"
-        "print(gt.load(sys.argv[1]).predict_interval(pl.read_parquet(sys.argv[2])).tolist())"
+        "for path in sys.argv[2:]:\n"
+        "    print(gt.load(path).predict_interval(pl.read_parquet(sys.argv[1])).tolist())"
     )
-    paths = tmp_path / "model.gt", tmp_path / "new.parquet"
-    printed = run_python(code, *paths, without=("torch", "pandas")).stdout
-    assert_allclose(eval(printed), model.predict_interval(NEW), 1e-12)
-    assert repr(gt.load(paths[0])) == repr(model)
+    printed = run_python(code, tmp_path / "new.parquet", *paths, without=("torch", "pandas")).stdout
+    for path, line in zip(paths, printed.splitlines(), strict=True):
+        model = fitted(path.stem)
+        assert_allclose(json.loads(line), model.predict_interval(NEW), 1e-12, err_msg=path.stem)
+        assert repr(gt.load(path)) == repr(model)
 
 
 def test_intervals_nest_and_variances_are_sound_anywhere(model):
@@ -118,8 +130,8 @@ RANDOM_FOLDS = "rows are held out at random, so a repeated row is not the same d
 @pytest.mark.parametrize("name", ["linear", "search", "kernel", "auto", "mixture", "conformal"])
 def test_scikit_learn_checks(name, monkeypatch):
     monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 40)
-    quick = [family for family in default.FAMILIES if family.name in ("linear", "trees")]
-    monkeypatch.setattr(default, "FAMILIES", quick)  # the others have estimators of their own
+    # The checks concern the interface, which is the same whichever families take part.
+    monkeypatch.setattr(default, "FAMILIES", [Linear(glancing=True)])
     failing = {}
     if name in ("auto", "mixture", "conformal"):
         failing = {"check_sample_weight_equivalence_on_dense_data": RANDOM_FOLDS}

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from giveortake._core.types import Array
-from giveortake._data.columns import TextColumn
+from giveortake._data.columns import NumberColumn, TextColumn
 from giveortake._data.encoding import Encoding
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
@@ -45,6 +45,7 @@ def forecast(
     clock = clock_of(encoding)
     assert clock is not None
     column = encoding.columns[clock]
+    assert isinstance(column, NumberColumn)
     rows, name = _longest_series(encoding, cells)
     rows = rows[np.argsort(cells[rows, clock], stable=True)][-_SHOWN_ROWS:]
     times = cells[rows, clock]
