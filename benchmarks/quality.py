@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", default=[*UCI, *MIXED])
     parser.add_argument("--models", nargs="+", default=[*OURS, *PEERS])
     parser.add_argument("--full", action="store_true", help="run the default model on every split")
+    parser.add_argument("--splits", type=int, help="at most so many of each table")
     parser.add_argument("--results", type=Path, default=Path("benchmarks/results/quality.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -98,7 +100,8 @@ def main() -> None:
     for model in args.models:
         run(model, next(splits("penguins", args.folder, full=False)))  # keeps imports off the clock
         for data in args.data:
-            for index, split in enumerate(splits(data, args.folder, args.full and model == "auto")):
+            own = splits(data, args.folder, args.full and model == "auto")
+            for index, split in enumerate(islice(own, args.splits)):
                 if (data, index, model) not in done:
                     rows.append({"data": data, "split": index, "model": model, **run(model, split)})
                     with args.results.open("a") as file:
