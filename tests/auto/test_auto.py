@@ -99,11 +99,9 @@ def test_the_time_limit_cuts_training_short(monkeypatch):
 
     ticks = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) * 0.05)
-    X, y = make_friedman1(400, random_state=0)  # a curve, which the networks do not give up on
-    fit(X, y)
-    unlimited = time.perf_counter()
-    model = fit(X, y, time_limit=unlimited / 2)
-    assert 0.3 < time.perf_counter() / unlimited - 1 < 0.6
+    X, y = make_friedman1(400, noise=1, random_state=0)  # hard enough to call for networks
+    model = fit(X, y, time_limit=5)
+    assert 4 < time.perf_counter() < 6
     assert line(model, "neural")["rmse"] < y.std() / 2
 
 

@@ -30,7 +30,7 @@ def errors_and_widths(n, slip, seed):
 @pytest.mark.parametrize(("n", "slip"), [(40, -999), (80, -999), (80, 40), (90, 3000)])
 def test_a_wild_row_changes_next_to_nothing(n, slip, caplog):
     # Among 40 rows, the loss of any one can matter, so several tables are averaged.
-    tables = [list(errors_and_widths(n, slip, seed)) for seed in range(4 if n < 80 else 1)]
+    tables = [list(errors_and_widths(n, slip, seed)) for seed in range(8 if n < 80 else 1)]
     clean, slipped = np.mean(tables, axis=0)
     assert "left out" in caplog.text
     assert np.all(slipped < 1.3 * clean)
