@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import numbers
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -19,6 +20,7 @@ from giveortake._data.dates import to_dates
 DAY_SECONDS = 86_400
 PLAIN_DATE = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d)|Q[1-4][- /]\d{4})$"
 """Text that can only be a date, in one reading: ISO dates, quarters, and months as in 2021M03."""
+_NUMPY_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 # Text is a column of dates if this share of it is written as dates: the rest are slips.
 _DATE_SHARE = 0.9
 # Up to this many cells, Python labels a column before polars has set out.
@@ -98,6 +100,19 @@ def plain_days(text: pl.Series, name: str) -> Array:
             text[lost[0]],
         )
     return _days(dates)
+
+
+def few_days(labels: Labels) -> Array | None:
+    """The days of a few sound ISO dates, without polars' millisecond of setting out."""
+    spellings = [level for level in labels.levels if level is not None]
+    if len(spellings) > _FEW_CELLS or not all(map(_NUMPY_DATE.fullmatch, spellings)):
+        return None
+    try:
+        moments = np.array(labels.levels, "datetime64[us]")
+    except ValueError:  # such as 30 February, which `plain_days` will name
+        return None
+    days = moments.astype(np.int64) / (DAY_SECONDS * 1e6)
+    return np.where(np.isnat(moments), np.nan, days)[labels.codes]
 
 
 def as_labels(kind: str, data: Array | Labels) -> Labels:

@@ -17,7 +17,7 @@ import polars as pl
 from giveortake._core.messages import fold
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.cells import PLAIN_DATE, Labels, as_labels, plain_days
+from giveortake._data.cells import PLAIN_DATE, Labels, as_labels, few_days, plain_days
 from giveortake._data.dates import to_dates
 
 CODE = " (level)"
@@ -129,6 +129,8 @@ class NumberColumn:
         return f"numbers from {self.low:.6g} to {self.high:.6g}{gaps}"
 
     def _from_text(self, data: Labels) -> Array:
+        if self.kind == "date" and (days := few_days(data)) is not None:
+            return days
         text = data.series().str.strip_chars()
         if self.kind == "date":
             refused = ~text.str.contains(PLAIN_DATE)
