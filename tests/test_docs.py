@@ -24,7 +24,7 @@ def blocks(page):
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 100)
+    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 250)
     yield
     plt.close("all")
 

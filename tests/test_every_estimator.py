@@ -134,7 +134,8 @@ def test_scikit_learn_checks(name, monkeypatch):
     monkeypatch.setattr(default, "FAMILIES", [Linear(glancing=True)])
     failing = {}
     if name in ("auto", "mixture", "conformal"):
-        failing = {"check_sample_weight_equivalence_on_dense_data": RANDOM_FOLDS}
+        checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+        failing = dict.fromkeys(checks, RANDOM_FOLDS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the checks provoke warnings, and announce their skips
         results = check_estimator(ALL[name], expected_failed_checks=failing, on_fail=None)
