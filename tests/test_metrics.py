@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scoringrules
+import sklearn
 from matplotlib.figure import Figure
 from scipy import integrate, stats
 from sklearn import config_context, metrics
@@ -62,6 +63,8 @@ def test_scorers_see_through_a_pipeline():
 
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_scoring_dict_takes_weights(routing):
+    if not routing and sklearn.__version__.startswith("1.6."):
+        pytest.skip("this scikit-learn passes weights to a scorer only by routing")
     X, y = noisy_line()
     weights = 1 + np.arange(len(y)) % 3
     train, test = np.arange(0, len(y), 2), np.arange(1, len(y), 2)
