@@ -61,6 +61,7 @@ def run_example(name, monkeypatch, capsys):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_polynomial_study(monkeypatch, capsys, tmp_path):
     printed = run_example("polynomial_study.py", monkeypatch, capsys)
     assert re.search(r"evidence +toyline +512 +1 ", printed)
@@ -68,6 +69,7 @@ def test_the_polynomial_study(monkeypatch, capsys, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "picture"), [("sinc_study", "sinc"), ("overview", "overview")])
+@pytest.mark.slow
 def test_an_example_draws_its_picture(name, picture, monkeypatch, capsys, tmp_path):
     run_example(f"{name}.py", monkeypatch, capsys)
     assert plt.imread(tmp_path / "out" / f"{picture}.png").std() > 0

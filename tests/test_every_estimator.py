@@ -127,7 +127,10 @@ def test_nothing_to_learn_from(name):
 RANDOM_FOLDS = "rows are held out at random, so a repeated row is not the same draw as a weight"
 
 
-@pytest.mark.parametrize("name", ["linear", "search", "kernel", "auto", "mixture", "conformal"])
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("kernel", "auto", "mixture")]
+
+
+@pytest.mark.parametrize("name", ["linear", "search", "conformal", *SLOW])
 def test_scikit_learn_checks(name, monkeypatch):
     monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 40)
     # The checks concern the interface, which is the same whichever families take part.

@@ -24,6 +24,7 @@ def line(model, name="ensemble"):
     return next(row for row in model.leaderboard_.to_dicts() if row["model"] == name)
 
 
+@pytest.mark.slow
 def test_few_rows_get_the_exact_models_and_unflattered_figures():
     claimed, found = [], []
     for seed in range(25):
@@ -117,6 +118,7 @@ print(*sorted(model.leaderboard_["model"]))
     assert done.stderr.count("\n") == 1 and "PyTorch is not installed" in done.stderr
 
 
+@pytest.mark.slow
 def test_concrete():
     folder = reference("uci")
     data = np.loadtxt(folder / "concrete.csv", delimiter=",", skiprows=1)

@@ -224,6 +224,7 @@ def test_no_number_is_made_up_where_the_curve_is_undefined():
 
 @pytest.mark.filterwarnings("ignore:Lack of fit")
 @pytest.mark.parametrize(("constant", "relative"), [(0.04, 0), (0, 0.06)])
+@pytest.mark.slow
 def test_intervals_hold_in_simulation(constant, relative):
     rng = np.random.default_rng(0)
 

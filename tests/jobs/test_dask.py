@@ -153,6 +153,7 @@ def test_a_worker_that_dies_in_mid_run(client, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_commands(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("giveortake._tables.source._PARQUET_CELLS", 1600)

@@ -68,6 +68,7 @@ def test_the_posterior_is_the_dense_gaussian_process():
 
 
 @pytest.mark.parametrize(("n", "width", "repeats"), [(30, 3, 14), (40, 8, 14), (2100, 3, 1)])
+@pytest.mark.slow
 def test_intervals_hold(n, width, repeats):
     shares = []
     for seed in range(repeats):

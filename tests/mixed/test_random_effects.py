@@ -141,6 +141,7 @@ def test_held_out_rows_are_refits():
     assert model.held_out_known_.dist.loc[0] == pytest.approx(refit.predict(X[:1])[0], abs=0.05)
 
 
+@pytest.mark.slow
 def test_intervals_hold_for_new_and_known_subjects_and_the_spread():
     shares, spreads = [], []
     for seed in range(60):

@@ -27,7 +27,10 @@ def errors_and_widths(n, slip, seed):
         yield np.abs(dist.mean() - truth[n:]).mean(), np.ptp(dist.interval(), 0).mean()
 
 
-@pytest.mark.parametrize(("n", "slip"), [(40, -999), (80, -999), (80, 40), (90, 3000)])
+@pytest.mark.parametrize(
+    ("n", "slip"),
+    [pytest.param(40, -999, marks=pytest.mark.slow), (80, -999), (80, 40), (90, 3000)],
+)
 def test_a_wild_row_changes_next_to_nothing(n, slip, caplog):
     # Among 40 rows, the loss of any one can matter, so several tables are averaged.
     tables = [list(errors_and_widths(n, slip, seed)) for seed in range(8 if n < 80 else 1)]
