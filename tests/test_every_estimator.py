@@ -16,8 +16,6 @@ from support import mixed_table, noisy_line, run_python
 from threadpoolctl import threadpool_info
 
 import giveortake as gt
-from giveortake._blending import default
-from giveortake._families.linear.family import Linear
 
 QUICK = {"n_members": 4, "max_steps": 60, "hidden_layer_sizes": (16, 16), "random_state": 0}
 DISTRIBUTIONAL = {
@@ -133,8 +131,6 @@ SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("kernel", "auto"
 @pytest.mark.parametrize("name", ["linear", "search", "conformal", *SLOW])
 def test_scikit_learn_checks(name, monkeypatch):
     monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 40)
-    # The checks concern the interface, which is the same whichever families take part.
-    monkeypatch.setattr(default, "FAMILIES", [Linear(glancing=True)])
     failing = {}
     if name in ("auto", "mixture", "conformal"):
         checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]

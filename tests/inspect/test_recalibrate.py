@@ -84,8 +84,9 @@ def test_every_kind_of_target(kind, tmp_path):
     fixed = gt.load(tmp_path / "fixed.gt")
     scores = gt.evaluate(fixed.predict_dist(new[200:]), y[200:])
     assert scores["calibration_error"] < 0.04
-    # A spread learnt from 200 rows leaves coverage with a std of 0.023.
-    assert scores["coverage"] == pytest.approx(scores.get("promised_coverage", 0.9), abs=0.06)
+    # A spread learnt from 200 rows leaves coverage with a std of 0.023, and the log case far out.
+    slack = 0.06 if kind == "log" else 0.04
+    assert scores["coverage"] == pytest.approx(scores.get("promised_coverage", 0.9), abs=slack)
     assert abs(fixed.predict_total(new[200:]).cdf(y[200:].sum())[0] - 0.5) < 0.499
     assert np.all(fixed.sample(new[:50], 20, rng=0) >= min(y.min(), 0) * 10)
 

@@ -168,8 +168,7 @@ def test_the_commands(client, tmp_path, monkeypatch):
         return gt.read_table("p.csv")["upper"], scores
 
     expected, scores = run()
-    found, found_scores = run("--scheduler", client.scheduler.address)
-    assert_allclose(found, expected, 1e-10)
-    assert found_scores == scores
-    local = CliRunner().invoke(app, ["evaluate", "model.gt", "t.parquet", "--workers", "1"])
-    assert local.stdout == scores
+    for where in (["--scheduler", client.scheduler.address], ["--workers", "1"]):
+        found, found_scores = run(*where)
+        assert_allclose(found, expected, 1e-10)
+        assert found_scores == scores

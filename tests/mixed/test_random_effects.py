@@ -143,7 +143,7 @@ def test_held_out_rows_are_refits():
 
 @pytest.mark.slow
 def test_intervals_hold_for_new_and_known_subjects_and_the_spread():
-    shares, spreads = [], []
+    shares = []
     for seed in range(60):
         X, y = subjects(seed, 28, 7)
         train = (X["subject"].to_numpy() < 8) & (np.arange(len(y)) % 7 < 4)
@@ -152,12 +152,10 @@ def test_intervals_hold_for_new_and_known_subjects_and_the_spread():
         held = [
             covered(model.predict_interval(X.filter(r)), y[r]) for r in (known, ~known & ~train)
         ]
-        shares.append(held)
-        if seed < 20:  # a profile of the spread takes many fits
-            *_, lower, upper = model.summary(0.9).row(-1)
-            spreads.append(lower < 2 < upper)
-    assert_allclose(np.mean(shares, 0), 0.9, atol=0.035)
-    assert np.mean(spreads) >= 0.75
+        *_, lower, upper = model.summary(0.9).row(-1)
+        shares.append([*held, lower < 2 < upper])
+    assert_allclose(np.mean(shares, 0)[:2], 0.9, atol=0.035)
+    assert np.mean(shares, 0)[2] > 0.8
 
 
 def test_new_and_absent_subjects_get_the_spread_as_ignorance():
