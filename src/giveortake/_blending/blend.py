@@ -10,7 +10,7 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake.distributions import Mixture
-from giveortake.distributions._mixture import mixture
+from giveortake.distributions._mixture import light_tailed, mixture
 
 # In a model's own standard deviations. Far from the data one model can run wild, and must not
 # drag the others along.
@@ -34,9 +34,9 @@ class Pool(NamedTuple):
     model_stds: Array
 
     @classmethod
-    def of(cls, parts: list[Mixture]) -> Pool:
+    def of(cls, parts: list[Mixture], room: float) -> Pool:
         """With one more component, and a model of its own, for the tail."""
-        n_rows = len(parts[0])
+        parts, n_rows = [light_tailed(part, room) for part in parts], len(parts[0])
         ones, zeros = np.ones((n_rows, 1)), np.zeros((n_rows, 1))
         offsets = np.cumsum([0] + [part.members.max() + 1 for part in parts])
         members = [part.members + offset for part, offset in zip(parts, offsets, strict=False)]
@@ -87,6 +87,8 @@ class Blend:
     """One more component, at the common mean and this much wider, gives the tails their weight."""
     tail_room: float
     """The most variance that the tail may add."""
+    component_room: float = np.inf
+    """The most by which any component's variance may exceed that of its whole model."""
 
     def moves(self, pool: Pool) -> Moves:
         centre = self.shares @ pool.model_means
@@ -104,7 +106,7 @@ class Blend:
         )
 
     def apply(self, parts: list[Mixture]) -> Mixture:
-        pool = Pool.of(parts)
+        pool = Pool.of(parts, self.component_room)
         return mixture(*self.moves(pool).components(pool), pool.members)
 
     def stretched(self, factors: Any) -> Blend:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from giveortake._data.folds import FOLDS, deal, ranks, thin_folds
 from giveortake._data.training import units_of
 from giveortake._families.family import Task
 
+Fit = Callable[[Task], Result]
+
 # Of a time limit, what the new subjects' blend takes: it is fitted again for each split.
 _NEW_SHARE = 0.7
 
@@ -23,8 +26,10 @@ def fit_blend(task: Task, splits: Splits | None = None) -> Result:
     return settle(Contest.run(task, FAMILIES, splits))
 
 
-def fit_subjects(task: Task, splits: Splits, name: str) -> tuple[Result, Result | None]:
-    """A blend that serves new and known subjects alike.
+def fit_subjects(
+    task: Task, name: str, fit_new: Fit, fit_known: Fit
+) -> tuple[Result, Result | None]:
+    """A model that serves new and known subjects alike.
 
     The first result has that model, with its figures for new subjects. The second has the
     figures for further rows of known ones, if most subjects have several.
@@ -34,15 +39,17 @@ def fit_subjects(task: Task, splits: Splits, name: str) -> tuple[Result, Result 
     anonymous[encoding.places[encoding.names.index(name)]] = False
     strangers = replace(task, data=replace(data, used=anonymous))
     if np.median(np.bincount(data.units)[data.units]) < 2:
-        return fit_blend(strangers, splits), None
-    new = fit_blend(strangers.within(_NEW_SHARE), splits)
+        return fit_new(strangers), None
+    new = fit_new(strangers.within(_NEW_SHARE))
 
     units = units_of(data.cells, encoding)
     folds = deal(units, FOLDS, task.rng)
     by_row = replace(data, units=units, folds=folds).encoded_for(encoding, [])
     by_row = replace(by_row, folds=thin_folds(folds, units, task.rng))
-    known = fit_blend(replace(task, data=by_row))
-    target = min(new.target, known.target, key=lambda target: target.least_std)
+    known = fit_known(replace(task, data=by_row))
+    # Bounds are weighed row by row, which the rows of a new subject are not.
+    least_std = min(new.target.least_std, known.target.least_std)
+    target = replace(known.target, least_std=least_std, judged_variance=new.target.judged_variance)
     code, scatter = encoding.code_of(name), _scatter_within(task, new)
     model = BySubject.of(code, known.model, new.model, data.features, scatter)
     return replace(new, model=model, target=target), known

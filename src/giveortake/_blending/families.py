@@ -5,6 +5,7 @@ from __future__ import annotations
 from giveortake._families.family import Family
 from giveortake._families.kernel.family import GaussianProcess
 from giveortake._families.linear.family import Linear
+from giveortake._families.logged import OnLogScale
 from giveortake._families.mixed.family import Mixed
 from giveortake._families.neural.family import Networks
 from giveortake._families.trees.family import Trees
@@ -15,7 +16,12 @@ FAMILIES: list[Family] = [
     GaussianProcess(),
     Trees(),
     Networks(),
+    OnLogScale(Linear()),
+    OnLogScale(Mixed()),
 ]
 
 SCOUTS: list[Family] = [Linear(glancing=True), GaussianProcess(glancing=True)]
 """The quick ones, which settle the target's scale and its outliers before the others start."""
+
+PLAIN: Family = Linear()
+"""The one that finds an exact rule behind the values, in some milliseconds."""

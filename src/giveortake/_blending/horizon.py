@@ -92,7 +92,7 @@ def forecast_probe(task: Task, timeline: Timeline) -> float:
     if task.data.y.min() > _FINE_STEPS * step:
         slopes = 1 / y if probe.target.logged else np.ones(len(y))
         if (loss := Series(timeline).loss(probe, slopes)) is not None:
-            return loss
+            return loss * len(y)
     splits = [(train, test) for train, test in forward_splits(_times(probe)) if len(train) > 1]
     return held_out_loss(Contest.run(probe, [Series(timeline), Linear()], splits or None))
 

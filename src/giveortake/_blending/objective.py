@@ -15,6 +15,7 @@ from scipy import optimize, special
 from giveortake._blending.blend import Blend, Moves, Pool
 from giveortake._core.types import Array
 from giveortake._targets.likelihood import Terms, likelihood, rank
+from giveortake.distributions._log import LOG_ROOM
 
 if TYPE_CHECKING:
     from giveortake._blending.trial import Trial
@@ -25,8 +26,6 @@ _SHAPE_MEANS = np.array([0.0, -3.0, 0.7])
 _SHAPE_STDS = np.array([0.5, 1.5, 0.4])
 _SHAPE_BOUNDS = [(0.0, 0.6), (-9.0, 0.0), (0.0, 1.6)]
 _LOGIT_BOUNDS, _LOG_SCALE_BOUNDS = (-12.0, 12.0), (-4.0, 4.0)
-# After exp, a tail with more variance than this would own the mean.
-_LOG_TAIL_ROOM = 0.75
 # Each model starts with this many rows in its favour, which keeps a small table's shares even.
 _PRIOR_ROWS = 0.5
 # Intervals whose coverage is asked to be right, and how softly a row counts as inside.
@@ -47,10 +46,11 @@ class Objective:
     def __init__(self, trial: Trial, shaped: bool) -> None:
         self.trial, self.shaped = trial, shaped
         self.n_models = len(trial.parts)
+        self.room = LOG_ROOM if trial.target.logged else np.inf
         self.size = trial.evidence()
         if not self.size:
             return
-        self.pool = Pool.of(trial.parts)
+        self.pool = Pool.of(trial.parts, self.room)
         self.belongs = np.eye(self.n_models + 1)[self.pool.owners]
         self.rows = trial.weights / trial.weights.sum() * self.size
         floors = trial.target.least_latent_std(trial.observed.value)
@@ -81,7 +81,8 @@ class Objective:
             pull=pull,
             tail_share=float(special.expit(tail_logit)),
             tail_scale=float(np.exp(log_tail_scale)),
-            tail_room=_LOG_TAIL_ROOM if self.trial.target.logged else np.inf,
+            tail_room=self.room,
+            component_room=self.room,
         )
 
     def __call__(self, point: Array) -> tuple[float, Array]:

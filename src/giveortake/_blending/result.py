@@ -24,6 +24,9 @@ from giveortake.distributions import Distribution, Mixture
 _BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
 # A blend has a dozen numbers. Few rows need many folds to choose them as the whole would.
 _FEW_ROWS, _FOLDS_FOR_FEW, _FOLDS_FOR_MANY = 600, 5, 2
+# Under their priors, those numbers fit the rows as so many free ones would. With fewer rows the
+# priors decide. Left out, 90% intervals from 13 to 50 rows held 0.87 to 0.88 in the audit.
+_FREE_SETTINGS, _LEAST_ROWS = 1.5, 12
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,15 @@ def describe(
 ) -> Result:
     """From a blend, and the held-out rows under blends that were chosen on the `splits`."""
     trial, held = contest.trial(), contest.task.data.take(contest.rows)
-    dist = trial.target.finish(latent)
+    target = trial.target.judged(latent, held.censored, far_rows_drift=held.times is not None)
+    dist = target.finish(latent)
 
     def line(name: str, weight: float, predicted: Distribution) -> dict[str, Any]:
         scores = evaluate(predicted, held.y, sample_weight=held.weights, censored=held.censored)
         return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
 
     def family_line(index: int) -> dict[str, Any]:
-        alone = trial.target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
+        alone = target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
         return line(list(contest.entries)[index], float(blend.shares[index]), alone)
 
     board = []
@@ -69,5 +73,12 @@ def describe(
         first, *others = map_parallel(lambda job: job(), jobs)
         board = [first, *sorted(others, key=lambda scores: scores["nll"])]
     entries = contest.entries.values()
-    model = Stack.of([e.model for e in entries], blend.stretched([e.stretch for e in entries]))
-    return Result(model, trial.target, HeldOut(held.positions, held.y, dist), board)
+    stretches = _optimism(len(contest.rows)) * np.array([entry.stretch for entry in entries])
+    model = Stack.of([entry.model for entry in entries], blend.stretched(stretches))
+    return Result(model, target, HeldOut(held.positions, held.y, dist), board)
+
+
+def _optimism(n_rows: int) -> float:
+    """The factor on a spread that was chosen on so many rows, for new rows."""
+    n_rows = max(n_rows, _LEAST_ROWS)
+    return float(np.sqrt((n_rows + _FREE_SETTINGS) / (n_rows - _FREE_SETTINGS)))

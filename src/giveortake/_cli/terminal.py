@@ -69,13 +69,13 @@ def running(show_progress: bool = True) -> Iterator[None]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     hidden = not (show_progress and console.is_terminal)
     bar = Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
-    task, handler, level = bar.add_task("Starting", total=None), Notices(), log.level
+    task, handler, level = bar.add_task("Starting", total=None), Notices(), log.logger.level
 
     def advance(stage: str, fraction: float | None) -> None:
         bar.tasks[0].total = None if fraction is None else 1.001  # never "finished": keep the clock
         bar.update(task, description=stage, completed=fraction or 0)
 
-    log.addHandler(handler)
+    log.logger.addHandler(handler)
     log.setLevel(logging.INFO)
     # A polite kill cleans up scratch files just as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -97,5 +97,5 @@ def running(show_progress: bool = True) -> Iterator[None]:
         raise typer.Exit(1) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
-        log.removeHandler(handler)
+        log.logger.removeHandler(handler)
         log.setLevel(level)

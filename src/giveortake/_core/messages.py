@@ -8,16 +8,64 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 Listener = Callable[[str, float | None], None]
-
-log = logging.getLogger("giveortake")
-"""Notices about choices made for the user. Warnings are kept for results to distrust."""
 
 # Full-width letters, as East Asian keyboards type them. NFKC would also make x² equal to x2.
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+# The notes of each fit that is under way, and whether they take lines that count rows from zero.
+_notes: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("notes", default=())
+_speaker: ContextVar[str] = ContextVar("speaker", default="")
+
+
+class _Notices(logging.LoggerAdapter):
+    """A logger whose lines also become the notes of a model that is being fitted."""
+
+    def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        """A line that names rows `by_position` is one that a job words again, in a file's terms."""
+        by_position = options.get("by_position", False)
+        text = str(msg) % args if args else str(msg)
+        note(text, by_position)
+        # Notices about the inputs are the same for every target.
+        if level >= logging.WARNING or "target" in text.lower():
+            text = _speaker.get() + text
+        self.logger.log(level, "%s", text, extra={"by_position": by_position})
+
+
+log = _Notices(logging.getLogger("giveortake"))
+"""Choices made for the user. One that drops a row or a column, or decides an answer, is logged as
+a warning, which plain Python shows. `warnings.warn` is kept for results to distrust."""
+
+
+def note(text: str, by_position: bool = False) -> None:
+    """Keep a line with the model that is being fitted, and with any that it is a part of."""
+    for notes, takes_positions in _notes.get():
+        if text not in notes and (takes_positions or not by_position):
+            notes.append(text)
+
+
+@contextmanager
+def noting(earlier: Iterable[str] = (), positions: bool = True) -> Iterator[list[str]]:
+    """Collect the notes of a fit."""
+    notes = list(earlier)
+    token = _notes.set((*_notes.get(), (notes, positions)))
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+@contextmanager
+def speaking_of(prefix: str) -> Iterator[None]:
+    """Put a prefix on the notices that concern one target of several."""
+    token = _speaker.set(prefix)
+    try:
+        yield
+    finally:
+        _speaker.reset(token)
 
 
 class RowError(ValueError):

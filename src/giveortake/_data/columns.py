@@ -178,6 +178,9 @@ class TextColumn:
     stand_ins: list[float] = field(default_factory=list)
     open_ended: bool = False
     """Whether so many levels came only once that the models have learnt what a new one does."""
+    flags_alone: bool = False
+    """Whether a level with a flag goes without its mean target. Together they would give a held-out
+    row away: the flag tells the level's mean, and the mean out of fold what is missing from it."""
 
     kind = "text"
     continuous = False
@@ -252,6 +255,8 @@ class TextColumn:
     def _means(self) -> tuple[float, Array]:
         overall = self.target_sums.sum() / max(self.counts.sum(), 1e-300)
         shrunk = (self.target_sums + self.prior_rows * overall) / (self.counts + self.prior_rows)
+        if self.flags_alone:
+            shrunk[self.flagged] = overall
         return overall, shrunk
 
     @cached_property

@@ -26,6 +26,8 @@ _MEASURE_NAME = re.compile(r"(?i)(?<!row)[\W_](index|idx|row|key)$")
 _MANY_LEVELS = 24
 # Of many levels, one keeps its flag from this share of the rows: at most 50 do.
 _FREQUENT_SHARE = 0.02
+# Fewer rows are better served by their mean target: flags for makes with two cars cost 29% in CRPS.
+_FREQUENT_ROWS = 40
 # As if levels differed by about 0.45 of the noise: 1 / √5.
 _PRIOR_ROWS = 5.0
 # A small identifier keeps unused flags, as more rows may show that its levels do recur.
@@ -62,7 +64,7 @@ def _decide_text(column: TextColumn) -> TextColumn:
     ignored = not n_levels or (distinct and not (column.grouping or column.wanted))
     summarised = column.compact and n_levels > _MANY_LEVELS and not ignored
     if summarised:
-        flagged = np.flatnonzero(counts >= _FREQUENT_SHARE * counts.sum())
+        flagged = np.flatnonzero(counts >= max(_FREQUENT_SHARE * counts.sum(), _FREQUENT_ROWS))
     elif (ignored and n_levels > _DORMANT_LEVELS) or (column.grouping and not column.compact):
         flagged = np.arange(0)
     else:
@@ -74,6 +76,7 @@ def _decide_text(column: TextColumn) -> TextColumn:
         summarised=summarised,
         prior_rows=_PRIOR_ROWS,
         flagged=flagged,
+        flags_alone=True,
         reference=int(np.argmax(counts)) if n_levels and not summarised else -1,
         coded=summarised or column.grouping,
         stand_ins=typical.astype(float).tolist(),

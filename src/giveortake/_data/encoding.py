@@ -141,7 +141,8 @@ class Encoding:
                     hidden = np.ones(len(y), dtype=bool)
                     hidden[train] = False
                     seen = column.without(values[hidden], y[hidden], weights[hidden])
-                    matrix[test, place[0]] = seen.effects(values[test])
+                    rows = test[~np.isin(values[test], column.flagged)]
+                    matrix[rows, place[0]] = seen.effects(values[rows])
         return matrix
 
     def is_extrapolating(self, cells: Array) -> Array:

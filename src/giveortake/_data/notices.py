@@ -26,9 +26,12 @@ def announce(encoding: Encoding) -> None:
     """Say which columns are left out, and which text looks like misread numbers."""
     for column in encoding.columns:
         if column.ignored and "identifier" in column.describe():
-            log.info("Column %r is %s. --features keeps it.", column.name, column.describe())
+            remedy = (
+                "--features" if isinstance(column, TextColumn) else "Another name, or --features,"
+            )
+            log.warning("Column %r is %s. %s keeps it.", column.name, column.describe(), remedy)
         elif column.ignored:
-            log.info("Column %r is %s.", column.name, column.describe())
+            log.warning("Column %r is %s.", column.name, column.describe())
         if isinstance(column, TextColumn) and len(column.levels) > 10:
             decimals = [bool(_DECIMAL.fullmatch(level or "")) for level in column.levels[:1000]]
             if np.mean(decimals) > 0.5:

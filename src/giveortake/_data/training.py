@@ -163,7 +163,7 @@ def _without_copies(rows: TrainingSet, copies: Array) -> TrainingSet:
     if np.median(weights) > 1:
         weights = weights / weights.mean()
     if len(first) < len(copies) or np.median(rows.weights) > 1:
-        log.info(
+        log.warning(
             "Some rows count more than once, with the very same inputs and target. The error "
             "bars rest on the %s distinct rows.",
             f"{len(first):,}",

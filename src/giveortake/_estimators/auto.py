@@ -12,11 +12,12 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from giveortake._blending.default import fit_blend, fit_subjects
+from giveortake._blending.guesses import announce_limits, with_limits
 from giveortake._blending.horizon import fit_forecast, forecast_probe
 from giveortake._blending.result import Result
-from giveortake._blending.scale import choose_scale, scouted, with_log
+from giveortake._blending.scale import announce_scale, choose_scale, scouted
 from giveortake._blending.slips import find_slips
-from giveortake._core.messages import check_choice, log, progress
+from giveortake._core.messages import check_choice, progress
 from giveortake._core.records import record
 from giveortake._core.types import Array, Splits
 from giveortake._data.encoding import Encoding
@@ -25,6 +26,7 @@ from giveortake._data.notices import hint_at_subjects
 from giveortake._data.rows import Data, Rows, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
 from giveortake._estimators.base import Regressor
+from giveortake._estimators.suspects import announce_outliers
 from giveortake._estimators.tasks import (
     all_outcomes,
     check_target,
@@ -35,7 +37,7 @@ from giveortake._estimators.tasks import (
 from giveortake._estimators.times import read_times
 from giveortake._families.family import Task
 from giveortake._predictor.predictor import Predictor
-from giveortake._targets.limits import choose_links, given_links, is_auto
+from giveortake._targets.limits import given_links, is_auto
 from giveortake._targets.links import Log
 from giveortake._targets.outliers import screen
 from giveortake._targets.target import Target
@@ -136,15 +138,17 @@ class AutoRegressor(Regressor):
         self._check_given(data)
         self.outliers_ = np.arange(0)
         task, result = (self._forecast if self._timed else self._regress)(data, groups, deadline)
+        announce_limits(result.target, self.bounds, self.step, task.data.y)
+        if self.target_transform == "auto":
+            announce_scale(task)
         self._board = result.board
+        announce_outliers(self)
         self.target_transform_ = "log" if result.target.logged else None
         predictor = Predictor(task.encoding, result.model, result.target)
         # A forecast's inputs drift by nature, and its spread is calibrated for that.
         far_variance = 0.0 if self._timed else result.target.scale**2
         self._finish(predictor, result.held_out, task.data.sample(), far_variance)
-        if width is not None and width < self.n_features_in_:  # the groups were no part of X
-            self.n_features_in_, self.feature_names_in_ = width, self.feature_names_in_[:width]
-        return self
+        return self._without_groups(width)
 
     @property
     def leaderboard_(self) -> pl.DataFrame:
@@ -211,13 +215,6 @@ class AutoRegressor(Regressor):
     def _without(self, data: Data, rows: TrainingSet, wild: Array) -> Data:
         positions = positions_of_wild(data, rows, wild)
         self.outliers_ = np.union1d(self.outliers_, positions)
-        values = ", ".join(f"{value:g}" for value in np.unique(rows.y[wild]))
-        log.warning(
-            "%d row(s) with a wild target (%s) are left out of the fit. robust=False keeps them.",
-            len(positions),
-            values,
-            extra={"by_position": True},
-        )
         return without(data, positions)
 
     def _task(
@@ -230,13 +227,14 @@ class AutoRegressor(Regressor):
     ) -> Task:
         """With the target's bounds and step, and on its best scale."""
         y, censored = all_outcomes(data, rows)
-        links = choose_links(self.bounds, self.step, y, censored, trending=self._timed)
-        target = Target.fit(links, rows.y, rows.weights, rows.censored)
-        task = Task(rows, target, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
+        plain = Target.fit([], rows.y, rows.weights, rows.censored)
+        task = Task(rows, plain, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
+        task = with_limits(task, self.bounds, self.step, y, censored)
         if self.target_transform == "auto":
             progress("Choosing the scale of the target")
-            return choose_scale(task, y.min(), probe)
-        return with_log(task, 0.0) if self.target_transform == "log" else task
+            # A forecast leans on one model, so it takes one scale.
+            return choose_scale(task, y.min(), probe, blend=not self._timed)
+        return task.through(Log(0.0)) if self.target_transform == "log" else task
 
     def _splits(self, data: Data, task: Task, groups: Any) -> Splits | None:
         if self.cv is None and groups is None:
@@ -250,6 +248,6 @@ class AutoRegressor(Regressor):
     def _blend(self, task: Task, splits: Splits | None, subject: str | None) -> Result:
         if splits is None or subject is None:
             return fit_blend(task, splits)
-        result, known = fit_subjects(task, splits, subject)
+        result, known = fit_subjects(task, subject, partial(fit_blend, splits=splits), fit_blend)
         self.held_out_known_ = None if known is None else known.held_out
         return result

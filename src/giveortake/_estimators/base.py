@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from giveortake._core.messages import log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.lazy import is_dask
 from giveortake._data.measured import Measured
@@ -33,12 +34,19 @@ from giveortake._predictor.sharing import with_sharing
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
 from giveortake.distributions._by_target import ByTarget
+from giveortake.distributions._doubted import count_undecided
 
 
 class Saveable(BaseEstimator):
     """A file holds the options, the public results of `fit`, and the attributes in `_saved`."""
 
     _saved: ClassVar[tuple[str, ...]] = ()
+
+    @cached_property
+    def notes_(self) -> list[str]:
+        """Each inference of `fit` and each thing that it left out, one line each."""
+        check_is_fitted(self)
+        return []  # a file of an earlier release has none
 
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one file, which `giveortake.load` opens.
@@ -87,7 +95,9 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
         if targets := targets_of(self):
             return ByTarget({name: own.predict_dist(X) for name, own in targets.items()})
         predictor = predictor_of(self)
-        return concatenate(predictor.map_blocks(X, predictor.dist))
+        dist = concatenate(predictor.map_blocks(X, predictor.dist))
+        warn_of_bounds(count_undecided(dist))
+        return dist
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """The central interval that holds `coverage`, of shape (n, 2)."""
@@ -116,7 +126,10 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
 
     def _gather(self, X: Any, figures: Callable[[Distribution], Array], width: int | None) -> Any:
         """Figures of shape (n,) or (n, width) for each target, with any targets along axis 1."""
-        each = [p.gather(X, partial(_figures, figures, p), width) for p in predictors_of(self)]
+        undecided: list[int] = []
+        jobs = [(p, partial(_figures, figures, undecided, p)) for p in predictors_of(self)]
+        each = [predictor.gather(X, job, width) for predictor, job in jobs]
+        warn_of_bounds(sum(undecided))
         return _stacked(each) if targets_of(self) else each[0]
 
     def _begin(self, X: Any, y: Any, sample_weight: Any, censored: Any = None) -> Data:
@@ -159,6 +172,12 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
         if predictor.target.links or hasattr(self, "bounds"):
             self.bounds_, self.step_ = predictor.target.bounds, predictor.target.step
+        return self
+
+    def _without_groups(self, width: int | None) -> Self:
+        """Count only the `width` columns of X, where groups beside it became one more."""
+        if width is not None and width < self.n_features_in_:
+            self.n_features_in_, self.feature_names_in_ = width, self.feature_names_in_[:width]
         return self
 
 
@@ -216,8 +235,24 @@ def _held_sample(sample: Sample | None, *held: HeldOut | None) -> Sample | None:
     return sample.take(kept[np.argsort(sample.positions[kept], stable=True)]) if len(kept) else None
 
 
-def _figures(figures: Callable[[Distribution], Array], predictor: Predictor, cells: Array) -> Array:
-    return figures(predictor.dist(cells))
+def _figures(
+    figures: Callable[[Distribution], Array],
+    undecided: list[int],
+    predictor: Predictor,
+    cells: Array,
+) -> Array:
+    dist = predictor.dist(cells)
+    undecided.append(count_undecided(dist))
+    return figures(dist)
+
+
+def warn_of_bounds(n_undecided: int) -> None:
+    if n_undecided:
+        log.warning(
+            "For %s row(s) the trend passes a bound that was only inferred, so the answer allows "
+            "for both readings. bounds= (--bounds) settles it.",
+            f"{n_undecided:,}",
+        )
 
 
 def _stacked(each: list[Any]) -> Any:

@@ -15,12 +15,13 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from giveortake._core.deferred import Deferred
-from giveortake._core.messages import check_choice, log, quoted
+from giveortake._core.messages import check_choice, log, note, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.suspects import announce_outliers
 from giveortake._families.curve.candidate import Candidate, Choices
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
@@ -214,8 +215,11 @@ class CurveRegressor(Regressor):
         if result.named is None:
             inputs, parameters = quoted(result.inputs.values()), quoted(result.values, 20)
             log.info("The formula's inputs are %s, and its parameters %s.", inputs, parameters)
+        for doubt in result.doubts:
+            note(doubt)
         if _unannounced.get():
             return
+        announce_outliers(self)
         if chose_noise:
             form = "grows with the signal" if result.growing_noise else "is taken as constant"
             log.info("The noise %s. Override that with --noise.", form)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import check_choice, log, quoted
+from giveortake._core.messages import check_choice
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
@@ -24,6 +24,7 @@ from giveortake._estimators.coefficients import (
     group_curves,
     summary_table,
 )
+from giveortake._estimators.suspects import announce_outliers
 from giveortake._families.linear import chunks
 from giveortake._families.linear.fitting import fit_fixed, normal_posterior
 from giveortake._families.linear.model import LinearModel, Prior, fit_design, summarise_rows
@@ -252,13 +253,7 @@ class BayesianLinearRegressor(Regressor):
         plain = study.likelihood.normal and y_std is None and not terms
         self._summary = study.summary if plain else None
         self.outliers_ = fitted.outliers
-        if len(fitted.outliers) and not self.robust:
-            log.warning(
-                "The target looks like a slip at row(s) %s. They move the fit; robust=True "
-                "(--robust) shrugs them off.",
-                quoted(fitted.outliers.tolist()),
-                extra={"by_position": True},
-            )
+        announce_outliers(self)
         predictor = Predictor(encoding, fitted.model, study.likelihood.target)
         self._finish(predictor, fitted.held_out, fitted.sample)
         return self._publish(fitted.scatter)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from giveortake._blending.contest import Contest
-from giveortake._blending.result import settle
-from giveortake._blending.stack import Stack
+from giveortake._blending.default import fit_subjects
+from giveortake._blending.result import Result, settle
+from giveortake._blending.stack import BySubject, Stack
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.folds import make_rng, row_groups
-from giveortake._data.rows import fit_encoding
+from giveortake._data.rows import Rows, fit_encoding
 from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._estimators.tasks import given_task, group_values
+from giveortake._estimators.tasks import given_task, group_values, with_subjects
 from giveortake._families.neural.family import Networks
 from giveortake._families.neural.model import Ensemble
 from giveortake._families.neural.recipe import Recipe
@@ -60,7 +62,8 @@ class NeuralRegressor(Regressor):
         "step"; "training_loss" and "held_out_loss", of shape (checks, members), on the
         standardised target; "best_step"; "stop_reason"; and "diverged", the members left out.
     held_out_ : named tuple (rows, y, dist)
-        Training rows as predicted by the members that held them out.
+        Training rows as predicted by the members that held them out. With `groups`, they describe
+        new subjects; `held_out_known_`, `history_` and `predict_params` then describe known ones.
 
     Examples
     --------
@@ -105,22 +108,36 @@ class NeuralRegressor(Regressor):
         groups: Any = None,
         censored: ArrayLike | None = None,
     ) -> Self:
-        """Fit to rows in memory or to Dask collections. Rows of one group are held out together.
+        """Fit to rows in memory or to Dask collections.
 
+        `groups` gives each row's subject, as values or as the name of a column of X. Where they
+        have a name, one ensemble serves new subjects, and a second further rows of known ones.
         `censored` is −1 where the truth is below y, and +1 where it is above.
         """
         data = self._begin(X, y, sample_weight, censored)
         options = {k: v for k, v in self.get_params().items() if k in Recipe.__dataclass_fields__}
         networks, rng = Networks(Recipe(**options)), make_rng(self.random_state)
-        encoding = fit_encoding(data, compact=True)
-        rows = training_set(data, encoding, rng, row_groups(data, group_values(data, groups)))
-        task = given_task(self, data, rows, encoding, rng)
-        fitted = networks.train(task)
-        contest = Contest(task, fitted.rows, {networks.name: networks.entry(fitted)})
-        result = settle(contest, with_board=False)
-        self.history_ = fitted.history
+        width = len(data.table.names) if isinstance(data, Rows) else None
+        groups, subject = group_values(data, groups), None
+        if groups is not None:
+            data, subject = with_subjects(data, groups)
+        encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
+        rows = training_set(data, encoding, rng, row_groups(data, groups))
+        task, train = given_task(self, data, rows, encoding, rng), partial(self._train, networks)
+        if subject is None:
+            result = train(task)
+        else:
+            result, known = fit_subjects(task, subject, train, train)
+            self.held_out_known_ = None if known is None else known.held_out
         predictor = Predictor(encoding, result.model, result.target)
-        return self._finish(predictor, result.held_out, rows.sample(), result.target.scale**2)
+        self._finish(predictor, result.held_out, rows.sample(), result.target.scale**2)
+        return self._without_groups(width)
+
+    def _train(self, networks: Networks, task: Task) -> Result:
+        fitted = networks.train(task)
+        self.history_ = fitted.history
+        contest = Contest(task, fitted.rows, {networks.name: networks.entry(fitted)})
+        return settle(contest, with_board=False)
 
     def predict_params(self, X: Any) -> dict[str, Array]:
         """Each member's own head outputs in the target's units, before calibration.
@@ -139,5 +156,6 @@ class NeuralRegressor(Regressor):
 
 def _ensemble_in(model: Any) -> Ensemble:
     while not isinstance(model, Ensemble):
+        model = model.known if isinstance(model, BySubject) else model
         model = model.models[0] if isinstance(model, Stack) else model.model
     return model

@@ -12,7 +12,7 @@ from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import log, quoted
+from giveortake._core.messages import log, noting, quoted
 from giveortake._core.types import Array
 from giveortake._data.lazy import computed, numeric
 from giveortake._data.outcomes import matching_columns
@@ -43,6 +43,7 @@ class InProduction:
     """For an estimator that holds a predictor."""
 
     _predictor: Predictor
+    notes_: list[str]
     recalibration_: dict[str, Any]
     bounds_: tuple[float | None, float | None] | None
     step_: float | None
@@ -85,14 +86,16 @@ class InProduction:
         if targets := targets_of(self):
             return with_targets(self, _each_recalibrated(targets, X, y, censored))
         predictor = self._predictor
-        sample = _fresh_sample(predictor, X, y, censored)
-        plain = replace(predictor, target=_target(self, predictor.target, sample), correction=None)
-        correction = _correction(plain, sample, forecast=hasattr(self, "horizons_"))
+        with noting(vars(self).get("notes_", ())) as notes:
+            sample = _fresh_sample(predictor, X, y, censored)
+            known = _target(self, predictor.target, sample)
+            plain = replace(predictor, target=known, correction=None)
+            correction = _correction(plain, sample, forecast=hasattr(self, "horizons_"))
         corrected = replace(plain, correction=correction)
         other = copy.deepcopy(self, {id(predictor): corrected})
         other._predictor = corrected
         # They were predicted without the correction.
-        vars(other).update(held_out_=None, _sample=None)
+        vars(other).update(held_out_=None, _sample=None, notes_=notes)
         vars(other).pop("held_out_known_", None)
         if hasattr(other, "step_"):
             other.bounds_, other.step_ = corrected.target.bounds, corrected.target.step
@@ -111,7 +114,7 @@ class InProduction:
         for own in targets_of(self).values() or [self]:
             if hasattr(own, "_predictor"):
                 changes = getattr(own, "recalibration_", None)
-                notes = [describe_changes(changes)] if changes else []
+                notes = [*own.notes_, *([describe_changes(changes)] if changes else [])]
                 diagram += summary_html(own, own._predictor.encoding, notes)
         return diagram
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
-from giveortake._core.messages import RowError, log, quoted
+from giveortake._core.messages import RowError, log, noting, quoted, speaking_of
 from giveortake._core.types import Array
 from giveortake._data.outcomes import (
     filled,
@@ -35,7 +33,8 @@ class OneTargetOnly(ValueError, AttributeError):
 
 
 class SeveralTargets:
-    """Lets the `fit` of every subclass, which is written for one target, take several."""
+    """Lets the `fit` of every subclass, which is written for one target, take several, and keep
+    its notes."""
 
     targets_: dict[str, Any]
     correlation_: Array
@@ -86,9 +85,22 @@ def fit_each(model: Any, fits: Mapping[str, Callable[[Any], Any]]) -> None:
         with _speaking_of(name):
             fit(targets[name])
         targets[name].target_name_ = name
-    model.correlation_, model.targets_ = _correlation(targets), targets
+    with noting(_joined_notes(targets)) as notes:
+        model.correlation_, model.targets_ = _correlation(targets), targets
+    model.notes_ = notes
     first = vars(next(iter(targets.values())))
     vars(model).update({k: first[k] for k in ("n_features_in_", "feature_names_in_") if k in first})
+
+
+def _joined_notes(targets: Mapping[str, Any]) -> list[str]:
+    """A note that all targets have stands once, and any other under its target's name."""
+    common = set.intersection(*(set(own.notes_) for own in targets.values()))
+    lines = (
+        text if text in common else f"Target {name!r}: {text}"
+        for name, own in targets.items()
+        for text in own.notes_
+    )
+    return list(dict.fromkeys(lines))
 
 
 def _options_by_target(model: Any, names: list[str]) -> dict[str, dict[str, Any]]:
@@ -108,10 +120,16 @@ def _for_each_target(fit: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(fit)
     def fit_any(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
         if not has_several(y):
-            return fit(self, X, y, *args, **kwargs)
+            with noting() as notes:
+                fit(self, X, y, *args, **kwargs)
+            self.notes_ = notes
+            return self
         given = inspect.signature(fit).bind(self, X, y, *args, **kwargs).arguments
         del given["self"]
-        fit_each(self, {name: functools.partial(fit, **own) for name, own in _apart(given)})
+        fits = {
+            name: functools.partial(_fit_one, fit, own, gaps) for name, own, gaps in _apart(given)
+        }
+        fit_each(self, fits)
         return self
 
     return fit_any
@@ -124,13 +142,24 @@ def _for_one_target(partial_fit: Callable[..., Any]) -> Callable[..., Any]:
             raise one_target_only(self, "partial_fit")
         if has_several(y):
             raise ValueError("partial_fit takes one target. Use a model for each column of y.")
-        return partial_fit(self, X, y, *args, **kwargs)
+        with noting(vars(self).get("notes_", ())) as notes:
+            partial_fit(self, X, y, *args, **kwargs)
+        self.notes_ = notes
+        return self
 
     return fit_more
 
 
-def _apart(given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each target's name, and its own arguments of `fit`."""
+def _fit_one(fit: Callable[..., Any], arguments: dict[str, Any], n_gaps: int, model: Any) -> None:
+    with noting() as notes:
+        if n_gaps:
+            log.info("The target has %s gap(s), and learns from the other rows.", f"{n_gaps:,}")
+        fit(model, **arguments)
+    model.notes_ = notes
+
+
+def _apart(given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], int]]:
+    """Each target's name, its own arguments of `fit`, and how many gaps it is known to have."""
     columns = target_columns(given["y"])
     names = list(columns)
     roles = [role for role in ("censored", "y_std") if given.get(role) is not None]
@@ -140,33 +169,21 @@ def _apart(given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         own["y"], own["sample_weight"] = gaps_as_weights(columns[name], given.get("sample_weight"))
         if "censored" in roles:
             own["censored"] = filled(own["censored"])
-        if isinstance(columns[name], np.ndarray) and (gaps := np.isnan(columns[name]).sum()):
-            log.info("Target %r has %s gap(s), and learns from the other rows.", name, f"{gaps:,}")
-        yield name, own
+        in_memory = isinstance(columns[name], np.ndarray)
+        yield name, own, int(np.isnan(columns[name]).sum()) if in_memory else 0
 
 
 @contextmanager
 def _speaking_of(name: str) -> Iterator[None]:
     """Put the target's name on errors and notices."""
-    prefix, thread = f"Target {name!r}: ", threading.get_ident()
-
-    def named(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        # Notices about the inputs are the same for every target.
-        own = record.levelno >= logging.WARNING or "target" in message.lower()
-        if own and record.thread == thread:
-            record.msg, record.args = prefix + message, ()
-        return True
-
-    log.addFilter(named)
+    prefix = f"Target {name!r}: "
     try:
-        yield
+        with speaking_of(prefix):
+            yield
     except RowError as error:
         raise RowError(prefix + error.template, error.row) from None
     except ValueError as error:
         raise ValueError(f"{prefix}{error}") from error
-    finally:
-        log.removeFilter(named)
 
 
 def _correlation(targets: Mapping[str, Any]) -> Array:

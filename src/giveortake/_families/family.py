@@ -17,6 +17,7 @@ from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
 from giveortake._data.training import TrainingSet
+from giveortake._targets.links import Link, Log
 from giveortake._targets.observed import Observed
 from giveortake._targets.target import Target
 from giveortake.distributions import Mixture, Normal, StudentT
@@ -60,6 +61,8 @@ class Task:
     """False where the model will only predict one split's held-out rows: it may be smaller."""
     least_error: float = np.inf
     """The best held-out RMSE of the families so far, as a share of the latent value's spread."""
+    rival_scale: Log | None = None
+    """A logarithm that the rows neither call for nor rule out."""
 
     @cached_property
     def observed(self) -> Observed:
@@ -79,6 +82,12 @@ class Task:
     def within(self, share: float) -> Task:
         """The same task, with this share of the time that is left."""
         return replace(self, deadline=time.perf_counter() + share * self.seconds_left)
+
+    def through(self, link: Link) -> Task:
+        """The same task, with one more link between y and the latent value."""
+        data = self.data
+        target = Target.fit([*self.target.links, link], data.y, data.weights, data.censored)
+        return replace(self, target=replace(target, evidence=self.target.evidence))
 
     def take(self, rows: Array) -> Task:
         return replace(self, data=self.data.take(rows))

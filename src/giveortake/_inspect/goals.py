@@ -34,7 +34,7 @@ class Goal:
             return cls(_SIGNS[goal])
         if not is_number(goal):
             raise ValueError(f"goal must be 'max', 'min', 'learn' or a number; got {goal!r}.")
-        value, target = float(goal), predictor.target
+        value, target = float(goal), predictor.target.certain()
         low, high = target.bounds or (None, None)
         logarithm = target.link(Log)
         # The way to a value at or past a bound is the way to that bound.

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from giveortake._core.messages import quoted
 from giveortake._core.types import Array
-from giveortake._estimators.base import predictor_of
+from giveortake._estimators.base import predictor_of, warn_of_bounds
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.explain import Reasons
 from giveortake._predictor.correlation import chance_of_all
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.distributions._by_target import find_target
+from giveortake.distributions._doubted import count_undecided
 
 FIGURES = ("prediction", "lower", "upper", "std", "aleatoric_std", "epistemic_std", "extrapolating")
 
@@ -84,14 +86,17 @@ class Answer:
 
     def columns(self, X: Any) -> tuple[list[Array], Array]:
         """Also the quantile levels at the ends of each range, of shape (2 × ranges, rows)."""
-        columns = self.predictor.gather(X, self._block).T
+        undecided: list[int] = []
+        columns = self.predictor.gather(X, partial(self._block, undecided)).T
+        warn_of_bounds(sum(undecided))
         n_shown = len(columns) - 2 * len(self.ranges)
         shown = list(columns[:n_shown])
         shown[len(FIGURES) - 1] = shown[len(FIGURES) - 1].astype(bool)
         return shown + self.reasons.columns(X), columns[n_shown:]
 
-    def _block(self, cells: Array) -> Array:
+    def _block(self, undecided: list[int], cells: Array) -> Array:
         dist = self.predictor.dist(cells)
+        undecided.append(count_undecided(dist))
         columns = [*dist._figures(self.coverage).values(), self.predictor.is_extrapolating(cells)]
         if self.quantiles:
             columns += list(dist.ppf(np.reshape(self.quantiles, (-1, 1))))

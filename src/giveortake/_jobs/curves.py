@@ -148,12 +148,11 @@ def curve_page(
     sheets: Sequence[Sheet],
     source: TableSource,
     alpha: float | None,
-    notes: Sequence[str] = (),
     overview: pl.DataFrame | None = None,
 ) -> bytes:
     from giveortake._report.curve import render_curves
 
-    footer = " ".join([*notes, source.description])
+    footer = source.description
     return render_curves(sheets, alpha=alpha or 0.05, footer=footer, overview=overview)
 
 

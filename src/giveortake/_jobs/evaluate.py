@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from giveortake._jobs.tables import (
 from giveortake._metrics import Tally, row_scores
 from giveortake._report.evidence import Evidence
 from giveortake._report.findings import REPORT_ROWS
-from giveortake._report.notes import check_page_name, outlier_note
+from giveortake._report.notes import check_page_name
 from giveortake._report.segments import Segmenter
 from giveortake._tables.source import Chunk, TableSource, concatenate, naming
 from giveortake.distributions._base import check_coverage
@@ -154,22 +154,19 @@ def report_page(
     by: str | None,
     origins: Sequence[str],
     coverage: float = 0.9,
-    suspects: Mapping[str, list[str]] | None = None,
     alpha: float | None = None,
 ) -> bytes:
     """For each target, the report on held-out training rows or on an even sample of the table."""
     from giveortake._report.page import render
 
-    slips = [(suspects or {}).get(outcome.target) for outcome in outcomes]
     models = list(targets_of(model).values()) or [model]
     if isinstance(model, CurveRegressor) and set(origins) == {"held out"} and by is None:
-        sheets, notes = [], []
-        for own, outcome, rows in zip(models, outcomes, slips, strict=True):
+        sheets = []
+        for own, outcome in zip(models, outcomes, strict=True):
             frame = _sampled(source, model_inputs(own, source), outcome, None)[0]
             sheets.append(curve_sheet(own, frame, source, outcome.target))
-            notes += outlier_note(own, rows)
-        return curve_page(sheets, source, alpha, notes)
-    each = zip(models, outcomes, origins, slips, strict=True)
+        return curve_page(sheets, source, alpha)
+    each = zip(models, outcomes, origins, strict=True)
     return render(model, [_evidence(source, by, coverage, *own) for own in each])
 
 
@@ -180,7 +177,6 @@ def _evidence(
     model: Regressor,
     outcome: Outcome,
     origin: str,
-    suspects: list[str] | None,
 ) -> Evidence:
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
@@ -205,7 +201,6 @@ def _evidence(
         segments=frame[by] if by else None,
         censored=frame[FLAGS].to_numpy(),
         reading=source.description,
-        suspects=suspects,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._core.atomic import atomic_write
-from giveortake._core.messages import RowError, find_column, log, quoted
+from giveortake._core.messages import RowError, find_column, log, noting, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import Partitions
 from giveortake._data.rows import Stream
@@ -19,6 +19,7 @@ from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS
 from giveortake._estimators.base import Regressor, predictor_of, renumber
 from giveortake._estimators.several import fit_each, targets_of
+from giveortake._estimators.suspects import announce_outliers
 from giveortake._jobs.evaluate import report_page
 from giveortake._jobs.roles import Roles
 from giveortake._jobs.tables import (
@@ -30,7 +31,7 @@ from giveortake._jobs.tables import (
     row_labels,
     windows,
 )
-from giveortake._report.notes import censoring_note, check_page_name, outlier_note
+from giveortake._report.notes import censoring_note, check_page_name
 from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
 
@@ -90,11 +91,10 @@ def fit_table(
     outcomes = [Outcome.find(source, name, censored) for name in as_list(target)]
     given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
     _check_targets(model, outcomes, given)
-    with naming(source.label):
+    with naming(source.label), noting() as chosen:
         each = Roles.of_each(model, source, outcomes, features, ignore, given)
         by = by and find_column(by, source.columns)
-    suspects: dict[str, list[str]] = {}
-    fits = {roles.target: partial(_fit_target, source, roles, client, suspects) for roles in each}
+    fits = {roles.target: partial(_fit_target, source, roles, client, chosen) for roles in each}
     if len(fits) == 1:
         fits[outcomes[0].target](model)
     else:
@@ -107,7 +107,7 @@ def fit_table(
         return model
     origins = ["held out"] * len(fits)
     # The page is all but in place before the model is replaced, so a failure changes neither.
-    page = report_page(model, source, outcomes, by, origins, suspects=suspects, alpha=alpha)
+    page = report_page(model, source, outcomes, by, origins, alpha=alpha)
     with atomic_write(report) as file:
         file.write(page)
         file.flush()
@@ -131,20 +131,20 @@ def _check_targets(model: Any, outcomes: list[Outcome], given: dict[str, Any]) -
 
 
 def _fit_target(
-    source: TableSource, roles: Roles, client: Any, suspects: dict[str, list[str]], model: Any
+    source: TableSource, roles: Roles, client: Any, earlier: list[str], model: Any
 ) -> None:
-    """Fit to one target, and note under its name the rows that look like slips."""
-    n_read, n_rows = _fit(model, source, roles, client)
-    if n_read > n_rows:
-        log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
+    """Fit to one target. Its notes follow the `earlier` ones, and number rows as the file does."""
+    with noting(earlier, positions=False) as notes:
+        n_read, n_rows = _fit(model, source, roles, client)
+        if n_read > n_rows:
+            log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
+        announce_outliers(model, row_labels(source, getattr(model, "outliers_", np.arange(0))))
+    model.notes_ = notes
     model.target_name_, model.n_rows_ = roles.target, n_rows
     if source.units:
         model.units_ = source.units
     if roles.outcome.censored:
         model.censored_name_ = roles.outcome.censored
-    suspects[roles.target] = row_labels(source, getattr(model, "outliers_", np.arange(0)))
-    for sentence in outlier_note(model, suspects[roles.target]):
-        log.warning(sentence)
 
 
 def _check_limits(model: Any, alpha: float) -> None:

@@ -20,14 +20,16 @@ from giveortake._predictor.copula import Copula
 from giveortake._predictor.correlation import root_of
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import StudentT
+from giveortake.distributions._doubted import Doubted
 from giveortake.distributions._scores import Core, at_scores
 
 # So many values at a time stay in the cache; fewer rows than this waste time in Python.
 _BLOCK_VALUES, _LEAST_ROWS = 2**17, 8
 # Where rows differ in their degrees of freedom, the scale is interpolated between so many.
 _DF_NODES = 17
-# The streams of normals, apart from those of the groups.
+# The streams of random numbers. Those of the groupings count up from _GROUPED.
 _DENSE, _OWN, _SCALE, _ANCHORED, _GROUPED = range(5)
+_BOUNDS = 2**16
 # Several targets' ignorances are matched at so many rows.
 _ANCHORS = 128
 # The quantile of the anchors that counts as well matched, so that far rows among them cannot
@@ -131,7 +133,13 @@ def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
             scores *= owns[target][rows, None]
             scores += copula.shared.dense @ luck.dense(target, copula.shared.dense.shape[1])
             luck.add_grouped(scores, copula.shared, target)
-            out[target, rows] = _values(copula, scores, luck, stream)
+            values = _values(copula, scores, luck, stream)
+            if isinstance(
+                copula.dist, Doubted
+            ):  # in one draw, a bound is real for all rows or none
+                uniforms = luck.stream(_BOUNDS, target).random((luck.n, 1))
+                values = copula.dist._held(values.T, uniforms).T
+            out[target, rows] = values
 
 
 def _anchored(luck: Luck, loadings: list[Array]) -> Luck:

@@ -14,10 +14,11 @@ from giveortake._core.types import Array
 from giveortake._families.family import Shared
 from giveortake._predictor.copula import Copula, shared_variance
 from giveortake._predictor.predictor import Predictor
-from giveortake.distributions import Normal, StudentT
+from giveortake.distributions import LogTransformed, Normal, StudentT
+from giveortake.distributions._doubted import failure_chances
 from giveortake.distributions._scores import squared_scales
 
-# The least certain rows of a segment give its total its skew. The others add up to a bell.
+# The least certain rows of a segment are drawn one by one, and lend the others their shape.
 KEPT_ROWS = 128
 
 
@@ -28,6 +29,7 @@ class Figures(NamedTuple):
     weight: Array
     mean: Array
     noise: Array
+    noise_std: Array
     unshared: Array
     """Ignorance that the loadings leave out. It is negative where they carry noise too."""
     size: Array
@@ -37,6 +39,8 @@ class Figures(NamedTuple):
     negative: Array
     fractional: Array
     """How many of the weights are so."""
+    unbounded: Array
+    """How many of the rows may pass an inferred bound."""
 
 
 class Kept(NamedTuple):
@@ -102,11 +106,13 @@ class Sums:
             weight=weights,
             mean=weights * dist.mean(),
             noise=weights**2 * noise,
+            noise_std=np.abs(weights) * np.sqrt(noise),
             unshared=weights**2 * ignorance - shared_variance(Shared(dense, grouped)),
             size=np.abs(weights),
             doubt=np.abs(weights) / (dist.df if isinstance(dist, StudentT) else np.inf),
             negative=weights < 0,
             fractional=weights % 1 != 0,
+            unbounded=failure_chances(dist) > 0,
         )
         groups = []
         for keys, loadings in grouped:
@@ -194,6 +200,13 @@ def _loadings(copula: Copula, noise: Array, ignorance: Array, weights: Array) ->
     key has none."""
     shares = np.maximum(copula.ignorance, np.finfo(float).tiny)
     squares = np.where(copula.ignorance > 0, ignorance / shares, noise)
+    logged = getattr(copula.dist, "unlimited", copula.dist)
+    if isinstance(logged, LogTransformed):
+        # Rows share a factor. What else is unknown of a skewed mean lies in each row's own tail.
+        factor_variance = np.expm1(np.minimum(shares * logged.base.var(), 300))
+        squares = np.minimum(
+            squares, (logged.mean() + logged.shift) ** 2 * factor_variance / shares
+        )
     reach = np.maximum(shared_variance(copula.shared), 1e-100)
     factors = (weights * np.sqrt(np.minimum(squares, (noise + ignorance) / reach)))[:, None]
     dense, grouped = copula.shared

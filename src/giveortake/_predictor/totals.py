@@ -14,6 +14,7 @@ from giveortake._core.types import Array
 from giveortake._data.cells import as_series
 from giveortake._data.lazy import is_dask, numeric, paired_blocks
 from giveortake._data.rows import numbers_for
+from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table, column_of
 from giveortake._predictor.copula import Copula
 from giveortake._predictor.draws import Luck, draw
@@ -31,6 +32,8 @@ _BLOCKS_AT_ONCE, _BRANCHES = 64, 8
 # These place the ends of a 90% interval to 1.4% of its half-width, or 3% with many segments.
 _DRAWS, _DRAWS_FOR_MANY, _MANY_SEGMENTS = 8192, 2048, 200
 _DRAWN_ROWS = 256
+# Past so many batches of kept rows, even a log-normal of σ = 2 has a total within 6% of its mean.
+_MOST_BATCHES = 128
 
 
 def sums_of(predictors: Sequence[Predictor], X: Any, weights: Any, by: Any) -> list[Sums]:
@@ -81,12 +84,13 @@ def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
             df[:] = figures.size.sum() / figures.doubt.sum()
             np.divide(figures.size, figures.doubt, out=df, where=figures.doubt > 0)
         return from_parts(df, figures.mean * factors, noise, ignorance)
-    positive = _never_negative(predictor.target) and not figures.negative.any()
+    target = predictor.target.certain() if figures.unbounded.any() else predictor.target
+    positive = _never_negative(target) and not figures.negative.any()
     form: Distribution = _form(predictor, sums, sums.kept, factors, positive)
-    step = None if mean or figures.fractional.any() else predictor.target.step
+    step = None if mean or figures.fractional.any() else target.step
     if positive or step:
         form = Limited(form, (0.0 if positive else None, None), step)
-    ends = _possible_ends(predictor.target, figures) / (figures.weight if mean else 1.0)
+    ends = _possible_ends(target, figures) / (figures.weight if mean else 1.0)
     return Total(figures.mean * factors, noise, ignorance, form, np.sort(ends, axis=0))
 
 
@@ -163,20 +167,27 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
         copula = Copula.of(predictor, rows.cells)
         draws = np.empty((1, len(rows.cells), luck.n))
         draw([copula], luck, int(segments[0]), draws)
-        totals = sum_by(
-            rows.segments - segments[0], draws[0] * rows.weights[:, None], len(segments)
-        )
+        values = draws[0] * rows.weights[:, None]
+        totals = sum_by(rows.segments - segments[0], values, len(segments))
+        errors = values - (rows.weights * copula.dist.mean())[:, None]
+        errors /= np.sqrt(np.maximum(rows.variances, np.finfo(float).tiny))[:, None]
         drawn = Sums.from_copula(copula, rows.cells, rows.weights, pl.Series(rows.segments))
         drawn_variances = np.add(*drawn.variances())
         for at in np.flatnonzero(sums.figures.rows[segments] > drawn.figures.rows):
             segment = segments[at]
             dense = sums.dense[segment] - drawn.dense[at]
             variance = variances[segment] - drawn_variances[at] - 2 * dense @ drawn.dense[at]
-            own = np.random.default_rng(segment).standard_normal(luck.n)
-            errors = dense @ luck.dense(0, len(dense))
-            errors += np.sqrt(max(variance - dense @ dense, 0)) * own
-            mean = sums.figures.mean[segment] - drawn.figures.mean[at]
-            totals[at] += _rest(mean, errors, predictor.target.logged and positive)
+            mean, noise, noise_std = (
+                getattr(sums.figures, name)[segment] - getattr(drawn.figures, name)[at]
+                for name in ("mean", "noise", "noise_std")
+            )
+            n_alike = noise_std**2 / noise if noise > 0 else 1.0
+            own = _sum_like(
+                errors[rows.segments == segment], n_alike, np.random.default_rng(segment)
+            )
+            own *= np.sqrt(max(variance - dense @ dense, 0))
+            common = dense @ luck.dense(0, len(dense))
+            totals[at] += _rest(mean, own, common, predictor.target.logged and positive)
         floors = np.full(len(segments), 0.0 if positive else -np.inf)
         return smoothed(totals * factors[segments, None], floors)
 
@@ -184,10 +195,24 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
     return concatenate(map_parallel(some, np.split(np.arange(n_segments), cuts)))
 
 
-def _rest(mean: float, errors: Array, skewed: bool) -> Array:
-    """Normal values, or where errors are factors, log-normal ones of the same mean and variance."""
-    std = errors.std()
-    if not (skewed and mean > 0 and std > 0):
-        return mean + errors
+def _sum_like(errors: Array, n_rows: float, rng: np.random.Generator) -> Array:
+    """Draws of the standardised sum of so many independent rows, from the standardised draws of
+    some like them, of shape (rows, draws). A skewed sum is far from any law with two moments."""
+
+    def shuffled_sum(parts: Array) -> Array:
+        shifts = rng.integers(parts.shape[1], size=len(parts))
+        return sum(map(np.roll, parts, shifts)) / np.sqrt(len(parts))
+
+    batch = shuffled_sum(errors[even_sample(len(errors), max(round(n_rows), 1))])
+    n_batches = int(np.clip(round(n_rows / len(errors)), 1, _MOST_BATCHES))
+    return shuffled_sum(np.broadcast_to(batch, (n_batches, len(batch))))
+
+
+def _rest(mean: float, own: Array, common: Array, factors: bool) -> Array:
+    """The rows that are not drawn, from their `own` errors and those that all have in `common`.
+    Where errors are `factors`, the common one is log-normal."""
+    std = common.std()
+    if not (factors and mean > 0 and std > 0):
+        return mean + own + common
     spread = np.sqrt(np.log1p((std / mean) ** 2))
-    return mean * np.exp(spread * errors / std - spread**2 / 2)
+    return (mean + own) * np.exp(spread * common / std - spread**2 / 2)

@@ -78,7 +78,7 @@ def render_curves(
     )
     environment.filters |= {"number": number, "percent": percent}
     page = environment.get_template("curve.html").render(
-        sections=[_section(sheet, coverage, alpha) for sheet in sheets],
+        sections=[_section(sheet, coverage, alpha, footer) for sheet in sheets],
         targets=list(dict.fromkeys(sheet.target for sheet in sheets)),
         overview=None if overview is None else parameter_lines(overview, limits=False),
         alpha=alpha,
@@ -101,7 +101,7 @@ def units_of(sheet: Sheet) -> dict[str, str]:
     return found
 
 
-def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
+def _section(sheet: Sheet, coverage: float, alpha: float, footer: str) -> dict[str, Any]:
     model, result = sheet.model, result_of(sheet.model)
     columns = predictor_of(model).encoding.names
     units = units_of(sheet)
@@ -113,6 +113,7 @@ def _section(sheet: Sheet, coverage: float, alpha: float) -> dict[str, Any]:
         "equation": equation(model, sheet.target),
         "n_rows": len(sheet.y),
         "doubts": [*result.doubts, *([_RECALIBRATED] if hasattr(model, "recalibration_") else [])],
+        "notes": [text for text in model.notes_ if text not in (*result.doubts, footer)],
         "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
         "parameters": [
             line

@@ -28,8 +28,6 @@ class Evidence:
     segments: pl.Series | None = None
     censored: Array | None = None
     reading: str = ""
-    suspects: list[str] | None = None
-    """The model's outliers, as their file numbers them."""
     steps: list[Any] = field(default_factory=list)
     """The transformers that X passes on its way to the model."""
 

@@ -131,9 +131,9 @@ def noise_finding(dist: Distribution, remedy: str | None = None) -> Finding:
 def winner(model: Any) -> str:
     """Which model this is, or which won."""
     if hasattr(model, "leaderboard_"):
-        board = [row for row in model.leaderboard_.to_dicts() if row["model"] in _FAMILIES]
-        logged = ", on a log scale (--no-log for none)" if model.target_transform_ else ""
-        return f"Best on held-out rows: {_FAMILIES[board[0]['model']]}{logged}."
+        best, _, logged = model.leaderboard_["model"][1].partition(", ")
+        scale = ", on a log scale" if logged or model.target_transform_ else ""
+        return f"Best on held-out rows: {_FAMILIES.get(best, best)}{scale}."
     if hasattr(model, "curve_"):
         return f"The model: the curve {model.curve_}."
     if hasattr(model, "history_"):

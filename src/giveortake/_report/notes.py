@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from giveortake._report.findings import number
 from giveortake._targets.links import Log
 
 HORIZON_HEADINGS = ["ahead", "rows", "typical error", "90% held", "width"]
-_NAMED_ROWS = 10
 _OTHER_FORMATS = {".pdf", ".doc", ".docx", ".pptx", ".xlsx", ".csv", ".json", ".md", ".png", ".svg"}
 
 
@@ -40,23 +38,6 @@ def remedy(model: Any, origin: str) -> str | None:
     if hasattr(model, "random_std_") and origin == "held out":
         return "That includes how a new group differs, which only its own rows can tell."
     return None
-
-
-def outlier_note(model: Any, labels: Sequence[str] | None = None) -> list[str]:
-    """`labels` name the rows as their file does; by default they are positions."""
-    positions = getattr(model, "outliers_", ())
-    if not len(positions):
-        return []
-    names = [str(position) for position in positions] if labels is None else list(labels)
-    shown = ", ".join(names[:_NAMED_ROWS])
-    if len(names) > _NAMED_ROWS:
-        shown += f" and {len(names) - _NAMED_ROWS} more"
-    fate = "They move the fit; --robust shrugs them off."
-    if hasattr(model, "leaderboard_"):
-        fate = "They are left out of the fit; --no-robust keeps them."
-    elif getattr(model, "robust", False):
-        fate = "The fit shrugs them off; --no-robust would follow them."
-    return [f"Rows whose target looks like a slip: {shown}. {fate}"]
 
 
 def subject_note(model: Any) -> list[str]:

@@ -146,7 +146,7 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
     rows = row_scores(dist, evidence.y, evidence.coverage, evidence.censored)
     scores = Tally.of(rows).scores()
     share = Share.of(scores, len(evidence.y), evidence.coverage)
-    linear = getattr(model, "best_estimator_", model)
+    linear, sentences = getattr(model, "best_estimator_", model), _notes(evidence)
     return {
         "evidence": evidence,
         "winner": findings.winner(model),
@@ -155,7 +155,8 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
             findings.coverage_finding(share, evidence.origin),
             findings.noise_finding(dist, notes.remedy(model, evidence.origin)),
         ],
-        "notes": _notes(evidence),
+        "notes": sentences,
+        "inferred": [text for text in model.notes_ if text not in (*sentences, evidence.reading)],
         "scores": scores,
         "leaderboard": model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
         "horizons": notes.horizon_lines(model),
@@ -175,7 +176,6 @@ def _notes(evidence: Evidence) -> list[str]:
         sentences.append(describe_changes(evidence.model.recalibration_))
     if evidence.origin == "held out":
         sentences += notes.subject_note(evidence.model)
-        sentences += notes.outlier_note(evidence.model, evidence.suspects)
     return sentences
 
 

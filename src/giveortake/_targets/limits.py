@@ -1,4 +1,7 @@
-"""The values that a target can take: as the user says, or as its values strongly suggest."""
+"""The values that a target can take: as the user says, or as its values suggest.
+
+A bound that is suggested here is only a hypothesis. Held-out rows then give it its chance.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._targets.links import Bounds, Link, Step
+from giveortake.distributions._doubted import BoundEvidence
 
 # Fewer values than this are whole, or all positive, too easily by chance.
 _LEAST_ROWS = 20
@@ -20,12 +23,18 @@ _MOST_STEPS = 50
 _MOST_CELLS = 25
 # Where two rows at random tie less often, a value's cell is narrow beside any noise.
 _COARSE_TIES = 0.01
-# A step under this share of the target's spread is not worth a notice.
-_FINE_STEP = 0.005
+# In standard deviations of the target. Further from 1 or 100, no row could press on it.
+_REACH = 1.5
 # So many rows on the last value, and so many times its neighbours' count, make a pile.
 _PILE_ROWS, _PILE_RATIO = 5, 3.0
 # A scale ends where this many rows would have been expected on the next step: e⁻⁵ is under 1%.
 _MISSED_ROWS = 5.0
+# For values of 0 and 1 alone, which are more often a yes or no than a count, a chance of a fifth.
+_MISSED_TWOS = 1.5
+PRIOR_CHANCE = 0.2
+"""Of a suggested bound, before rows press on it. One that ends with less is dropped."""
+# Many a measure stays under 100 by chance. This asks for three rows that were expected past it.
+_PRIOR_CHANCE_OF_100 = 0.0123
 
 
 def given_links(bounds: Any, step: Any, y: Array | None = None) -> list[Link]:
@@ -49,29 +58,30 @@ def choose_links(bounds: Any, step: Any, y: Array, censored: Array, trending: bo
     """The same, where either option may be "auto". A `trending` target may outgrow its range."""
     ordinary = y[censored == 0]
     enough = len(ordinary) >= _LEAST_ROWS and np.ptp(ordinary) > 0
-    inferred: list[type] = []
     if is_auto(step):
         step = _infer_step(ordinary) if enough else None
         if step and not (bounds is None or is_auto(bounds)):
             ends = np.array([end for end in _as_bounds(bounds).pair if end is not None])
             step = None if Step(step).impossible(ends).any() else step
-        inferred.append(Step)
     if is_auto(bounds):
         given_links(None, step)
         bounds = _infer_bounds(y, censored, step, trending) if len(y) > 2 and np.ptp(y) else None
-        inferred.append(Bounds)
-    links = given_links(bounds, step, ordinary)
-    guessed = [link for link in links if type(link) in inferred and _shows(link, ordinary)]
-    if guessed:
-        flags = " and ".join(f"--{type(link).__name__.lower()}" for link in guessed)
-        rules = ", and ".join(link.rule() for link in guessed)
-        log.info("The target is taken to be %s. Override that with %s.", rules, flags)
-    return links
+    return given_links(bounds, step, ordinary)
 
 
-def _shows(link: Link, y: Array) -> bool:
-    """Whether it does more than round the last digit, as whole grams do for a penguin."""
-    return not isinstance(link, Step) or link.size > _FINE_STEP * y.std()
+def prior_evidence(links: list[Link], y: Array) -> tuple[BoundEvidence, BoundEvidence]:
+    """For each suggested bound, from the values alone."""
+    stepped = any(isinstance(link, Step) for link in links)
+    bounds = next((link for link in links if isinstance(link, Bounds)), Bounds(-np.inf, np.inf))
+
+    def chance(end: float) -> float:
+        piled = np.count_nonzero(y == end) >= _PILE_ROWS
+        # Values tie on any step, but nothing else than a bound ties them off one, or on zero.
+        if np.isinf(end) or (piled and (end == 0 or not stepped)):
+            return 1.0
+        return _PRIOR_CHANCE_OF_100 if end == 100 and not piled else PRIOR_CHANCE
+
+    return BoundEvidence(chance(bounds.low)), BoundEvidence(chance(bounds.high))
 
 
 def is_auto(option: Any) -> bool:
@@ -125,7 +135,7 @@ def _infer_bounds(
         rated = high is not None and np.sum(y == y.min()) >= _PILE_ROWS
         if low is None and y.min() in (1, step) and (rated or _ends_abruptly(-ordinary, step)):
             low = float(y.min())
-    if high is None and not trending and y.min() >= 0:
+    if high is None and not trending and y.min() >= 0 and not np.any(censored > 0):
         high = _full_score(y, step)
     # A limit of detection shows that the truth goes on beyond it.
     if low is not None and np.any(y[censored != 0] <= low):
@@ -154,6 +164,8 @@ def _ends_abruptly(y: Array, step: float) -> bool:
     steps_down = np.round((y.max() - y) / step)
     last = int(np.sum(steps_down == 0))
     before = int(np.sum(steps_down == 1))
+    if y.min() == 0 and y.max() == step:  # as many twos as a Poisson count would have
+        return last**2 / (2 * before) >= _MISSED_TWOS
     # Squared, as most tails fall ever faster.
     return last * min(last / max(before, 1), 1.0) ** 2 >= _MISSED_ROWS
 
@@ -161,9 +173,6 @@ def _ends_abruptly(y: Array, step: float) -> bool:
 def _full_score(y: Array, step: float | None) -> float | None:
     """1 or 100, if the values come close to it and never pass it, as shares do."""
     top = 1.0 if y.max() <= 1 else 100.0
-    # Many a measure stays under 100 by chance, and few stay between 0 and 1.
-    reach = y.std() * (1.5 if top == 1 else 0.5)
-    close = np.count_nonzero(y >= top - reach)
-    possible = step is None or math.isclose(top / step, round(top / step))
-    enough = len(y) >= _LEAST_ROWS and close >= max(3, 0.01 * len(y))
-    return top if y.max() <= top and possible and enough else None
+    possible = step is None or (step < top and math.isclose(top / step, round(top / step)))
+    close = top - _REACH * y.std() <= y.max() <= top
+    return top if close and possible and len(y) >= _LEAST_ROWS else None

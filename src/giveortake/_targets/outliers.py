@@ -1,10 +1,12 @@
 """Telling a slip of the hand from a heavy tail.
 
 A heavy tail thins out by degrees. A slip stands beyond a gap that the tail of the other rows,
-however heavy, would hardly leave, and no row with like inputs bears it out.
+however heavy, would hardly leave, and nothing explains it: no twin, no season and no input.
 """
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 
@@ -22,6 +24,10 @@ _CHANCE = 0.02
 _LEAST_GAP, _LEAST_DISTANCE = 2.0, 8.0
 # A neighbour that errs the same way by this share of a row's error bears the row out.
 _ECHO = 0.25
+# Two errors that differ by less than this share are twins.
+_TWIN = 0.25
+# What programs and people write for a gap: nines, −1, the ends of 16 bits, and huge fill values.
+_GAP_CODE = re.compile(r"-?(99+(\.9+)?|[\d.]+e\+([2-9]\d|\d{3}))|-1|-32768|32767|65535")
 # The pilot fit is a straight line on at most so many features and rows: it takes milliseconds.
 _PILOT_FEATURES, _PILOT_ROWS, _PILOT_ROUNDS = 100, 2000, 4
 _MAD_TO_STD = 1.4826
@@ -47,8 +53,13 @@ def find_outliers(data: TrainingSet, rows: Array, errors: Array) -> Array:
     if not len(suspects):
         return suspects
     inputs = _standardised(data.features[rows][:, data.used])
-    alone = [at for at in suspects if not _is_borne_out(at, inputs, errors, y)]
-    return np.sort(rows[alone])
+    wild = [
+        row
+        for row in suspects
+        if _is_gap_code(y[row])
+        or not (_has_twin(row, suspects, errors, y) or _inputs_explain(row, inputs, errors))
+    ]
+    return np.sort(rows[wild])
 
 
 def _count_beyond_gap(sizes: Array, y: Array) -> int:
@@ -75,14 +86,32 @@ def _count_beyond_gap(sizes: Array, y: Array) -> int:
     return 0
 
 
-def _is_borne_out(row: int, inputs: Array, errors: Array, y: Array) -> bool:
-    """Whether one of the two nearest rows errs likewise, as the flank of a peak does."""
+def _is_gap_code(value: float) -> bool:
+    return bool(_GAP_CODE.fullmatch(f"{value:.15g}"))
+
+
+def _has_twin(row: int, suspects: Array, errors: Array, y: Array) -> bool:
+    """Whether another row is wild in the same way: by its error, or by its value alone."""
+    departures = y - np.median(y)
+    stands_out = abs(departures[row]) > _LEAST_DISTANCE * _MAD_TO_STD * np.median(abs(departures))
+    twins = np.abs(errors - errors[row]) < _TWIN * abs(errors[row])
+    twins |= stands_out & (np.abs(y - y[row]) < _TWIN * abs(departures[row]))
+    twins[suspects] |= y[suspects] == y[row]
+    return bool(twins.sum() > 1)
+
+
+def _inputs_explain(row: int, inputs: Array, errors: Array) -> bool:
+    """Whether an input sets the row apart from all others, or its neighbours err likewise."""
+    likeness, others = np.delete(errors / errors[row], row), np.delete(inputs, row, axis=0)
     if not inputs.shape[1]:
         return False
-    distances = ((inputs - inputs[row]) ** 2).sum(1)
-    distances[y == y[row]] = np.inf
-    nearest = np.argsort(distances, stable=True)[:2]
-    return bool(np.any(errors[nearest] / errors[row] > _ECHO))
+    apart = np.abs(others - inputs[row])
+    if np.any(apart.min(0) > np.ptp(others, axis=0)):
+        return True
+    # Its two nearest rows in all inputs are the flanks of a peak; in one input, its season.
+    distances = np.column_stack([apart, (apart**2).sum(1)]).round(9)
+    near = distances <= np.partition(distances, 1, axis=0)[1]
+    return bool(np.any(2 * near[likeness > _ECHO].sum(0) >= near.sum(0)))
 
 
 def _standardised(features: Array) -> Array:

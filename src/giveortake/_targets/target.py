@@ -13,15 +13,22 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.scaler import moments
+from giveortake._targets.limits import PRIOR_CHANCE
 from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.observed import Observed
-from giveortake.distributions import Distribution
+from giveortake.distributions import Distribution, Limited
+from giveortake.distributions._doubted import BoundEvidence, Doubted, passing_chances
 from giveortake.distributions._mixture import as_mixture
 
 Kind = TypeVar("Kind")
 
 # On a log scale a floor in the units of y grows without end towards zero; this is 65%.
 _WIDEST_LOG_FLOOR = 0.5
+# Rows that are less sure than this share of the held-out ones are too few to have been judged.
+_JUDGED_SHARE = 0.95
+# A bound is dropped unless it is about as likely as one that is merely suggested.
+_LEAST_CHANCE = 0.99 * PRIOR_CHANCE
+_CERTAIN = (BoundEvidence(), BoundEvidence())
 
 
 @record("target")
@@ -36,6 +43,10 @@ class Target:
     """The latent value's mean and standard deviation."""
     highest: float = np.inf
     """On a log scale, a component goes past this latent value only as far as it is sure."""
+    judged_variance: float = np.inf
+    """On a log scale, ignorance that takes a row's variance past this does not raise its mean."""
+    evidence: tuple[BoundEvidence, BoundEvidence] = _CERTAIN
+    """For the lower and the upper bound."""
 
     @classmethod
     def fit(
@@ -65,6 +76,38 @@ class Target:
         step = self.link(Step)
         return None if step is None else step.size
 
+    def with_evidence(self, low: BoundEvidence | None, high: BoundEvidence | None) -> Target:
+        """With this evidence for each bound, and without a bound that has none."""
+        if (old := self.link(Bounds)) is None:
+            return self
+        new = Bounds(old.low if low else -np.inf, old.high if high else np.inf)
+        links = [new if link is old else link for link in self.links]
+        links = [link for link in links if link != Bounds(-np.inf, np.inf)]
+        evidence = low or BoundEvidence(), high or BoundEvidence()
+        return replace(self, links=links, evidence=evidence)
+
+    def judged(self, latent: Distribution, censored: Array, far_rows_drift: bool) -> Target:
+        """With what held-out rows show: how likely each inferred bound is, and how unsure a
+        prediction has been. A forecast, whose `far_rows_drift`, rightly grows less sure."""
+        target = self
+        if self.logged and not far_rows_drift:
+            usual = float(np.quantile(latent.var(), _JUDGED_SHARE))
+            target = replace(target, judged_variance=usual)
+        low, high = self.evidence
+        if self.logged:  # it was chosen with its floor
+            low = BoundEvidence()
+        if isinstance(dist := self.finish(latent), Doubted):
+            # A censored row may well have passed the bound.
+            below, above = passing_chances(dist)
+            low, high = low.after(below[censored >= 0]), high.after(above[censored <= 0])
+        return target.with_evidence(
+            *(own if own.chance >= _LEAST_CHANCE else None for own in (low, high))
+        )
+
+    def certain(self) -> Target:
+        """Without the bounds that are in doubt."""
+        return self.with_evidence(*(own if own.chance == 1 else None for own in self.evidence))
+
     def observe(self, y: Array, censored: Array | None = None) -> Observed:
         """What each observation says of its latent value."""
         observed = Observed.of(y, censored)
@@ -82,8 +125,14 @@ class Target:
             dist = as_mixture(dist)
             means, noise, ignorance = self.tamed(dist.means, dist._noise, dist._ignorance)
             dist = dist._replaced(means=means, _noise=noise, _ignorance=ignorance)
+        if np.isfinite(self.judged_variance):
+            # exp would turn the ignorance about a far row into a mean of many times its median.
+            unjudged = np.clip(dist.var()[..., None] - self.judged_variance, 0.0, dist._ignorance)
+            dist = dist._replaced(means=dist.means - unjudged / 2)
         for link in reversed(self.links):
             dist = link.outward(dist)
+        if isinstance(dist, Limited) and any(own.chance < 1 for own in self.evidence):
+            return Doubted(dist, self.evidence)
         return dist
 
     def tamed(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array, Array]:

@@ -10,8 +10,16 @@ from scipy import special
 
 from giveortake._core.types import Array
 from giveortake.distributions._base import Distribution, parameter
-from giveortake.distributions._mixture import Mixture, as_mixture
+from giveortake.distributions._mixture import Mixture, as_mixture, mixture
 from giveortake.distributions._simple import Normal
+
+LOG_ROOM = 0.5
+"""After exp, the mean and the variance belong to the widest component, however light, and no
+held-out row can judge so far out. So its variance may exceed the whole row's only by this much.
+Without that, half of the fits to a log-normal of σ = 2 had a std 1,000 times too large."""
+# A log-normal's noise is cut into slices at these scores, each with this share of its variance.
+# That is narrow enough for a slice to be about normal, and wide enough to leave no dips between.
+_SLICES, _SLICE_SHARE = np.linspace(-3, 3, 9), 0.16
 
 
 class LogTransformed(Distribution):
@@ -81,6 +89,20 @@ class LogTransformed(Distribution):
     def _widened(self, variance: Array) -> Self:
         relative = variance / (self.mean() + self.shift) ** 2
         return self._replaced(base=self.base._widened(np.log1p(relative)))
+
+    def _as_normals(self) -> Mixture:
+        """A mixture of normals with nearly the same skew, mean and variances."""
+        base, shares = self.base, special.softmax(-(_SLICES**2) / 2)
+        offsets = _SLICES * np.sqrt((1 - _SLICE_SHARE) / (shares @ _SLICES**2))
+        weights, means, noise, ignorance = (
+            getattr(base, name).repeat(len(_SLICES), axis=-1) for name in base._fields
+        )
+        weights = weights * np.tile(shares, len(base.members))
+        means = means + np.sqrt(noise) * np.tile(offsets, len(base.members))
+        members = base.members.repeat(len(_SLICES))
+        sliced = LogTransformed(mixture(weights, means, _SLICE_SHARE * noise, ignorance, members))
+        values = sliced._component_means()
+        return mixture(weights, values - self.shift, *sliced._component_variances(values), members)
 
     def _component_means(self) -> Array:
         return np.exp(self.base.means + (self.base._noise + self.base._ignorance) / 2)

@@ -212,6 +212,15 @@ def moved(dist: Movable, shift: ArrayLike = 0.0, stretch: ArrayLike = 1.0) -> Mo
     return cast(Movable, dist._replaced(**centres, _noise=noise, _ignorance=ignorance))
 
 
+def light_tailed(dist: Mixture, room: float) -> Mixture:
+    """With no component's variance above its whole row's by more than `room`."""
+    if np.isinf(room):
+        return dist
+    variances = np.maximum(dist._noise + dist._ignorance, np.finfo(float).tiny)
+    kept = np.minimum(dist.var()[..., None] + room, variances) / variances
+    return dist._replaced(_noise=dist._noise * kept, _ignorance=dist._ignorance * kept)
+
+
 def member_means(weights: Array, means: Array, members: Array) -> Array:
     """For each component, the mean of the member that it belongs to."""
     belongs = np.eye(members.max() + 1)[members]

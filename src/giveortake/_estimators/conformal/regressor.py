@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from giveortake._core.messages import check_choice
+from giveortake._core.messages import check_choice, noting
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels, read_column
@@ -102,6 +102,12 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
         of which train or all of which calibrate. Dask collections are loaded into memory.
         """
         self._forget()
+        with noting() as notes:
+            self._fit(X, y, sample_weight, groups)
+        self.notes_ = notes
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         rng, kind = make_rng(self.random_state), self._kind()
         others = {"y": y, "sample_weight": sample_weight, "groups": groups}
         X, y, sample_weight, groups = computed(X, others)
@@ -151,7 +157,6 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
             if hasattr(bands[0].model, name):
                 setattr(self, name, getattr(bands[0].model, name))
         self.n_calibration_rows_ = sum(len(s) for fold in scores for s in fold.values())
-        return self
 
     @property
     def estimators_(self) -> list[Any]:

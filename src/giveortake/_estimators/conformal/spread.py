@@ -77,11 +77,11 @@ def _unlimited_quantiles(predictor: Predictor, cells: Array) -> Array:
 
 
 def possible_values(models: Sequence[Any]) -> Values:
-    """The bounds and the step that hold for all of the models."""
+    """The bounds and the step that are certain for all of the models."""
     inner = [ours(model)[0] for model in models]
     if any(model is None for model in inner):
         return ANY_VALUE
-    targets = [predictor_of(model).target for model in inner]
+    targets = [predictor_of(model).target.certain() for model in inner]
     lows, highs = zip(*(target.bounds or (None, None) for target in targets), strict=True)
     steps = {target.step or 0.0 for target in targets}
     low = -np.inf if None in lows else min(lows)

@@ -13,6 +13,7 @@ from giveortake._core.threads import map_parallel, on_one_core
 from giveortake._core.types import Array
 from giveortake._data.landmarks import Landmarks
 from giveortake._data.sampling import even_sample
+from giveortake._data.training import units_of
 from giveortake._families.family import Task
 from giveortake._families.neural import batches
 from giveortake._families.neural.course import course_for
@@ -67,13 +68,15 @@ def fit_ensemble(recipe: Recipe, task: Task) -> Fitted:
 
     progress("Fitting the last layers")
     scaled = inputs.scaler.transform(data.features)
+    # Replicates lie no distance apart, but held-out rows were judged from other settings.
+    settings = scaled[np.unique(units_of(data.cells, task.encoding), return_index=True)[1]]
     model = Ensemble(
         head=recipe.head,
         inputs=inputs,
         network=Network.of(parameters),
         n_raw=len(head.start),
         extra_noise=_LEAST_NOISE,
-        landmarks=on_one_core(lambda: Landmarks.fit(scaled, inputs.scaler.n_graded, task.rng)),
+        landmarks=on_one_core(lambda: Landmarks.fit(settings, inputs.scaler.n_graded, task.rng)),
         centre=target.centre,
         scale=target.scale,
     )

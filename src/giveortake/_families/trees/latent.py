@@ -37,11 +37,11 @@ def tamed(values: Array) -> Array:
 
 
 def without_slips(values: Array) -> Array:
-    """With one or two isolated values drawn in. The values are centred, and keep a heavy tail."""
-    distances = np.unique(np.abs(snapped(values)))
+    """With one or two isolated rows drawn in. The values are centred, and keep a heavy tail."""
+    distances = np.sort(np.abs(snapped(values)))
     if len(distances) <= 3:
         return values
-    farthest = _ISOLATED * distances[-3]
+    farthest = _ISOLATED * distances[-3] or np.inf
     return np.clip(values, -farthest, farthest)
 
 
