@@ -3,7 +3,7 @@
 import json
 import random
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,10 @@ DISTRIBUTIONAL = {
     "cubic": gt.BayesianLinearRegressor(basis=gt.Polynomial(3)),
     "spline": gt.BayesianLinearRegressor(basis=gt.Spline(4)),
     "search": gt.LinearSearch(gt.BayesianLinearRegressor(), {"basis": [None, gt.Spline(3)]}),
+    "robust": gt.BayesianLinearRegressor(robust=True),
+    "random effects": gt.BayesianLinearRegressor(random={"site": ["dose"]}),
+    "curve": gt.CurveRegressor("a + b * dose + c * dose^2"),
+    "robust curve": gt.CurveRegressor("a + b * dose", robust=True),
     "kernel": gt.KernelRegressor(),
     "auto": gt.AutoRegressor(random_state=0, target_transform=None),
     **{
@@ -33,6 +37,7 @@ DISTRIBUTIONAL = {
 ALL = DISTRIBUTIONAL | {
     "conformal": gt.ConformalRegressor(gt.BayesianLinearRegressor(), random_state=0)
 }
+FLOAT32 = np.finfo(np.float32).eps
 X, y = mixed_table()
 NEW = mixed_table(30, seed=1)[0]
 
@@ -58,9 +63,12 @@ def test_units_do_not_matter(model):
 def test_rows_are_independent_and_columns_go_by_name(model):
     expected = model.predict_interval(NEW)
     shuffled = NEW.reverse().select(reversed(NEW.columns)).with_columns(spare=pl.lit("x"))
-    assert_allclose(model.predict_interval(shuffled)[::-1], expected, 1e-9)
-    assert_allclose(model.predict_interval(NEW[3:4]), expected[3:4], 1e-9)
-    assert_allclose(model.predict_interval(NEW.to_pandas()), expected, 1e-9)
+    # Networks and trees work in float32, where a product's last digit depends on the row's place.
+    single = isinstance(model, gt.NeuralRegressor | gt.AutoRegressor)
+    close = partial(assert_allclose, rtol=1e-9, atol=10 * FLOAT32 * y.std() if single else 0)
+    close(model.predict_interval(shuffled)[::-1], expected)
+    close(model.predict_interval(NEW[3:4]), expected[3:4])
+    close(model.predict_interval(NEW.to_pandas()), expected)
 
 
 def test_fit_starts_afresh_and_disturbs_nothing(model):
@@ -71,8 +79,11 @@ def test_fit_starts_afresh_and_disturbs_nothing(model):
     numbers, target = noisy_line()
     numbers.flags.writeable = target.flags.writeable = False
     before = state()
-    again = clone(model).fit(numbers, target)
-    assert not hasattr(again, "feature_names_in_")
+    if isinstance(model, gt.CurveRegressor) or getattr(model, "random", None):  # they name columns
+        again = clone(model).fit(*mixed_table(50, seed=2))
+    else:
+        again = clone(model).fit(numbers, target)
+        assert not hasattr(again, "feature_names_in_")
     assert_array_equal(again.fit(X, y).predict_interval(NEW), model.predict_interval(NEW))
     assert state() == before
     assert torch.tensor(1e-40) * 1.0 > 0  # denormals are not flushed here
@@ -93,6 +104,7 @@ def test_saved_models_predict_the_same_without_pytorch(tmp_path):
         model = fitted(path.stem)
         assert_allclose(json.loads(line), model.predict_interval(NEW), 1e-12, err_msg=path.stem)
         assert repr(gt.load(path)) == repr(model)
+        assert gt.load(path).notes_ == model.notes_
 
 
 def test_intervals_nest_and_variances_are_sound_anywhere(model):
@@ -107,6 +119,14 @@ def test_intervals_nest_and_variances_are_sound_anywhere(model):
         assert model.is_extrapolating(rows)[30:].all()
         assert not model.is_extrapolating(X).any()
         assert model.predict_quantiles(rows[:0], [0.1, 0.2, 0.3]).shape == (0, 3)
+
+
+def test_a_column_that_is_left_out_is_noted_and_shown(model, caplog):
+    other = clone(model).fit(X.with_columns(pipe_ID=np.arange(len(X)) * 7), y)
+    (note,) = [text for text in other.notes_ if "'pipe_ID'" in text]
+    assert not any("pipe_ID" in text for text in model.notes_)
+    if not isinstance(model, gt.CurveRegressor):  # which takes only the columns that it is given
+        assert note in caplog.messages
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONAL)

@@ -1,4 +1,4 @@
-"""Two flags of `fit` work together, each with an effect, or are refused together by name."""
+"""Two flags of `fit` work together, each with an effect. The pairs listed here are refused."""
 
 import itertools
 import re
@@ -28,6 +28,16 @@ FLAGS = [
     "--flat",
     "--curve line",
 ]
+REFUSED = {
+    "--target": ["--censored", "--y-std"],
+    "--y-std": ["--group", "--time", "--model"],
+    "--group": ["--random", "--model", "--degree", "--flat", "--curve"],
+    "--random": ["--time", "--model", "--curve"],
+    "--time": ["--model", "--degree", "--flat", "--curve"],
+    "--model": ["--degree", "--flat", "--curve"],
+    "--degree": ["--curve"],
+    "--flat": ["--curve"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +79,9 @@ def fit(tmp_path_factory):
 @pytest.mark.parametrize(("first", "second"), list(itertools.combinations(FLAGS, 2)))
 def test_a_pair_of_flags(fit, first, second):
     both = fit(first, second)
-    if isinstance(both, str):
+    refused = second.split()[0] in REFUSED.get(first.split()[0], [])
+    assert isinstance(both, str) == refused, both
+    if refused:
         for flag in (first, second):
             name = flag.split()[0].lstrip("-").replace("-", ".")
             assert re.search(name, both), both

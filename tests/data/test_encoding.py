@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from support import mixed_table
 
 import giveortake as gt
+from giveortake._data.rows import Rows, fit_encoding
+from giveortake._data.training import training_set
 
 X, y = mixed_table()
 
@@ -96,3 +98,16 @@ def test_too_many_levels_are_refused():
     table = pl.DataFrame({"code": (np.arange(240_000) // 2).astype(str)})
     with pytest.raises(ValueError, match="Too many levels in 'code'"):
         fit(table, np.zeros(len(table)))
+
+
+@pytest.mark.parametrize("rows_each", [4, 45])
+def test_a_flag_and_a_mean_target_cannot_give_a_held_out_row_away(rows_each):
+    rng = np.random.default_rng(0)
+    level = np.arange(30).repeat(rows_each)
+    y = rng.normal(size=30)[level] + rng.normal(size=len(level))
+    rows = Rows.of({"batch": [f"b{index}" for index in level]}, y)
+    features = training_set(rows, fit_encoding(rows, compact=True), rng).features
+    design = np.column_stack([np.ones(len(y)), features])
+    errors = y - design @ np.linalg.lstsq(design, y)[0]
+    within = y - (np.bincount(level, y) / rows_each)[level]
+    assert errors @ errors >= 0.999 * (within @ within)

@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 from support import ROOT, covered, mixed_table
 
 import giveortake as gt
@@ -53,12 +54,12 @@ def test_rows_that_have_not_moved_seldom_get_further_terms(model):
 
 def test_totals_and_draws_carry_the_doubt_of_the_shift():
     model, held = Linear().fit(*line(3000, 0)), []
-    for seed in range(1, 26):
+    for seed in range(1, 151):
         fixed = model.recalibrate(*line(20, seed, shift=5))
         X, y = line(150, 100 + seed, shift=5)
         total = fixed.predict_total(X)
         held.append(0.05 < total.cdf(y.sum())[0] < 0.95)
-    assert np.mean(held) >= 0.8
+    assert np.mean(held) == pytest.approx(0.9, abs=3 * np.sqrt(0.9 * 0.1 / 150))
     sums = fixed.sample(X, 2000, rng=0).sum(1)
     assert sums.mean() == pytest.approx(total.mean()[0], abs=0.1 * sums.std())
     assert sums.std() == pytest.approx(total.std()[0], rel=0.07)
@@ -87,8 +88,22 @@ def test_every_kind_of_target(kind, tmp_path):
     # A spread learnt from 200 rows leaves coverage with a std of 0.023, and the log case far out.
     slack = 0.06 if kind == "log" else 0.04
     assert scores["coverage"] == pytest.approx(scores.get("promised_coverage", 0.9), abs=slack)
-    assert abs(fixed.predict_total(new[200:]).cdf(y[200:].sum())[0] - 0.5) < 0.499
-    assert np.all(fixed.sample(new[:50], 20, rng=0) >= min(y.min(), 0) * 10)
+    low = fixed.sample(new[:50], 20, rng=0).min()
+    assert low == 0 if kind in ("bounds", "step") else (low > 0) == (kind == "log")
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_totals_hold_for_every_kind_of_target(kind):
+    estimator, link = TARGETS[kind]
+    X, z = line(80, 0)
+    model, scores = estimator.fit(X, link(z)), []
+    for seed in range(1, 21):
+        new, later = line(160, seed, shift=-1.5, noise=2)
+        total = model.recalibrate(new[:60], link(later[:60])).predict_total(new[60:])
+        scores.append(stats.norm.ppf(total.cdf(link(later[60:]).sum())[0]))
+    # Of 20 standard normals, the mean and the std stay within 3 standard errors.
+    assert abs(np.mean(scores)) < 3 / np.sqrt(20)
+    assert abs(np.std(scores, ddof=1) - 1) < 3 / np.sqrt(38)
 
 
 def test_censored_rows_count_as_limits(model):

@@ -76,14 +76,14 @@ def test_dask_and_any_order_give_the_same(skewed):
 
 def test_totals_hold_where_independent_draws_do_not():
     held = []
-    for seed in range(60):
+    for seed in range(200):
         rows, target = table(330, seed)
         model = gt.BayesianLinearRegressor(basis=gt.Spline(5)).fit(rows[:30], target[:30])
         truth, dist = target[30:].sum(), model.predict_dist(rows[30:])
         alone = abs(truth - dist.mean().sum()) < 1.645 * np.sqrt(dist.var().sum())
         held.append([abs(model.predict_total(rows[30:]).cdf(truth)[0] - 0.5) < 0.45, alone])
     joint, alone = np.mean(held, axis=0)
-    assert 0.8 < joint < 0.99 and alone < 0.6
+    assert joint == pytest.approx(0.9, abs=3 * np.sqrt(0.9 * 0.1 / 200)) and alone < 0.6
 
 
 def test_a_blend_knows_the_mean_about_as_well_as_its_rows_fix_it():

@@ -165,7 +165,10 @@ def test_options_combine(pair, tmp_path):
     rows = {"x": [11.0, 13.0], "subject": 4}
     assert np.diff(model.predict(rows))[0] == pytest.approx(4, abs=1.2)
     held = model.held_out_
-    assert 0.8 <= gt.evaluate(held.dist, held.y)["coverage"] <= 1
+    scores = gt.evaluate(held.dist, held.y)
+    promised = scores.get("promised_coverage", 0.9)
+    error = np.sqrt(promised * (1 - promised) / len(held.y))
+    assert scores["coverage"] == pytest.approx(promised, abs=3 * error)
     model.save(tmp_path / "model.gt")
     assert_allclose(
         gt.load(tmp_path / "model.gt").predict_interval(rows), model.predict_interval(rows)

@@ -92,3 +92,25 @@ def test_levels_beyond_the_embedding_keep_their_means(monkeypatch):
     X = pl.DataFrame({"shop": [f"s{unit}" for unit in units], "other": rng.normal(size=2000)})
     model = gt.NeuralRegressor(**SMALL).fit(X[:1500], y[:1500])
     assert model.score(X[1500:], y[1500:]) > 0.9
+
+
+def test_known_and_new_subjects_each_get_their_own_error_bars(tmp_path):
+    rng = np.random.default_rng(0)
+    who, x = np.arange(1200) % 20, rng.normal(size=1200)
+    y = x + rng.normal(0, 3, 20)[who] + rng.normal(0, 0.5, 1200)
+    X = pl.DataFrame({"x": x, "who": [f"s{index}" for index in who]})
+    gt.NeuralRegressor(**SMALL).fit(X[:200], y[:200], groups="who").save(tmp_path / "m.gt")
+    model = gt.load(tmp_path / "m.gt")
+    # A spread learnt from 200 rows leaves coverage with a std of 0.023.
+    assert covered(model.predict_interval(X[200:]), y[200:]) == pytest.approx(0.9, abs=0.07)
+    known, new = model.predict_dist({"x": 0.0, "who": ["s3", "someone new"]}).std()
+    assert known < 0.9 and 2 < new < 4.5
+    assert model.predict_params(X[:3])["mean"].shape[0] == 3
+
+
+def test_a_new_setting_among_replicates_is_not_far_away():
+    rng = np.random.default_rng(0)
+    X = rng.random((40, 3)).repeat(3, axis=0)
+    model = gt.NeuralRegressor(**SMALL).fit(X, X.sum(1) + rng.normal(0, 0.05, 120))
+    widths = np.ptp(model.predict_interval(rng.random((200, 3))), axis=1)
+    assert np.median(widths) < 1.6 * np.median(np.ptp(model.held_out_.dist.interval(), axis=0))

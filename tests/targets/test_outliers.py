@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 
 import giveortake as gt
@@ -76,3 +77,48 @@ def test_a_narrow_peak_and_a_giant_input_are_no_slips():
     )
     x[-1] = 900
     assert screened(x[:, None], 3 * x + rng.normal(0, 0.05 * x + 0.1)) == []
+
+
+@pytest.mark.parametrize("jitter", [0, 200])
+def test_wild_values_that_recur_are_data(jitter):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 2)), rng.normal(100, 5, 300)
+    y[::25] = rng.normal(5000, jitter, 12)
+    model = gt.AutoRegressor(random_state=0).fit(X, y)
+    lower, upper = model.predict_total(X).interval()
+    assert not len(model.outliers_) and lower < y.sum() < upper
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize(("value", "wild"), [(5000, []), (0, []), (9999, [3, 50]), (-1, [3, 50])])
+def test_twins_are_data_unless_they_are_a_code_for_a_gap(value, wild):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 2)), rng.normal(100, 2, 100)
+    y[[3, 50]] = value
+    assert screened(X, y) == wild
+
+
+def test_the_one_row_that_an_input_sets_apart_is_believed():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=200), np.arange(200) == 17])
+    model = gt.AutoRegressor(random_state=0).fit(X, rng.normal(50, 2, 200) + 200 * X[:, 1])
+    (low, high), usual = model.predict_interval([[0, 1], [0, 0]])
+    assert not len(model.outliers_) and 200 < low < 250 < high < 300
+    assert usual == pytest.approx([46.7, 53.3], abs=0.7)
+
+
+@pytest.mark.parametrize("cv", ["time", None])
+@pytest.mark.parametrize("peaks", [(400, 400, 400), (400, 700)])
+def test_decembers_stay(cv, peaks):
+    n = 12 * len(peaks)
+    X = pl.DataFrame({"month": (np.datetime64("2020-01") + np.arange(n + 12)).astype("M8[D]")})
+    for seed in range(3):
+        y = np.random.default_rng(seed).normal(100, 5, n)
+        y[11::12] += np.array(peaks) - 100
+        model = gt.AutoRegressor(cv=cv, random_state=0)
+        model.fit(X[:n], y, groups="month" if cv else None)
+        assert not len(model.outliers_)
+        if len(peaks) > 2:  # two years show no season, and only a forecast can go on
+            lower, upper = model.predict_interval(X[-1:] if cv else X[n - 1 : n], 0.99)[0]
+            assert lower < 400 < upper
+            assert not cv or model.predict(X[-1:]) == pytest.approx(400, rel=0.1)

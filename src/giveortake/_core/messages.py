@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +29,8 @@ class _Notices(logging.LoggerAdapter):
         """A line that names rows `by_position` is one that a job words again, in a file's terms."""
         by_position = options.get("by_position", False)
         text = str(msg) % args if args else str(msg)
+        if _notes.get() and text in _notes.get()[-1][0]:
+            return  # a fit that starts again says nothing twice
         note(text, by_position)
         # Notices about the inputs are the same for every target.
         if level >= logging.WARNING or "target" in text.lower():
@@ -45,6 +48,12 @@ def note(text: str, by_position: bool = False) -> None:
     for notes, takes_positions in _notes.get():
         if text not in notes and (takes_positions or not by_position):
             notes.append(text)
+
+
+def caution(text: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
+    """Warn that a fit is to be distrusted, and keep that with it."""
+    note(text)
+    warnings.warn(text, category, stacklevel=stacklevel + 1)
 
 
 @contextmanager

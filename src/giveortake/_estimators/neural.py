@@ -19,6 +19,7 @@ from giveortake._data.rows import Rows, fit_encoding
 from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.tasks import given_task, group_values, with_subjects
+from giveortake._families.family import Task
 from giveortake._families.neural.family import Networks
 from giveortake._families.neural.model import Ensemble
 from giveortake._families.neural.recipe import Recipe

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from giveortake._core import limits
-from giveortake._core.messages import check_choice, quoted
+from giveortake._core.messages import caution, check_choice, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
@@ -211,7 +210,7 @@ def _warn_at_edges(axes: dict[str, list[Any]], chosen: dict[str, Any]) -> None:
             name, best, values = "degree", _degree(best), [_degree(basis) for basis in values]
         numbers = {value for value in values if value is not None}
         if len(numbers) > 1 and best and best in (min(numbers), max(numbers)):
-            warnings.warn(
+            caution(
                 f"The best {name}, {best:g}, lies on the edge of the grid. A wider grid may hold "
                 "a better one.",
                 stacklevel=3,

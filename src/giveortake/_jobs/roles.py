@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import has_fit_parameter
 
-from giveortake._core.messages import find_column, log, quoted
+from giveortake._core.messages import caution, find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.table import Table, as_table
@@ -148,8 +147,9 @@ class Roles:
                 continue
             # By itself, an input on a perfect line is a calibration and no leak.
             rescaled = len(self.features) > 1 and abs(np.corrcoef(x, y)[0, 1]) > 0.9999
-            if rescaled or np.quantile(np.abs(x - y), 0.9) < 0.05 * y.std():
-                warnings.warn(
+            bulk = np.clip(y, *np.quantile(y, [0.05, 0.95], method="nearest"))  # less any −999
+            if rescaled or np.quantile(np.abs(x - y), 0.9) < 0.05 * (bulk.std() or y.std()):
+                caution(
                     f"Column {name!r} all but equals the target {self.target!r}. If it will not "
                     "be known when you predict, leave it out with --ignore.",
                     stacklevel=3,

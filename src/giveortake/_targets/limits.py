@@ -33,8 +33,9 @@ _MISSED_ROWS = 5.0
 _MISSED_TWOS = 1.5
 PRIOR_CHANCE = 0.2
 """Of a suggested bound, before rows press on it. One that ends with less is dropped."""
-# Many a measure stays under 100 by chance. This asks for three rows that were expected past it.
-_PRIOR_CHANCE_OF_100 = 0.0123
+# Many a measure stays under 100 by chance, and some under 1. To be kept, these ceilings need 3 rows
+# and a fifth of a row that were expected past them.
+_FULL_SCORE_CHANCES = {100.0: 0.0123, 1.0: 0.17}
 
 
 def given_links(bounds: Any, step: Any, y: Array | None = None) -> list[Link]:
@@ -79,7 +80,7 @@ def prior_evidence(links: list[Link], y: Array) -> tuple[BoundEvidence, BoundEvi
         # Values tie on any step, but nothing else than a bound ties them off one, or on zero.
         if np.isinf(end) or (piled and (end == 0 or not stepped)):
             return 1.0
-        return _PRIOR_CHANCE_OF_100 if end == 100 and not piled else PRIOR_CHANCE
+        return PRIOR_CHANCE if piled else _FULL_SCORE_CHANCES.get(end, PRIOR_CHANCE)
 
     return BoundEvidence(chance(bounds.low)), BoundEvidence(chance(bounds.high))
 

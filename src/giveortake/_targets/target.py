@@ -97,9 +97,10 @@ class Target:
         if self.logged:  # it was chosen with its floor
             low = BoundEvidence()
         if isinstance(dist := self.finish(latent), Doubted):
-            # A censored row may well have passed the bound.
+            # Past a limit of censoring, rows may well have passed the bound unseen.
             below, above = passing_chances(dist)
-            low, high = low.after(below[censored >= 0]), high.after(above[censored <= 0])
+            low = low.after(below * (censored.min() >= 0))
+            high = high.after(above * (censored.max() <= 0))
         return target.with_evidence(
             *(own if own.chance >= _LEAST_CHANCE else None for own in (low, high))
         )

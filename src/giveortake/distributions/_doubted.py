@@ -16,9 +16,8 @@ from giveortake.distributions._limited import Limited
 
 # Keeps the odds of a certainty finite.
 _TINY = 1e-12
-# A bound holds for any row that is less likely to pass it, since the plain reading does not expect
-# that either.
-_LEAST_TESTED = 0.2
+# With this, a bound gives way only as the plain reading comes to expect a row beyond it.
+_LEAST_TESTED = 0.1
 # From these odds, the other reading is too rare to reach a 99.9% interval.
 _SURE_ODDS = 2000.0
 # With this chance beyond a bound, so is the end of a 90% interval.
@@ -54,11 +53,12 @@ class BoundEvidence:
     def failure(self, passing: Array) -> Array:
         """The chance that the bound fails, for rows that have these chances of passing it.
 
-        It holds as far as rows have tested it. From twice their odds, only its chance counts.
+        It holds up to twice the odds that rows have tested, as new rows among them can reach
+        that. From four times those odds, only its chance counts.
         """
         odds = (passing + _TINY) / (1 - passing + _TINY)
         pressure = odds * (1 - self.tested + _TINY) / (self.tested + _TINY)
-        return (1 - self.chance) * np.clip(pressure - 1, 0, 1)
+        return (1 - self.chance) * np.clip(pressure / 2 - 1, 0, 1)
 
 
 class Doubted(Limited):

@@ -177,6 +177,8 @@ class _Fitter:
             previous, signal = signal, self.signal(point)
             moved = np.abs(signal - previous) / np.sqrt(variances) + np.abs(variances / before - 1)
             still = turn >= 2 and bool(moved.max() < 10 * _STILL)
+            # Where the curve hits every value, the weights would chase rounding errors.
+            still = still or np.allclose(signal, self.rows.observed.value, rtol=1e-12, atol=0)
             if still:
                 break
         point, tangent, converged = settle(problem, point, scatter)

@@ -115,6 +115,12 @@ class Errors:
     least: float
     """No variance of the noise is lower."""
 
+    @property
+    def scaleless(self) -> bool:
+        """Whether the rows only say yes or no at one threshold, which any noise can explain."""
+        _, low, high = self.observed
+        return bool(self.observed.open.all()) and not np.ptp(np.where(np.isinf(low), high, low))
+
     def slope(self, log_variance: Array) -> Slope:
         noise = np.exp(log_variance)
         total = noise + self.curve.variance
@@ -132,7 +138,7 @@ class Errors:
         ones = np.ones(len(self.votes))
         level = np.log(max(start, self.least))
         slope = self.slope(level * ones)
-        for _ in range(_LEVEL_STEPS):
+        for _ in range(0 if self.scaleless else _LEVEL_STEPS):
             step = slope.gradient.sum() / (slope.information.sum() + 1e-9)
             step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
             step = max(step, np.log(self.least) - level)
@@ -161,7 +167,7 @@ class Errors:
     def _form(self, variance: float, inputs: Array, n_graded: int) -> Noise | None:
         """As many terms as the rows can bear, with slopes of zero."""
         count = self.votes.sum()
-        if count < _LEAST_ROWS:
+        if count < _LEAST_ROWS or self.scaleless:
             return None
         # Leaving a row out moves the mean away from it. If the mean hardly varies otherwise, its
         # own range would magnify that into a way to read the row's error.

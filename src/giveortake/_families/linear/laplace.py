@@ -6,12 +6,12 @@ over the rows. A sample settles all but the last few.
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from giveortake._core.messages import caution
 from giveortake._core.types import Array
 from giveortake._data.rows import Sample
 from giveortake._families.linear.design import Design
@@ -94,7 +94,7 @@ class Climb:
 
     def posterior(self, peak: Peak) -> Posterior:
         if not peak.settled:
-            warnings.warn("The fit did not settle: distrust its error bars.", stacklevel=2)
+            caution("The fit did not settle: distrust its error bars.", stacklevel=2)
         sums, root = peak.sums, _inverse_root(self._slopes(peak)[1][0])
         spare = max(sums.n_rows - peak.spent, 1.0)
         # The likelihood's own peak has too little noise, as least squares would.

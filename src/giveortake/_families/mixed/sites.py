@@ -6,12 +6,12 @@ does, given all the others. A model of the sites is an ordinary one with unequal
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from giveortake._core.messages import caution
 from giveortake._core.types import Array
 from giveortake._data.rows import Sample
 from giveortake._families.linear.likelihood import Likelihood
@@ -84,7 +84,7 @@ def propagate(fixed: Fixed, layout: Layout, rows: Sample, likelihood: Likelihood
             now.mean,
         )
     else:
-        warnings.warn("The fit did not settle: distrust its error bars.", stacklevel=2)
+        caution("The fit did not settle: distrust its error bars.", stacklevel=2)
     # The evidence of the sites, with each one's own density exchanged for the row's likelihood.
     posterior, spread = fit.model.posterior, variances + ignorance
     exchanged = seen.log_likelihood + 0.5 * (errors**2 / spread + np.log(spread / variances))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from giveortake._core.messages import progress
+from giveortake._core.messages import caution, progress
 from giveortake._core.threads import map_parallel, on_one_core
 from giveortake._core.types import Array
 from giveortake._data.landmarks import Landmarks
@@ -121,7 +120,7 @@ def _sound_members(model: Ensemble, history: dict[str, Any], task: Task, batch: 
     kept = errors <= _DIVERGED_FACTOR * np.median(errors[finite]) + _DIVERGED_MARGIN * model.scale
     history["diverged"] = np.flatnonzero(~kept).tolist()
     if not kept.all():
-        warnings.warn(
+        caution(
             f"{np.sum(~kept)} of {len(kept)} networks diverged and are left out of the ensemble.",
             stacklevel=6,
         )

@@ -1,19 +1,17 @@
-"""Do the default model's error bars hold? Simulated situations in which the truth is known.
+"""Set situations, in which the default model must also split its error bars rightly.
 
-For each one it prints how often the 50% and the 90% interval held, the 90% interval's width over
-that of an oracle who knows the curve and the noise, and `aleatoric_std` over the true noise.
+The audit's random recipes judge coverage closely. These judge the noise, the width and the flags.
 """
 
 from __future__ import annotations
 
-import argparse
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pytest
 
 import giveortake as gt
 
@@ -135,11 +133,10 @@ def measure(situation: str, seeds: int) -> dict[str, float]:
         model = gt.AutoRegressor(random_state=seed, **case.options)
         dist = model.fit(case.X, case.y, **case.arguments).predict_dist(case.new)
         truth = gt.distributions.Normal(case.mean, case.noise)
-        (low, high), (lower, upper) = dist.interval(0.5), dist.interval(0.9)
+        lower, upper = dist.interval(0.9)
         oracle = 2 * 1.645 * np.hypot(case.noise, case.unknowable)
         lines.append(
             {
-                "50% held": np.mean(truth.cdf(high) - truth.cdf(low)),
                 "90% held": np.mean(truth.cdf(upper) - truth.cdf(lower)),
                 "width": np.median((upper - lower) / oracle),
                 "noise": np.median(dist.aleatoric_std() / case.noise),
@@ -149,17 +146,45 @@ def measure(situation: str, seeds: int) -> dict[str, float]:
     return {name: float(np.mean([line[name] for line in lines])) for name in lines[0]}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--only", default="", help="a part of the situations' names")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print("| situation | 50% held | 90% held | width | noise | flagged |\n|" + "---|" * 6)
-    for situation in (name for name in SITUATIONS if args.only in name):
-        figures = measure(situation, args.seeds).values()
-        print(f"| {situation} | " + " | ".join(f"{x:.2f}" for x in figures) + " |", flush=True)
+# The least and most that 90% intervals may hold, the widest they may be over the oracle's, and the
+# range of aleatoric_std over the true noise.
+EXPECTED = {
+    "independent rows": (1, 0.84, 0.96, 1.5, (0.8, 1.35)),
+    "replicates, known setting": (4, 0.8, 1.0, 3.0, (0.6, 2.0)),
+    "replicates, new setting": (4, 0.8, 1.0, 4.0, (0.6, 2.0)),
+    "near replicates, new setting": (3, 0.8, 1.0, 4.0, (0.6, 2.0)),
+    "copied rows": (3, 0.82, 0.96, 1.4, (0.75, 1.3)),
+    "known subject": (1, 0.82, 0.98, 1.6, (0.7, 1.4)),
+    "wide": (3, 0.8, 0.99, 2.5, (0.5, 2.0)),
+    "growing noise, quiet quarter": (5, 0.83, 0.98, 1.7, (0.75, 1.6)),
+    "growing noise, noisy quarter": (5, 0.82, 0.97, 1.3, (0.75, 1.3)),
+    "one wild row": (2, 0.82, 0.97, 1.4, (0.75, 1.3)),
+}
 
 
-if __name__ == "__main__":
-    main()
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr("giveortake._families.neural.recipe.Recipe.steps", lambda *_: 150)
+
+
+@pytest.mark.parametrize("situation", EXPECTED)
+def test_the_error_bars_hold_and_split_rightly(situation):
+    seeds, least, most, widest, (quietest, loudest) = EXPECTED[situation]
+    found = measure(situation, seeds)
+    assert least <= found["90% held"] <= most
+    assert found["width"] < widest
+    assert quietest < found["noise"] < loudest
+
+
+@pytest.mark.parametrize("situation", ["new subject", "forecast"])
+def test_what_cannot_be_known_is_covered(situation):
+    found = measure(situation, 2)
+    assert found["90% held"] > 0.75
+    assert found["width"] < 2
+
+
+@pytest.mark.parametrize("situation", ["new combination", "new combination of copies"])
+def test_new_combinations_are_flagged_and_covered(situation):
+    found = measure(situation, 1)
+    assert found["flagged"] >= 0.9
+    assert found["90% held"] >= 0.8
