@@ -129,6 +129,7 @@ def test_a_column_that_is_left_out_is_noted_and_shown(model, caplog):
         assert note in caplog.messages
 
 
+@pytest.mark.filterwarnings("ignore:The curve fits no better than a flat line")
 @pytest.mark.parametrize("name", DISTRIBUTIONAL)
 def test_constant_target(name):
     mean, std = clone(ALL[name]).fit(X, np.full(len(y), 7.0)).predict(NEW, return_std=True)

@@ -85,3 +85,9 @@ def test_an_old_file_has_none_and_an_unfitted_model_says_so():
     assert gt.load(ROOT / "tests" / "fixtures" / "format-2" / "count.gt").notes_ == []
     with pytest.raises(NotFittedError):
         gt.KernelRegressor().notes_  # noqa: B018
+
+
+def test_a_conformal_model_counts_rows_as_they_were_given():
+    model = gt.ConformalRegressor(gt.BayesianLinearRegressor(), cv=5, random_state=1)
+    (note,) = having(model.fit(X, COUNTS).notes_, "like a slip")
+    assert "slip: 7." in note

@@ -62,8 +62,10 @@ def test_every_answer_allows_for_a_doubtful_floor(tmp_path, monkeypatch):
     draws = model.sample(far, 4000, rng=0)
     assert np.array_equal(draws[:, 0] == 0, draws[:, 2] == 0)  # it is real for all rows or none
     levels = np.array([0.05, 0.5, 0.95])
-    total = model.predict_total(far).ppf(levels[:, None]).ravel()
-    assert_allclose(total, np.quantile(draws.sum(1), levels), atol=0.5)
+    for rows in far, pl.DataFrame({"x": np.linspace(8, 15, 600)}):
+        drawn = np.quantile(model.sample(rows, 2000, rng=0).sum(1), levels)
+        total = model.predict_total(rows).ppf(levels[:, None]).ravel()
+        assert_allclose(total, drawn, atol=0.05 * np.ptp(drawn))
     grid = pl.DataFrame({"x": np.arange(0, 20, 0.5)})
     assert grid["x"][int(gt.suggest(model, grid, 1, -5.0)[0])] == pytest.approx(13, abs=1)
 
@@ -114,6 +116,13 @@ TRUE_LIMITS = {
     "yes or no": (lambda rng, z: 1 * (z + rng.normal(size=len(z)) > 0), 60, (0, 1), True),
     "ratings": (lambda rng, z: np.clip(rng.normal(3 + 1.5 * z).round(), 1, 5), 80, (1, 5), True),
     "percent": (lambda rng, z: 100 * special.expit(rng.normal(2 + z)), 90, (0, 100), False),
+    "few percents": (
+        lambda rng, z: 100 * special.expit(rng.normal(1 + 2 * z)),
+        40,
+        (0, 100),
+        False,
+    ),
+    "rare yes": (lambda rng, z: 1 * (z + rng.normal(size=len(z)) > 1.0), 90, (0, 1), True),
     "share": (lambda rng, z: special.expit(rng.normal(2 * z)), 40, (0, 1), False),
     "pile": (lambda rng, z: np.maximum(rng.normal(z), 0), 40, (0, np.inf), False),
 }

@@ -122,3 +122,12 @@ def test_decembers_stay(cv, peaks):
             lower, upper = model.predict_interval(X[-1:] if cv else X[n - 1 : n], 0.99)[0]
             assert lower < 400 < upper
             assert not cv or model.predict(X[-1:]) == pytest.approx(400, rel=0.1)
+
+
+def test_a_slipped_decimal_point_is_not_excused_by_another_or_by_a_gap():
+    rng = np.random.default_rng(1)
+    X = rng.uniform(0, 10, (100, 2))
+    y = 50 + X[:, 0] + rng.normal(size=100)
+    y[[7, 30]] *= 10
+    X[7, 1] = np.nan
+    assert gt.AutoRegressor(random_state=0).fit(X, y).outliers_.tolist() == [7, 30]

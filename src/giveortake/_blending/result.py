@@ -15,7 +15,8 @@ from giveortake._core.messages import progress
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Splits
 from giveortake._data.folds import random_splits
-from giveortake._data.rows import HeldOut
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut
+from giveortake._data.sampling import even_sample
 from giveortake._families.family import Model
 from giveortake._metrics import evaluate
 from giveortake._targets.target import Target
@@ -75,6 +76,9 @@ def describe(
     entries = contest.entries.values()
     stretches = _optimism(len(contest.rows)) * np.array([entry.stretch for entry in entries])
     model = Stack.of([entry.model for entry in entries], blend.stretched(stretches))
+    if target.doubtful:  # a row at the edge lies further out once the model has seen it
+        seen = contest.task.data.features[contest.task.data.censored == 0]
+        target = target.holding_for(model.predict(seen[even_sample(len(seen), HELD_OUT_ROWS)]))
     return Result(model, target, HeldOut(held.positions, held.y, dist), board)
 
 

@@ -33,7 +33,8 @@ class _Notices(logging.LoggerAdapter):
             return  # a fit that starts again says nothing twice
         note(text, by_position)
         # Notices about the inputs are the same for every target.
-        if level >= logging.WARNING or "target" in text.lower():
+        own = level >= logging.WARNING or "target" in text.lower()
+        if own and not text.startswith("Column "):
             text = _speaker.get() + text
         self.logger.log(level, "%s", text, extra={"by_position": by_position})
 

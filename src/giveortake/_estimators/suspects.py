@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from giveortake._core.messages import log
@@ -13,10 +13,14 @@ _NAMED_ROWS = 10
 
 def announce_outliers(model: Any, labels: Sequence[str] | None = None) -> None:
     """`labels` name the rows as their file does; by default they are positions."""
-    positions = getattr(model, "outliers_", ())
-    if not len(positions):
-        return
-    names = [str(position) for position in positions] if labels is None else list(labels)
+    if len(positions := getattr(model, "outliers_", ())):
+        level, text = outlier_notice(model, positions if labels is None else labels)
+        log.log(level, text, by_position=labels is None)
+
+
+def outlier_notice(model: Any, rows: Iterable[object]) -> tuple[int, str]:
+    """The level and the words."""
+    names = [str(row) for row in rows]
     shown = ", ".join(names[:_NAMED_ROWS])
     if len(names) > _NAMED_ROWS:
         shown += f" and {len(names) - _NAMED_ROWS} more"
@@ -25,5 +29,4 @@ def announce_outliers(model: Any, labels: Sequence[str] | None = None) -> None:
         fate = "They are left out of the fit; robust=False (--no-robust) keeps them."
     elif getattr(model, "robust", False):
         level, fate = logging.INFO, "The fit shrugs them off; robust=False would follow them."
-    text = f"Rows whose target looks like a slip: {shown}. {fate}"
-    log.log(level, text, by_position=labels is None)
+    return level, f"Rows whose target looks like a slip: {shown}. {fate}"

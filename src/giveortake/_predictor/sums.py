@@ -15,7 +15,7 @@ from giveortake._families.family import Shared
 from giveortake._predictor.copula import Copula, shared_variance
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import LogTransformed, Normal, StudentT
-from giveortake.distributions._doubted import failure_chances
+from giveortake.distributions._doubted import overshoots
 from giveortake.distributions._scores import squared_scales
 
 # The least certain rows of a segment are drawn one by one, and lend the others their shape.
@@ -41,6 +41,8 @@ class Figures(NamedTuple):
     """How many of the weights are so."""
     unbounded: Array
     """How many of the rows may pass an inferred bound."""
+    overshoot: Array
+    """What that adds to the mean."""
 
 
 class Kept(NamedTuple):
@@ -101,6 +103,7 @@ class Sums:
             raise ValueError("Some rows have no finite variance. Add up the draws of sample().")
         dense, grouped = _loadings(copula, noise, ignorance, weights)
         labels, segments = _segments(by)
+        overshoot = overshoots(dist)
         each = Figures(
             rows=np.ones(len(weights)),
             weight=weights,
@@ -112,7 +115,8 @@ class Sums:
             doubt=np.abs(weights) / (dist.df if isinstance(dist, StudentT) else np.inf),
             negative=weights < 0,
             fractional=weights % 1 != 0,
-            unbounded=failure_chances(dist) > 0,
+            unbounded=overshoot != 0,
+            overshoot=weights * overshoot,
         )
         groups = []
         for keys, loadings in grouped:

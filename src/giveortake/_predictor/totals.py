@@ -177,17 +177,21 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
             segment = segments[at]
             dense = sums.dense[segment] - drawn.dense[at]
             variance = variances[segment] - drawn_variances[at] - 2 * dense @ drawn.dense[at]
-            mean, noise, noise_std = (
-                getattr(sums.figures, name)[segment] - getattr(drawn.figures, name)[at]
-                for name in ("mean", "noise", "noise_std")
-            )
-            n_alike = noise_std**2 / noise if noise > 0 else 1.0
-            own = _sum_like(
-                errors[rows.segments == segment], n_alike, np.random.default_rng(segment)
-            )
+            pairs = zip(sums.figures, drawn.figures, strict=True)
+            rest = Figures(*(whole[segment] - part[at] for whole, part in pairs))
+            n_alike = rest.noise_std**2 / rest.noise if rest.noise > 0 else 1.0
+            rng = np.random.default_rng(segment)
+            own = _sum_like(errors[rows.segments == segment], n_alike, rng)
+            if rest.unbounded and drawn.figures.overshoot[at]:
+                # A bound is real for all rows or for none, so the rest follows the drawn rows.
+                ratio = rest.overshoot / drawn.figures.overshoot[at]
+                left = variances[segment] - (1 + ratio) ** 2 * drawn_variances[at]
+                totals[at] += ratio * (totals[at] - drawn.figures.mean[at])
+                totals[at] += rest.mean + own * np.sqrt(np.clip(left, 0, rest.noise))
+                continue
             own *= np.sqrt(max(variance - dense @ dense, 0))
             common = dense @ luck.dense(0, len(dense))
-            totals[at] += _rest(mean, own, common, predictor.target.logged and positive)
+            totals[at] += _rest(rest.mean, own, common, predictor.target.logged and positive)
         floors = np.full(len(segments), 0.0 if positive else -np.inf)
         return smoothed(totals * factors[segments, None], floors)
 
@@ -208,7 +212,7 @@ def _sum_like(errors: Array, n_rows: float, rng: np.random.Generator) -> Array:
     return shuffled_sum(np.broadcast_to(batch, (n_batches, len(batch))))
 
 
-def _rest(mean: float, own: Array, common: Array, factors: bool) -> Array:
+def _rest(mean: Array, own: Array, common: Array, factors: bool) -> Array:
     """The rows that are not drawn, from their `own` errors and those that all have in `common`.
     Where errors are `factors`, the common one is log-normal."""
     std = common.std()

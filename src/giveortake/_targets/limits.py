@@ -29,13 +29,12 @@ _REACH = 1.5
 _PILE_ROWS, _PILE_RATIO = 5, 3.0
 # A scale ends where this many rows would have been expected on the next step: e⁻⁵ is under 1%.
 _MISSED_ROWS = 5.0
-# For values of 0 and 1 alone, which are more often a yes or no than a count, a chance of a fifth.
-_MISSED_TWOS = 1.5
-PRIOR_CHANCE = 0.2
-"""Of a suggested bound, before rows press on it. One that ends with less is dropped."""
-# Many a measure stays under 100 by chance, and some under 1. To be kept, these ceilings need 3 rows
-# and a fifth of a row that were expected past them.
-_FULL_SCORE_CHANCES = {100.0: 0.0123, 1.0: 0.17}
+# Values of 0 and 1 alone are more often a yes or no than a count. So a chance of a fifth will do,
+# or so many ones: a count with no twos among them has too few to matter.
+_MISSED_TWOS, _MANY_ONES = 1.5, 10
+# Of a suggested bound, before rows press on it. Past the rows, a 90% interval then covers both
+# readings, and the median is the plain one.
+_PRIOR_CHANCE = 0.2
 
 
 def given_links(bounds: Any, step: Any, y: Array | None = None) -> list[Link]:
@@ -75,12 +74,14 @@ def prior_evidence(links: list[Link], y: Array) -> tuple[BoundEvidence, BoundEvi
     stepped = any(isinstance(link, Step) for link in links)
     bounds = next((link for link in links if isinstance(link, Bounds)), Bounds(-np.inf, np.inf))
 
+    # Two values fix no spread, so no fit could weigh their bounds better than their counts did.
+    yes_or_no = bool(np.isin(y, (bounds.low, bounds.high)).all())
+
     def chance(end: float) -> float:
         piled = np.count_nonzero(y == end) >= _PILE_ROWS
         # Values tie on any step, but nothing else than a bound ties them off one, or on zero.
-        if np.isinf(end) or (piled and (end == 0 or not stepped)):
-            return 1.0
-        return PRIOR_CHANCE if piled else _FULL_SCORE_CHANCES.get(end, PRIOR_CHANCE)
+        certain = np.isinf(end) or yes_or_no or (piled and (end == 0 or not stepped))
+        return 1.0 if certain else _PRIOR_CHANCE
 
     return BoundEvidence(chance(bounds.low)), BoundEvidence(chance(bounds.high))
 
@@ -143,7 +144,7 @@ def _infer_bounds(
         low = None
     if high is not None and np.any(y[censored != 0] >= high):
         high = None
-    near_zero = y.min() <= (2 if step else 1) * y.std() or np.any(censored < 0)
+    near_zero = y.min() <= 2 * y.std() or np.any(censored < 0)
     if low is None and y.min() >= 0 and near_zero and not np.any(y[censored != 0] == 0):
         low = 0.0
     return low, high
@@ -166,7 +167,7 @@ def _ends_abruptly(y: Array, step: float) -> bool:
     last = int(np.sum(steps_down == 0))
     before = int(np.sum(steps_down == 1))
     if y.min() == 0 and y.max() == step:  # as many twos as a Poisson count would have
-        return last**2 / (2 * before) >= _MISSED_TWOS
+        return last >= _MANY_ONES or last**2 / (2 * before) >= _MISSED_TWOS
     # Squared, as most tails fall ever faster.
     return last * min(last / max(before, 1), 1.0) ** 2 >= _MISSED_ROWS
 

@@ -27,7 +27,9 @@ _ECHO = 0.25
 # Two errors that differ by less than this share are twins.
 _TWIN = 0.25
 # What programs and people write for a gap: nines, −1, the ends of 16 bits, and huge fill values.
-_GAP_CODE = re.compile(r"-?(99+(\.9+)?|[\d.]+e\+([2-9]\d|\d{3}))|-1|-32768|32767|65535")
+_GAP_CODE = re.compile(r"-?(99+(\.9+|\.25)?|[\d.]+e\+([2-9]\d|\d{3}))|-1|-32768|32767|65535")
+# The factors of a slipped decimal point, and how many rows show what the value should have been.
+_SLIPS, _NEIGHBOURS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3]), 8
 # The pilot fit is a straight line on at most so many features and rows: it takes milliseconds.
 _PILOT_FEATURES, _PILOT_ROWS, _PILOT_ROUNDS = 100, 2000, 4
 _MAD_TO_STD = 1.4826
@@ -53,12 +55,7 @@ def find_outliers(data: TrainingSet, rows: Array, errors: Array) -> Array:
     if not len(suspects):
         return suspects
     inputs = _standardised(data.features[rows][:, data.used])
-    wild = [
-        row
-        for row in suspects
-        if _is_gap_code(y[row])
-        or not (_has_twin(row, suspects, errors, y) or _inputs_explain(row, inputs, errors))
-    ]
+    wild = [row for row in suspects if not _is_explained(row, suspects, inputs, errors, y)]
     return np.sort(rows[wild])
 
 
@@ -86,32 +83,49 @@ def _count_beyond_gap(sizes: Array, y: Array) -> int:
     return 0
 
 
-def _is_gap_code(value: float) -> bool:
-    return bool(_GAP_CODE.fullmatch(f"{value:.15g}"))
+def _is_explained(row: int, suspects: Array, inputs: Array, errors: Array, y: Array) -> bool:
+    """The more a value looks like a slip, the more it takes to explain it."""
+    others = np.flatnonzero(y != y[row])
+    apart = np.abs(inputs[others] - inputs[row])
+    if _is_borne_out(apart, errors[others] / errors[row]):
+        return True
+    if _GAP_CODE.fullmatch(f"{y[row]:.15g}"):
+        return False
+    if np.count_nonzero(y[suspects] == y[row]) > 1:
+        return True
+    nearest = others[np.argsort((apart**2).sum(1), stable=True)]
+    if _has_slipped_point(y[row], y[nearest[~np.isin(nearest, suspects)][:_NEIGHBOURS]]):
+        return _count_twins(row, errors, y) > 1
+    is_set_apart = np.any(apart.min(0) > np.ptp(inputs[others], axis=0))
+    return bool(is_set_apart or _count_twins(row, errors, y))
 
 
-def _has_twin(row: int, suspects: Array, errors: Array, y: Array) -> bool:
-    """Whether another row is wild in the same way: by its error, or by its value alone."""
+def _is_borne_out(apart: Array, likeness: Array) -> bool:
+    """Whether a row's two nearest err likewise: in all inputs, as the flanks of a peak do, or in
+    one, as its season does. `likeness` is each other row's error over its own."""
+    if not apart.shape[1]:
+        return False
+    distances = np.column_stack([apart, (apart**2).sum(1)]).round(9)
+    near = distances <= np.partition(distances, 1, axis=0)[1]
+    return bool(np.any(2 * near[likeness > _ECHO].sum(0) >= near.sum(0)))
+
+
+def _has_slipped_point(value: float, neighbours: Array) -> bool:
+    """Whether the value would be like its neighbours', with its decimal point moved."""
+    margin = np.ptp(neighbours) / 2
+    low, high = neighbours.min() - margin, neighbours.max() + margin
+    moved = value * _SLIPS
+    # Around zero, any value could be moved to fit.
+    return bool(low * high > 0 and np.any((low <= moved) & (moved <= high)))
+
+
+def _count_twins(row: int, errors: Array, y: Array) -> int:
+    """How many other rows are wild in the same way: by their error, or by their value alone."""
     departures = y - np.median(y)
     stands_out = abs(departures[row]) > _LEAST_DISTANCE * _MAD_TO_STD * np.median(abs(departures))
     twins = np.abs(errors - errors[row]) < _TWIN * abs(errors[row])
     twins |= stands_out & (np.abs(y - y[row]) < _TWIN * abs(departures[row]))
-    twins[suspects] |= y[suspects] == y[row]
-    return bool(twins.sum() > 1)
-
-
-def _inputs_explain(row: int, inputs: Array, errors: Array) -> bool:
-    """Whether an input sets the row apart from all others, or its neighbours err likewise."""
-    likeness, others = np.delete(errors / errors[row], row), np.delete(inputs, row, axis=0)
-    if not inputs.shape[1]:
-        return False
-    apart = np.abs(others - inputs[row])
-    if np.any(apart.min(0) > np.ptp(others, axis=0)):
-        return True
-    # Its two nearest rows in all inputs are the flanks of a peak; in one input, its season.
-    distances = np.column_stack([apart, (apart**2).sum(1)]).round(9)
-    near = distances <= np.partition(distances, 1, axis=0)[1]
-    return bool(np.any(2 * near[likeness > _ECHO].sum(0) >= near.sum(0)))
+    return int(twins.sum()) - 1
 
 
 def _standardised(features: Array) -> Array:

@@ -13,7 +13,6 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.scaler import moments
-from giveortake._targets.limits import PRIOR_CHANCE
 from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.observed import Observed
 from giveortake.distributions import Distribution, Limited
@@ -26,8 +25,9 @@ Kind = TypeVar("Kind")
 _WIDEST_LOG_FLOOR = 0.5
 # Rows that are less sure than this share of the held-out ones are too few to have been judged.
 _JUDGED_SHARE = 0.95
-# A bound is dropped unless it is about as likely as one that is merely suggested.
-_LEAST_CHANCE = 0.99 * PRIOR_CHANCE
+# Many a measure stays under 100 by chance. A ceiling is kept if it is this likely, or if the rows
+# whose 90% intervals would pass it have this chance of doing so between them.
+_LIKELY_CEILING, _PRESSING = 0.9, 0.15
 _CERTAIN = (BoundEvidence(), BoundEvidence())
 
 
@@ -96,14 +96,28 @@ class Target:
         low, high = self.evidence
         if self.logged:  # it was chosen with its floor
             low = BoundEvidence()
-        if isinstance(dist := self.finish(latent), Doubted):
-            # Past a limit of censoring, rows may well have passed the bound unseen.
-            below, above = passing_chances(dist)
-            low = low.after(below * (censored.min() >= 0))
-            high = high.after(above * (censored.max() <= 0))
-        return target.with_evidence(
-            *(own if own.chance >= _LEAST_CHANCE else None for own in (low, high))
+        if not isinstance(dist := self.finish(latent), Doubted):
+            return target.with_evidence(low, high)
+        # Past a limit of censoring, rows may well have passed the bound unseen.
+        below, above = passing_chances(dist)
+        low = low.after(below * (censored.min() >= 0))
+        high = high.after(above * (censored.max() <= 0))
+        shows = high.chance >= _LIKELY_CEILING or above[above > 0.05].sum() >= _PRESSING
+        return target.with_evidence(low, high if shows else None)
+
+    @property
+    def doubtful(self) -> bool:
+        return any(own.chance < 1 for own in self.evidence)
+
+    def holding_for(self, latent: Distribution) -> Target:
+        """With bounds that hold in full for these rows, which are known to have kept them."""
+        if not isinstance(dist := self.finish(latent), Doubted):
+            return self
+        low, high = (
+            replace(own, tested=float(passing.max(initial=own.tested)))
+            for own, passing in zip(self.evidence, passing_chances(dist), strict=True)
         )
+        return replace(self, evidence=(low, high))
 
     def certain(self) -> Target:
         """Without the bounds that are in doubt."""
@@ -132,7 +146,7 @@ class Target:
             dist = dist._replaced(means=dist.means - unjudged / 2)
         for link in reversed(self.links):
             dist = link.outward(dist)
-        if isinstance(dist, Limited) and any(own.chance < 1 for own in self.evidence):
+        if isinstance(dist, Limited) and self.doubtful:
             return Doubted(dist, self.evidence)
         return dist
 

@@ -168,9 +168,11 @@ def passing_chances(dist: Limited) -> Array:
     )
 
 
-def failure_chances(dist: Distribution) -> Array:
-    """Each row's chance that an inferred bound does not hold for it."""
-    return dist._failure() if isinstance(dist, Doubted) else np.zeros(dist.shape)
+def overshoots(dist: Distribution) -> Array:
+    """How far the doubt of its bounds moves each row's mean."""
+    if not isinstance(dist, Doubted) or not dist._failure().any():
+        return np.zeros(dist.shape)
+    return dist.mean() - dist._bounded().mean()
 
 
 def count_undecided(dist: Distribution) -> int:

@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from giveortake._core.messages import check_choice, noting
+from giveortake._core.messages import check_choice, note, noting
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels, read_column
@@ -35,6 +35,7 @@ from giveortake._estimators.conformal.spread import (
     possible_values,
 )
 from giveortake._estimators.scoring import Scored
+from giveortake._estimators.suspects import outlier_notice
 from giveortake._estimators.wrappers import ours
 from giveortake.distributions._base import check_coverage
 
@@ -102,7 +103,7 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
         of which train or all of which calibrate. Dask collections are loaded into memory.
         """
         self._forget()
-        with noting() as notes:
+        with noting(positions=False) as notes:  # an inner model counts only its own rows
             self._fit(X, y, sample_weight, groups)
         self.notes_ = notes
         return self
@@ -139,6 +140,8 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
             model = (
                 clone(self.estimator).fit(*part(copied(train))) if len(train) else self.estimator
             )
+            if len(train) and len(wild := getattr(model, "outliers_", ())):
+                note(outlier_notice(model, np.unique(copied(train)[wild]))[1])
             band = Band(model, kind)
             if kind == "learn":
                 sizing, held = np.array_split(rng.permutation(held), 2)
