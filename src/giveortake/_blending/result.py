@@ -74,7 +74,9 @@ def describe(
         first, *others = map_parallel(lambda job: job(), jobs)
         board = [first, *sorted(others, key=lambda scores: scores["nll"])]
     entries = contest.entries.values()
-    stretches = _optimism(len(contest.rows)) * np.array([entry.stretch for entry in entries])
+    # A subject's rows err together. Replicates each have noise of their own.
+    n_rows = trial.evidence() if contest.task.encoding.groupings else len(contest.rows)
+    stretches = _optimism(n_rows) * np.array([entry.stretch for entry in entries])
     model = Stack.of([entry.model for entry in entries], blend.stretched(stretches))
     if target.doubtful:  # a row at the edge lies further out once the model has seen it
         seen = contest.task.data.features[contest.task.data.censored == 0]
@@ -82,7 +84,7 @@ def describe(
     return Result(model, target, HeldOut(held.positions, held.y, dist), board)
 
 
-def _optimism(n_rows: int) -> float:
+def _optimism(n_rows: float) -> float:
     """The factor on a spread that was chosen on so many rows, for new rows."""
     n_rows = max(n_rows, _LEAST_ROWS)
     return float(np.sqrt((n_rows + _FREE_SETTINGS) / (n_rows - _FREE_SETTINGS)))
