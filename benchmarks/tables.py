@@ -58,6 +58,7 @@ def run_ours(split: Split, bulk_rows: int) -> dict[str, float]:
         "crps": crps(quantiles, y_test),
         "coverage": np.mean(np.abs(ranks - 0.5) <= 0.45),
         "lowest_bound": dist.interval(0.9)[0].min(),
+        "highest_bound": dist.interval(0.9)[1].max(),
         "commonest_chance": mass(commonest).mean(),
         "commonest_share": np.mean(y_test == commonest),
     }

@@ -39,7 +39,7 @@ def test_past_the_rows_a_floor_keeps_only_its_chance(options, caplog):
     assert holds(model, 15, -9) and holds(model, 15, 0)
     assert "1 row(s) the trend passes a bound that was only inferred" in caplog.text
     assert 0.15 < model.predict_dist([[15]]).pmf(0) < 0.4
-    assert any("Past the rows, a bound's chance is" in note for note in model.notes_)
+    assert any("Beyond the rows, the floor is 2" in note for note in model.notes_)
 
 
 def test_a_stated_floor_is_a_fact():
@@ -53,7 +53,7 @@ def test_every_answer_allows_for_a_doubtful_floor(tmp_path, monkeypatch):
     pl.DataFrame({"x": x, "y": FALLING}).write_csv("t.csv")
     far = pl.DataFrame({"x": [14.0, 15.0, 16.0]})
     far.write_csv("far.csv")
-    assert "bound's chance" in CliRunner().invoke(app, ["fit", "t.csv", "-t", "y"]).output
+    assert "% likely" in CliRunner().invoke(app, ["fit", "t.csv", "-t", "y"]).output
     output = CliRunner().invoke(app, ["predict", "model.gt", "far.csv", "-o", "p.csv"]).output
     assert "3 row(s) the trend passes a bound" in output
     model = gt.load("model.gt")
@@ -124,6 +124,7 @@ TRUE_LIMITS = {
     ),
     "rare yes": (lambda rng, z: 1 * (z + rng.normal(size=len(z)) > 1.0), 90, (0, 1), True),
     "share": (lambda rng, z: special.expit(rng.normal(2 * z)), 40, (0, 1), False),
+    "modest share": (lambda rng, z: rng.beta(3 + z, 3), 90, (0, 1), False),
     "pile": (lambda rng, z: np.maximum(rng.normal(z), 0), 40, (0, np.inf), False),
 }
 

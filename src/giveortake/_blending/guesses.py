@@ -56,9 +56,9 @@ def announce_limits(target: Target, bounds: Any, step: Any, y: Array) -> None:
         flags.append("--bounds")
     if not rules:
         return
-    ends = zip(target.bounds or (), target.evidence, strict=False)
-    chances = [f"{min(own.chance, 0.99):.0%} for {end:g}" for end, own in ends if own.chance < 1]
-    doubt = f" Past the rows, a bound's chance is {' and '.join(chances)}." if chances else ""
+    ends = zip(("floor", "ceiling"), target.evidence, strict=True)
+    chances = [f"the {end} is {min(e.chance, 0.99):.0%} likely" for end, e in ends if e.chance < 1]
+    doubt = f" Beyond the rows, {' and '.join(chances)}." if chances else ""
     log.info(
         "The target is taken to be %s.%s Override that with %s.",
         *(", and ".join(rules), doubt, " and ".join(flags)),

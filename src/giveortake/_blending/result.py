@@ -78,8 +78,9 @@ def describe(
     n_rows = trial.evidence() if contest.task.encoding.groupings else len(contest.rows)
     stretches = _optimism(n_rows) * np.array([entry.stretch for entry in entries])
     model = Stack.of([entry.model for entry in entries], blend.stretched(stretches))
-    if target.doubtful:  # a row at the edge lies further out once the model has seen it
-        seen = contest.task.data.features[contest.task.data.censored == 0]
+    # A row at the edge lies further out once the model has seen it. Censoring hides any beyond.
+    if target.doubtful and not contest.task.data.censored.any():
+        seen = contest.task.data.features
         target = target.holding_for(model.predict(seen[even_sample(len(seen), HELD_OUT_ROWS)]))
     return Result(model, target, HeldOut(held.positions, held.y, dist), board)
 

@@ -25,9 +25,10 @@ Kind = TypeVar("Kind")
 _WIDEST_LOG_FLOOR = 0.5
 # Rows that are less sure than this share of the held-out ones are too few to have been judged.
 _JUDGED_SHARE = 0.95
-# Many a measure stays under 100 by chance. A ceiling is kept if it is this likely, or if the rows
-# whose 90% intervals would pass it have this chance of doing so between them.
-_LIKELY_CEILING, _PRESSING = 0.9, 0.15
+# A ceiling is kept from this chance; 100 needs more, as many a measure stays under it by luck.
+_LIKELY_CEILING, _LIKELY_100 = 0.25, 0.9
+# It is also kept if the rows whose 90% intervals would pass it have this chance between them.
+_PRESSING = 0.15
 _CERTAIN = (BoundEvidence(), BoundEvidence())
 
 
@@ -102,7 +103,8 @@ class Target:
         below, above = passing_chances(dist)
         low = low.after(below * (censored.min() >= 0))
         high = high.after(above * (censored.max() <= 0))
-        shows = high.chance >= _LIKELY_CEILING or above[above > 0.05].sum() >= _PRESSING
+        needed = _LIKELY_100 if dist.bounds[1] == 100 else _LIKELY_CEILING
+        shows = high.chance >= needed or above[above > 0.05].sum() >= _PRESSING
         return target.with_evidence(low, high if shows else None)
 
     @property
