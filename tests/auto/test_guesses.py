@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import giveortake as gt
 from giveortake._cli.app import app
+from giveortake._data.sampling import even_sample
 
 R = np.random.default_rng
 x = np.linspace(0, 10, 30)
@@ -77,6 +78,13 @@ def test_an_exact_rule_shows_neither_a_step_nor_a_bound():
     model = fit(dose, 10 * dose)
     assert (model.bounds_, model.step_) == (None, None)
     assert_allclose(model.predict([[5], [2.5]]), [50, 25], 1e-6)
+
+
+def test_rare_events_are_no_exact_rule():
+    y = np.zeros(900)
+    y[np.setdiff1d(np.arange(900), even_sample(900, 100))[:3]] = [1, 1, 2]
+    model = fit(R(0).normal(size=900), y, target_transform=None, robust=False, time_limit=1)
+    assert (model.bounds_, model.step_) == ((0, None), 1)
 
 
 def test_an_even_design_is_no_rating_scale():

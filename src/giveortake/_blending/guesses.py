@@ -16,7 +16,7 @@ from giveortake._targets.limits import choose_links, is_auto, prior_evidence
 from giveortake._targets.links import Bounds, Step
 from giveortake._targets.target import Target
 
-# A curve that hits so many values is no luck.
+# So many rows fix any rule that the plain family can find.
 _PROBE_ROWS = 100
 # In steps. Rounding alone leaves errors of 0.29.
 _EXACT = 0.01
@@ -29,7 +29,7 @@ def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -
     data, trending = task.data, task.data.times is not None
     links = choose_links(bounds, step, y, censored, trending)
     size = Target(links).step
-    if is_auto(step) and size and _held_out_error(task) < _EXACT * size:
+    if is_auto(step) and size and _is_exact(task, _EXACT * size):
         # An exact rule, such as Celsius to Fahrenheit, explains why values are round and stop.
         links = choose_links(None if is_auto(bounds) else bounds, None, y, censored, trending)
     target = Target.fit(links, data.y, data.weights, data.censored)
@@ -38,11 +38,15 @@ def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -
     return replace(task, target=target)
 
 
-def _held_out_error(task: Task) -> float:
-    """Of a plain reading of some rows."""
-    rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
-    probe = replace(task.take(rows), final=False)
-    return probe.after(PLAIN.fit(probe)).least_error * task.target.scale
+def _is_exact(task: Task, tolerance: float) -> bool:
+    """Whether a plain curve through some rows hits every value, also where they are held out."""
+    data = task.data
+    probe = replace(task.take(data.held[even_sample(len(data.held), _PROBE_ROWS)]), final=False)
+    entry = PLAIN.fit(probe)
+    if probe.after(entry).least_error * task.target.scale > tolerance:
+        return False
+    # The probe may have missed every one of some rare events.
+    return bool(np.abs(entry.model.predict(data.features).mean() - data.y).max() < tolerance)
 
 
 def announce_limits(target: Target, bounds: Any, step: Any, y: Array) -> None:

@@ -79,6 +79,6 @@ def announce_scale(task: Task) -> None:
         log.info("The target's logarithm predicts held-out rows better. --no-log overrides that.")
     elif task.rival_scale is not None:
         log.info(
-            "The rows suit the target and its logarithm alike, so both are blended. --log or "
-            "--no-log picks one."
+            "The rows suit the target and its logarithm alike, so models of both compete. --log "
+            "or --no-log picks one."
         )

@@ -51,10 +51,10 @@ def note(text: str, by_position: bool = False) -> None:
             notes.append(text)
 
 
-def caution(text: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
+def caution(text: str, stacklevel: int = 1) -> None:
     """Warn that a fit is to be distrusted, and keep that with it."""
     note(text)
-    warnings.warn(text, category, stacklevel=stacklevel + 1)
+    warnings.warn(text, stacklevel=stacklevel + 1)
 
 
 @contextmanager
