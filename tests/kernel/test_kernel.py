@@ -104,3 +104,15 @@ def test_rows_beyond_the_core_are_learnt_from_too(limit, monkeypatch):
 def test_six_points_show_a_clear_peak():
     model = gt.KernelRegressor().fit({"heat": [20, 30, 40, 60, 70, 80]}, [1, 6, 9, 9, 6, 1])
     assert model.predict({"heat": [50]})[0] == pytest.approx(10, abs=0.5)
+
+
+def test_it_says_when_the_noise_is_far_from_normal(caplog):
+    rng = np.random.default_rng(0)
+    X, noise = rng.uniform(size=(60, 2)), rng.normal(size=60)
+    assert gt.KernelRegressor().fit(X, X[:, 0] + noise).notes_ == [] and not caplog.text
+    noise[9] = 40
+    (note,) = gt.KernelRegressor().fit(X, noise).notes_
+    assert "The target 40 lies far outside" in note and note in caplog.text
+    conformal = gt.ConformalRegressor(gt.BayesianLinearRegressor(), spread="learn", random_state=0)
+    X, y = rng.uniform(size=(600, 2)), rng.standard_t(2, 600)
+    assert not any("not normal" in note for note in conformal.fit(X, y).notes_)

@@ -29,6 +29,7 @@ from giveortake._families.exact.model import ExactModel
 from giveortake._families.exact.weights import Sums
 from giveortake._families.family import Task
 from giveortake._families.kernel.process import Process
+from giveortake._metrics import outcomes, pit_range
 from giveortake._predictor.predictor import Predictor
 
 # The columns of so many rows stay in memory and fix the noise: 50 MB at 1,000 inducing points.
@@ -36,6 +37,8 @@ _CORE_ROWS = 6_000
 # However many rows they have, so many units are needed to judge a curve.
 _CORE_UNITS = 50
 _BLOCK_ROWS, _BLOCKS_AT_ONCE = 2048, 8
+# The chance that a table whose noise is normal draws a warning that it is not.
+_FALSE_ALARM = 1e-4
 
 
 @record("kernel regressor")
@@ -71,6 +74,7 @@ class KernelRegressor(Regressor):
     """
 
     _block_rows = 512
+    _checks_noise = True
 
     def __init__(self, *, bounds: Any = None, step: float | None = None) -> None:
         self.bounds = bounds
@@ -109,6 +113,8 @@ class KernelRegressor(Regressor):
         some = even_sample(len(core), HELD_OUT_ROWS)
         dist = target.finish(held_out(task, core, learnt, Process()).dist()[some])
         held = HeldOut(rows.positions[core[some]], rows.y[core[some]], dist)
+        if self._checks_noise:
+            _check_noise(held, rows.censored[core[some]])
         return self._finish(Predictor(encoding, model, target), held, rows.sample(), rows.y.var())
 
     def _describe(self, model: ExactModel, fit: Fit, task: Task) -> None:
@@ -128,6 +134,18 @@ class KernelRegressor(Regressor):
         observed = task.observed
         n_densities = np.mean(observed.low == observed.high) * task.data.n_rows
         self.log_evidence_ = fit.log_evidence - float((n_densities - 1) * np.log(scale))
+
+
+def _check_noise(held: HeldOut, censored: Array) -> None:
+    """The model would take a value far out in a heavy tail for signal, and be sure of it."""
+    low, high = pit_range(held.dist, *outcomes(held.dist, held.y, censored))
+    chances = 2 * np.minimum(high, 1 - low)
+    if len(chances) and chances.min() < _FALSE_ALARM / len(chances):
+        log.warning(
+            "The target %g lies far outside its held-out error bar, so the noise is not normal: "
+            "distrust the error bars near it. The default model allows for skew, jumps and slips.",
+            held.y[chances.argmin()],
+        )
 
 
 def _core(rows: TrainingSet) -> Array:

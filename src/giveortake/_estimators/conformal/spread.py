@@ -37,7 +37,9 @@ class Band:
     def learn(cls, model: Any, X: Any, y: Array) -> Band:
         """Fit a spread to the model's absolute errors on rows that it has not seen."""
         errors = np.abs(y - point_predictions(model, X))
-        return cls(model, "learn", KernelRegressor().fit(X, errors), errors.mean() / 10 or 1.0)
+        sizer = KernelRegressor()
+        sizer._checks_noise = False  # errors are skewed, and only its mean is read
+        return cls(model, "learn", sizer.fit(X, errors), errors.mean() / 10 or 1.0)
 
     def __call__(self, X: Any) -> tuple[Array, Array, Array]:
         if self.kind == "model":
