@@ -57,7 +57,7 @@ class AutoRegressor(Regressor):
         Seconds for `fit`. A limit that cuts work short makes the result depend on the machine.
     target_transform : {"auto", "log", None}, default "auto"
         "auto" models the logarithm of a target without negative values if that predicts
-        held-out rows better.
+        held-out rows clearly better. Where they leave it open, models of both scales compete.
     cv : int, "time" or scikit-learn splitter, optional
         How rows are held out. With "time", later rows are predicted from earlier ones, in the
         order of `groups` or else of the rows, and trend and seasons are continued. By default
@@ -65,14 +65,17 @@ class AutoRegressor(Regressor):
         `fit` gets `groups`.
     random_state : int, optional
     bounds : (low, high), "auto" or None, default "auto"
-        The least and the greatest possible target; None for an open side.
+        The least and the greatest possible target; None for an open side. An inferred bound holds
+        for rows like the training rows, and beyond them keeps only its chance.
     step : float, "auto" or None, default "auto"
         Every possible target is a multiple of it: 1 for counts.
     robust : bool, default True
-        Leave out of the fit a few rows whose target is wild beside all others, and name them.
+        Leave out of the fit a few rows whose target is wild and that nothing explains, and name them.
 
     Attributes
     ----------
+    notes_ : list of str
+        Each inference and each thing left out, one line each.
     leaderboard_ : polars.DataFrame
         For the "ensemble" and then each family: its weight, and its nll, crps, rmse and 90%
         coverage on held-out rows. No row is scored by weights that it helped choose.
