@@ -70,7 +70,7 @@ class AutoRegressor(Regressor):
     step : float, "auto" or None, default "auto"
         Every possible target is a multiple of it: 1 for counts.
     robust : bool, default True
-        Leave out of the fit a few rows whose target is wild and that nothing explains, and name them.
+        Leave out of the fit a few rows with a wild target that nothing explains, and name them.
 
     Attributes
     ----------
