@@ -95,14 +95,16 @@ def test_levels_beyond_the_embedding_keep_their_means(monkeypatch):
 
 
 def test_known_and_new_subjects_each_get_their_own_error_bars(tmp_path):
-    rng = np.random.default_rng(0)
-    who, x = np.arange(1200) % 20, rng.normal(size=1200)
-    y = x + rng.normal(0, 3, 20)[who] + rng.normal(0, 0.5, 1200)
-    X = pl.DataFrame({"x": x, "who": [f"s{index}" for index in who]})
-    gt.NeuralRegressor(**SMALL).fit(X[:200], y[:200], groups="who").save(tmp_path / "m.gt")
-    model = gt.load(tmp_path / "m.gt")
-    # A spread learnt from 200 rows leaves coverage with a std of 0.023.
-    assert covered(model.predict_interval(X[200:]), y[200:]) == pytest.approx(0.9, abs=0.07)
+    who, held = np.arange(1200) % 20, []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = pl.DataFrame({"x": rng.normal(size=1200), "who": [f"s{index}" for index in who]})
+        y = X["x"].to_numpy() + rng.normal(0, 3, 20)[who] + rng.normal(0, 0.5, 1200)
+        gt.NeuralRegressor(**SMALL).fit(X[:200], y[:200], groups="who").save(tmp_path / "m.gt")
+        model = gt.load(tmp_path / "m.gt")
+        held.append(covered(model.predict_interval(X[200:]), y[200:]))
+    # One table's coverage has a std of about 0.04.
+    assert np.mean(held) == pytest.approx(0.9, abs=3 * 0.04 / np.sqrt(8))
     known, new = model.predict_dist({"x": 0.0, "who": ["s3", "someone new"]}).std()
     assert known < 0.9 and 2 < new < 4.5
     assert model.predict_params(X[:3])["mean"].shape[0] == 3
