@@ -134,9 +134,8 @@ def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
             scores += copula.shared.dense @ luck.dense(target, copula.shared.dense.shape[1])
             luck.add_grouped(scores, copula.shared, target)
             values = _values(copula, scores, luck, stream)
-            if isinstance(
-                copula.dist, Doubted
-            ):  # in one draw, a bound is real for all rows or none
+            if isinstance(copula.dist, Doubted):
+                # In one draw, a bound is real for all rows or for none.
                 uniforms = luck.stream(_BOUNDS, target).random((luck.n, 1))
                 values = copula.dist._held(values.T, uniforms).T
             out[target, rows] = values

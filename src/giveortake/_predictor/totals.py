@@ -32,7 +32,7 @@ _BLOCKS_AT_ONCE, _BRANCHES = 64, 8
 # These place the ends of a 90% interval to 1.4% of its half-width, or 3% with many segments.
 _DRAWS, _DRAWS_FOR_MANY, _MANY_SEGMENTS = 8192, 2048, 200
 _DRAWN_ROWS = 256
-# Past so many batches of kept rows, even a log-normal of σ = 2 has a total within 6% of its mean.
+# Past so many batches of kept rows, even a total of log-normals of σ = 2 has a std of 6%.
 _MOST_BATCHES = 128
 
 

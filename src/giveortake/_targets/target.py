@@ -16,7 +16,7 @@ from giveortake._data.scaler import moments
 from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.observed import Observed
 from giveortake.distributions import Distribution, Limited
-from giveortake.distributions._doubted import BoundEvidence, Doubted, passing_chances
+from giveortake.distributions._doubted import DECIDING, BoundEvidence, Doubted, passing_chances
 from giveortake.distributions._mixture import as_mixture
 
 Kind = TypeVar("Kind")
@@ -104,7 +104,7 @@ class Target:
         low = low.after(below * (censored.min() >= 0))
         high = high.after(above * (censored.max() <= 0))
         needed = _LIKELY_100 if dist.bounds[1] == 100 else _LIKELY_CEILING
-        shows = high.chance >= needed or above[above > 0.05].sum() >= _PRESSING
+        shows = high.chance >= needed or above[above > DECIDING].sum() >= _PRESSING
         return target.with_evidence(low, high if shows else None)
 
     @property

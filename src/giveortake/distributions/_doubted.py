@@ -20,8 +20,8 @@ _TINY = 1e-12
 _LEAST_TESTED = 0.1
 # From these odds, the other reading is too rare to reach a 99.9% interval.
 _SURE_ODDS = 2000.0
-# With this chance beyond a bound, so is the end of a 90% interval.
-_DECIDING = 0.05
+DECIDING = 0.05
+"""With this chance beyond a bound, so is the end of a 90% interval."""
 
 
 @record("bound evidence")
@@ -179,4 +179,4 @@ def count_undecided(dist: Distribution) -> int:
     """How many rows' answers hang on whether an inferred bound is real."""
     if not isinstance(dist, Doubted):
         return 0
-    return int(np.count_nonzero(dist._failure() * passing_chances(dist).max(0) > _DECIDING))
+    return int(np.count_nonzero(dist._failure() * passing_chances(dist).max(0) > DECIDING))
