@@ -12,8 +12,8 @@ _HOMES = {
     "KernelRegressor": "_estimators.kernel",
     "LinearSearch": "_estimators.search",
     "NeuralRegressor": "_estimators.neural",
-    "Polynomial": "_families.linear.basis",
-    "Spline": "_families.linear.basis",
+    "Polynomial": "_model.basis",
+    "Spline": "_model.basis",
     "drift": "_jobs.drift",
     "evaluate": "_metrics",
     "evaluate_table": "_jobs.evaluate",
@@ -50,8 +50,6 @@ if _typing.TYPE_CHECKING:  # editors and type checkers read only imports that ar
     from giveortake._estimators.search import LinearSearch as LinearSearch
     from giveortake._estimators.wrappers import predict_dist as predict_dist
     from giveortake._estimators.wrappers import predict_interval as predict_interval
-    from giveortake._families.linear.basis import Polynomial as Polynomial
-    from giveortake._families.linear.basis import Spline as Spline
     from giveortake._inspect.explain import explain as explain
     from giveortake._inspect.suggest import suggest as suggest
     from giveortake._jobs.curves import fit_curves as fit_curves
@@ -66,6 +64,8 @@ if _typing.TYPE_CHECKING:  # editors and type checkers read only imports that ar
     from giveortake._jobs.total import total_table as total_table
     from giveortake._metrics import evaluate as evaluate
     from giveortake._metrics import scorer as scorer
+    from giveortake._model.basis import Polynomial as Polynomial
+    from giveortake._model.basis import Spline as Spline
     from giveortake._report.page import report as report
     from giveortake._tables.source import read_table as read_table
     from giveortake._tables.source import scan_table as scan_table

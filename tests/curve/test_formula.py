@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import giveortake as gt
-from giveortake._families.curve.curve import Curve
-from giveortake._families.curve.formula import parse
-from giveortake._families.curve.operations import FUNCTIONS
 from giveortake._families.curve.units import parameter_units
+from giveortake._model.curve import Curve
+from giveortake._model.formula import parse
+from giveortake._model.operations import FUNCTIONS
 
 
 def curve_of(text):

@@ -10,8 +10,8 @@ import giveortake as gt
 from giveortake._data.rows import Rows, fit_encoding
 from giveortake._data.training import training_set
 from giveortake._families.family import Task
-from giveortake._families.kernel.family import GaussianProcess
-from giveortake._families.linear.family import Linear
+from giveortake._families.latent.kernel import GaussianProcess
+from giveortake._families.latent.linear import Linear
 from giveortake._model_file.tree import pack, unpack
 from giveortake._targets.links import Bounds, Step
 from giveortake._targets.target import Target
@@ -136,8 +136,8 @@ def test_the_lean_model_is_small_and_all_but_exact(monkeypatch):
     X = rng.normal(size=(900, 5))
     y = rng.normal(np.sin(2 * X[:, 0]) * X[:, 1] + np.cos(X[:, 2:]).sum(1), 0.5)
     lean = enter(GaussianProcess(), X[:600], y[:600]).model
-    monkeypatch.setattr("giveortake._families.exact.export._RANKS", ())
-    monkeypatch.setattr("giveortake._families.exact.export._ROUNDING_TOLERANCE", 0.0)
+    monkeypatch.setattr("giveortake._families.latent.export._RANKS", ())
+    monkeypatch.setattr("giveortake._families.latent.export._ROUNDING_TOLERANCE", 0.0)
     whole = enter(GaussianProcess(), X[:600], y[:600]).model
     assert lean.basis.single
     assert lean.basis.whitening.nbytes < whole.basis.whitening.nbytes / 5

@@ -14,31 +14,6 @@ from support import covered, noisy_line, reference
 import giveortake as gt
 from giveortake import BayesianLinearRegressor as Linear
 from giveortake._data.rows import Rows, Stream
-from giveortake._families.linear.likelihood import Likelihood
-from giveortake._targets.observed import Observed
-from giveortake._targets.target import Target
-
-
-@pytest.mark.parametrize("tail", [np.inf, 4.0])
-def test_derivatives_against_differences(tail):
-    low, high = np.array([[1.3, -np.inf, 2.0, -0.5, 9.0], [1.3, -1.0, np.inf, 0.5, 10.0]])
-    observed = Observed(np.where(np.isfinite(low), low, high), low, high)
-    likelihood, step = Likelihood(Target(), False, tail), 1e-5
-
-    def at(mean, log_scale):
-        return np.array(
-            likelihood.derivatives(observed, np.full(5, mean), np.exp(np.full(5, log_scale)))
-        )
-
-    noise = stats.norm(0.4, 1.5) if np.isinf(tail) else stats.t(tail, 0.4, 1.5)
-    here = at(0.4, np.log(1.5))
-    assert_allclose(
-        np.exp(here[0]), np.append(noise.pdf(1.3), (noise.sf(low) - noise.sf(high))[1:])
-    )
-    by_mean = (at(0.4 + step, np.log(1.5)) - at(0.4 - step, np.log(1.5))) / (2 * step)
-    by_scale = (at(0.4, np.log(1.5) + step) - at(0.4, np.log(1.5) - step)) / (2 * step)
-    expected = [by_mean[0], by_scale[0], -by_mean[1], -by_mean[2], -by_scale[2]]
-    assert_allclose(here[1:], expected, 1e-5, 1e-8)
 
 
 @pytest.mark.parametrize("as_bound", [True, False])

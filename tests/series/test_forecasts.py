@@ -13,7 +13,7 @@ from giveortake._blending import horizon
 from giveortake._blending.widening import Widening
 from giveortake._cli.app import app
 from giveortake._estimators.base import predictor_of
-from giveortake._families.linear.family import Linear
+from giveortake._families.latent.linear import Linear
 from giveortake._families.series.fitting import fit_series
 from giveortake._families.series.timeline import Timeline, date_digits
 

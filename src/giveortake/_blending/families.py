@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from giveortake._families.family import Family
-from giveortake._families.kernel.family import GaussianProcess
-from giveortake._families.linear.family import Linear
+from giveortake._families.latent.kernel import GaussianProcess
+from giveortake._families.latent.linear import Linear
+from giveortake._families.latent.mixed import Mixed
 from giveortake._families.logged import OnLogScale
-from giveortake._families.mixed.family import Mixed
 from giveortake._families.neural.family import Networks
 from giveortake._families.trees.family import Trees
 
@@ -20,7 +20,7 @@ FAMILIES: list[Family] = [
     OnLogScale(Mixed()),
 ]
 
-SCOUTS: list[Family] = [Linear(glancing=True), GaussianProcess(glancing=True)]
+SCOUTS: list[Family] = [Linear(pilot=True), GaussianProcess(pilot=True)]
 """The quick ones, which settle the target's scale and its outliers before the others start."""
 
 PLAIN: Family = Linear()

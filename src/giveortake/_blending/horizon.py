@@ -21,7 +21,7 @@ from giveortake._core.types import Array, Splits
 from giveortake._data.folds import as_splits, forward_splits, ranks
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Entry, Family, Task
-from giveortake._families.linear.family import Linear
+from giveortake._families.latent.linear import Linear
 from giveortake._families.neural.family import Networks
 from giveortake._families.series.corrected import Corrected
 from giveortake._families.series.cycles import WEEK, YEAR

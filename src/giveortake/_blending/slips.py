@@ -8,10 +8,10 @@ import numpy as np
 
 from giveortake._blending.contest import Contest
 from giveortake._blending.families import SCOUTS
+from giveortake._blending.outliers import find_outliers
 from giveortake._blending.result import Result
 from giveortake._core.types import Array
 from giveortake._families.family import Task
-from giveortake._targets.outliers import find_outliers
 
 # Among fewer rows, one wild row bends the fit enough to hide behind its neighbours' errors.
 _FEW_ROWS = 500

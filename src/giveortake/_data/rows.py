@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from giveortake._core.messages import RowError, log
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, read_column, unmasked
 from giveortake._data.encoding import Encoding
@@ -21,6 +22,8 @@ from giveortake.distributions import Distribution
 Result = TypeVar("Result")
 HELD_OUT_ROWS = 5_000
 """So many rows fix a 90% interval's coverage to within a point."""
+
+_NO_ROWS = "There is nothing to fit: no row has a target and a weight above zero."
 
 
 class HeldOut(NamedTuple):
@@ -101,6 +104,40 @@ class Rows:
         return Sample(read.block(rows), self.y[rows], weights, self.positions[rows], censored)
 
 
+class KnownErrors(NamedTuple):
+    """The variances that the user gives for y, by the rows' positions."""
+
+    positions: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, y_std: Any, data: Data, logged: bool = False) -> KnownErrors | None:
+        """With `logged`, those of the logarithm of y, to first order."""
+        if y_std is None:
+            return None
+        if not isinstance(data, Rows):
+            raise ValueError("y_std needs the rows in memory, as the scatter is learnt from them.")
+        errors = numbers_for("y_std", y_std, data.n_given, allow_gaps=True)
+        if len(errors) > len(data.y):
+            errors = errors[data.positions]
+        blank = np.isnan(errors)
+        if np.any(errors <= 0):
+            row = int(data.positions[errors <= 0][0])
+            raise RowError("y_std must be above 0, but is not at row {row}.", row)
+        if blank.all():
+            raise ValueError("y_std is blank in every row.")
+        typical = np.median(errors[~blank])
+        if blank.any():
+            log.warning(
+                "%d blank errors of y take the typical known one, %.3g.", blank.sum(), typical
+            )
+        errors = np.where(blank, typical, errors)
+        return cls(data.positions, (errors / np.maximum(data.y, 1e-300) if logged else errors) ** 2)
+
+    def at(self, positions: Array) -> Array:
+        return self.variances[np.searchsorted(self.positions, positions)]
+
+
 @dataclass(frozen=True)
 class Stream:
     """Rows that are read part by part, as often as they are needed."""
@@ -115,6 +152,13 @@ class Stream:
 
 
 Data = Rows | Stream
+
+
+def first_part(data: Data) -> Rows:
+    first = data if isinstance(data, Rows) else next(iter(data), None)
+    if first is None or not len(first.y):
+        raise ValueError(_NO_ROWS)
+    return first
 
 
 def fit_encoding(data: Data, compact: bool, groupings: Collection[str] = ()) -> Encoding:
@@ -185,4 +229,4 @@ def merge_all(results: Iterable[Result], merge: Callable[..., Result]) -> Result
     results = iter(results)
     for first in results:
         return functools.reduce(merge, results, first)
-    raise ValueError("There is nothing to fit: no row has a target and a weight above zero.")
+    raise ValueError(_NO_ROWS)

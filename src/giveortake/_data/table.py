@@ -58,6 +58,12 @@ class Table:
             return np.empty((self[rows].n_rows, 0))
         return np.array([column[rows] for column in chosen], dtype=float).T
 
+    def only(self, columns: list[int]) -> Table:
+        names, kinds, data = (
+            [part[at] for at in columns] for part in (self.names, self.kinds, self.columns)
+        )
+        return replace(self, names=names, kinds=kinds, columns=data, matrix=None)
+
     def with_column(self, name: str, kind: str, data: Array | Labels) -> Table:
         return replace(
             self,

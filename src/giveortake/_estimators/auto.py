@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from giveortake._blending.default import fit_blend, fit_subjects
 from giveortake._blending.guesses import announce_limits, with_limits
 from giveortake._blending.horizon import fit_forecast, forecast_probe
+from giveortake._blending.outliers import screen
 from giveortake._blending.result import Result
 from giveortake._blending.scale import announce_scale, choose_scale, scouted
 from giveortake._blending.slips import find_slips
@@ -39,7 +40,6 @@ from giveortake._families.family import Task
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links, is_auto
 from giveortake._targets.links import Log
-from giveortake._targets.outliers import screen
 from giveortake._targets.target import Target
 
 _GROUP_FOLDS = 5

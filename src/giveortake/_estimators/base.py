@@ -177,7 +177,9 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
     def _without_groups(self, width: int | None) -> Self:
         """Count only the `width` columns of X, where groups beside it became one more."""
         if width is not None and width < self.n_features_in_:
-            self.n_features_in_, self.feature_names_in_ = width, self.feature_names_in_[:width]
+            self.n_features_in_ = width
+            if self._predictor.encoding.named:
+                self.feature_names_in_ = self.feature_names_in_[:width]
         return self
 
 

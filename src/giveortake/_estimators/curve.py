@@ -18,10 +18,12 @@ from giveortake._core.deferred import Deferred
 from giveortake._core.messages import check_choice, log, note, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, Rows, Sample
+from giveortake._data.passes import over_sample
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, KnownErrors, Sample
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.tasks import with_group_column
 from giveortake._families.curve.candidate import Candidate, Choices
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
@@ -29,7 +31,12 @@ from giveortake._families.curve.ranking import rank, ranking_table
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
-from giveortake._families.linear.study import known_variances
+from giveortake._families.mixed.model import MixedModel, fixed_part
+from giveortake._families.mixed.options import check_layout
+from giveortake._families.mixed.tables import announce_spreads, spreads
+from giveortake._model.groups import NO_GROUPS, RandomTerm, lay_out
+from giveortake._model.likelihood import GAUSSIAN
+from giveortake._model.student import Student
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links
 from giveortake._targets.target import Target, check_rows
@@ -58,7 +65,8 @@ class CurvePredictor(Predictor):
     """It also takes the values of a single input as they are: a number, a list or a series."""
 
     def table(self, X: Any) -> Table:
-        return super().table(_as_rows(X) if len(self.encoding.columns) == 1 else X)
+        single = len(self.encoding.columns) - len(self.encoding.groupings) == 1
+        return super().table(_as_rows(X) if single else X)
 
 
 @record("curve regressor")
@@ -101,6 +109,8 @@ class CurveRegressor(Regressor):
         curve, parameters, aicc, weight, noise_std and lack_of_fit (a p-value), best first.
     outliers_ : ndarray
         With `robust`, the positions of suspect rows.
+    random_std_ : dict
+        With `groups`, the spread between subjects.
     held_out_ : named tuple (rows, y, dist)
         Each standard, predicted by a fit without any of its replicates. None if there are too few.
 
@@ -146,11 +156,14 @@ class CurveRegressor(Regressor):
         sample_weight: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
         censored: ArrayLike | None = None,
+        groups: Any = None,
     ) -> Self:
         """Fit to a table, or to the values of one input.
 
         Weights are frequencies. `y_std` gives known errors of y: they are never rescaled, and any
         further scatter is learnt on top. `censored` is −1 where the truth is below y, +1 above.
+        `groups` gives each row's subject, as values or as the name of a column of X: each
+        subject's curve is shifted by a random intercept.
         """
         check_choice("noise", self.noise, ("auto", "constant", "proportional"))
         if y_std is not None and self.noise == "proportional":
@@ -161,20 +174,20 @@ class CurveRegressor(Regressor):
         if not curves:
             raise ValueError("curve is an empty list.")
         data = self._begin(_as_rows(X), y, sample_weight, censored)
-        standards = Standards.of(data, curves)
-        sample = standards.sample
+        data, subject, _ = with_group_column(data, groups, hint=False)
+        standards = Standards.of(data, curves, subject)
+        sample, encoding = standards.sample, standards.encoding
         target = Target(given_links(self.bounds, self.step))
         if target.links:
             data.reduce(partial(check_rows, target.links), lambda *_: None)
-        observed = target.observe(sample.y, sample.censored)
-        known = None if y_std is None else _known(y_std, data, sample)
+        rows = self._readings(standards, target, KnownErrors.of(y_std, data))
         options = Options.of(self.start, self.fixed, self.limits, standards.specifications)
-        choices = Choices(options, self.noise, bool(self.robust))
-        rows = Readings(sample.cells, observed, sample.weights, known)
-        best, result, self._ranked = rank(standards, rows, choices)
+        best, result, self._ranked = rank(standards, rows, Choices(options, self.noise))
 
-        model = best.model(standards.features(best.specification))
-        self._finish(CurvePredictor(standards.encoding, model, target), None, sample)
+        self._finish(CurvePredictor(encoding, best.model, target), None, sample)
+        if isinstance(best.model, MixedModel):
+            self.random_std_ = spreads(best.model.effects, encoding)
+            announce_spreads(best.model.effects)
         self.held_out_ = partial(_held_out, best, target, sample)
         self._sample = sample
         self._result = result
@@ -185,8 +198,25 @@ class CurveRegressor(Regressor):
         self.noise_std_ = result.noise_std
         if self.robust:
             self.outliers_ = sample.positions[best.outliers()]
-        self._announce(result, chose_noise=self.noise == "auto" and known is None)
+        self._announce(result, chose_noise=self.noise == "auto" and y_std is None)
         return self
+
+    def _readings(
+        self, standards: Standards, target: Target, errors: KnownErrors | None
+    ) -> Readings:
+        sample, layout = standards.encoded(), NO_GROUPS
+        if terms := [RandomTerm((column.name,)) for column in standards.encoding.groupings]:
+            layout = lay_out(terms, standards.encoding, over_sample(sample, 1), sample)
+            check_layout(layout, sample.weights.sum(), 1, errors is not None)
+        observed, known = (
+            target.observe(sample.y, sample.censored),
+            errors and errors.at(sample.positions),
+        )
+        likelihood = Student() if self.robust else GAUSSIAN
+        inputs = standards.features(standards.specifications[0])
+        return Readings(
+            sample.cells, observed, sample.weights, inputs, likelihood, layout, known=known
+        )
 
     def summary(self, coverage: float = 0.95) -> pl.DataFrame:
         """A table of the parameters: term, estimate, std_error, lower, upper.
@@ -239,7 +269,7 @@ def result_of(model: CurveRegressor) -> Result:
 
 def model_of(model: CurveRegressor) -> CurveModel:
     """The fitted curve, without any correction that `recalibrate` has put on top."""
-    inner = predictor_of(model).model
+    inner = fixed_part(predictor_of(model).model)
     assert isinstance(inner, CurveModel)
     return inner
 
@@ -253,12 +283,6 @@ def _as_rows(X: Any) -> Any:
     if np.isscalar(X) or (isinstance(X, np.ndarray) and X.ndim < 2):
         return np.reshape(X, (-1, 1))
     return X
-
-
-def _known(y_std: ArrayLike, data: Data, sample: Sample) -> Array:
-    if not isinstance(data, Rows):
-        raise ValueError("y_std needs the rows in memory.")
-    return known_variances(y_std, data)[np.searchsorted(data.positions, sample.positions)]
 
 
 def _held_out(candidate: Candidate, target: Target, sample: Sample) -> HeldOut | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
@@ -9,28 +10,40 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._core.messages import log, progress, quoted
+from giveortake._core.messages import check_choice, log, progress, quoted
 from giveortake._core.records import record
 from giveortake._core.threads import map_parallel, on_one_core, row_blocks
 from giveortake._core.types import Array
-from giveortake._data.notices import hint_at_subjects
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Rows, Sample, fit_encoding
+from giveortake._data.passes import over_data
+from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, KnownErrors, Sample
 from giveortake._data.sampling import even_sample, scatter
-from giveortake._data.training import TrainingSet, training_set
+from giveortake._data.scaler import moments
+from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor
-from giveortake._estimators.tasks import given_task
-from giveortake._families.exact.cases import Cases, usual_weight
-from giveortake._families.exact.entry import held_out
-from giveortake._families.exact.export import whole_model
-from giveortake._families.exact.inference import Fit
-from giveortake._families.exact.model import ExactModel
-from giveortake._families.exact.weights import Sums
+from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.tasks import given_scale, given_task, with_group_column
 from giveortake._families.family import Task
-from giveortake._families.kernel.process import Process
+from giveortake._families.latent.cases import Cases, usual_weight
+from giveortake._families.latent.entry import Learnt, held_out
+from giveortake._families.latent.export import whole_model, with_groups
+from giveortake._families.latent.fitting import ProcessFit
+from giveortake._families.latent.kernel import INDUCING_POINTS, KernelSearch
+from giveortake._families.latent.model import ExactModel
+from giveortake._families.mixed.held_out import have_company, new_groups
+from giveortake._families.mixed.model import MixedModel
+from giveortake._families.mixed.options import check_layout, encode_groups
+from giveortake._families.mixed.tables import announce_spreads, effects_table, spreads
+from giveortake._inference.elimination import Products
 from giveortake._metrics import outcomes, pit_range
+from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
+from giveortake._model.likelihood import GAUSSIAN, Latent
+from giveortake._model.observations import Observations
+from giveortake._model.student import Student, outlying, tamed
 from giveortake._predictor.predictor import Predictor
+from giveortake.distributions import Normal, StudentT
 
 # The columns of so many rows stay in memory and fix the noise: 50 MB at 1,000 inducing points.
 _CORE_ROWS = 6_000
@@ -55,6 +68,12 @@ class KernelRegressor(Regressor):
         The least and the greatest possible target; None for an open side.
     step : float, optional
         Every possible target is a multiple of it: 1 for counts.
+    random : column, list of columns, or dict from each to a list of columns, optional
+        Columns of X that name groups, as for `BayesianLinearRegressor`.
+    robust : bool, default False
+        Student-t noise, so that a few wild rows do not move the fit.
+    target_transform : {None, "log"}, default None
+        With "log", the process and the noise are those of ln y. Predictions are of y.
 
     Attributes
     ----------
@@ -64,7 +83,12 @@ class KernelRegressor(Regressor):
         Where the noise varies, its root mean square over the training rows.
     log_evidence_ : float
     held_out_ : named tuple (rows, y, dist)
-        Up to about 5,000 training rows, each predicted without itself and its replicates.
+        Up to about 5,000 training rows, each predicted without itself and its replicates. With
+        `random` they describe new groups, and `held_out_known_` further rows of known ones.
+    outliers_ : ndarray
+        With `robust`, the positions of suspect rows.
+    random_std_, random_effects_
+        With `random`, as for `BayesianLinearRegressor`.
 
     Examples
     --------
@@ -76,9 +100,20 @@ class KernelRegressor(Regressor):
     _block_rows = 512
     _checks_noise = True
 
-    def __init__(self, *, bounds: Any = None, step: float | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        bounds: Any = None,
+        step: float | None = None,
+        random: Any = None,
+        robust: bool = False,
+        target_transform: str | None = None,
+    ) -> None:
         self.bounds = bounds
         self.step = step
+        self.random = random
+        self.robust = robust
+        self.target_transform = target_transform
 
     def fit(
         self,
@@ -86,54 +121,114 @@ class KernelRegressor(Regressor):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         censored: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
+        groups: Any = None,
     ) -> Self:
         """Fit to rows in memory or to Dask collections. A weight pulls the fit as so many copies
         of the row would, but is no fresh measurement of the noise.
 
-        `censored` is −1 where the truth is below y, and +1 where it is above.
+        `censored`, `y_std` and `groups` are as for `BayesianLinearRegressor`.
         """
+        check_choice("robust", self.robust, (False, True))
         data = self._begin(X, y, sample_weight, censored)
-        if isinstance(data, Rows):
-            hint_at_subjects(data.table)
-        encoding, rng = fit_encoding(data, compact=True), np.random.default_rng(0)
-        rows = training_set(data, encoding, rng)
-        task = given_task(self, data, rows, encoding, rng)
-        target, core = replace(task.target, least_std=0.0), _core(rows)
-
+        data, subject, width = with_group_column(data, groups, hint=self.random is None)
+        task, terms = self._task(data, subject)
+        rows, target = task.data, task.target
+        errors = KnownErrors.of(y_std, data, target.logged)
+        layout = _layout(data, task, terms, errors)
+        core = _core(task, layout)
+        cases = replace(
+            Cases.of(task, core, rows.weights[core]),
+            known=errors and errors.at(rows.positions[core]) / target.scale**2,
+            likelihood=Student() if self.robust else GAUSSIAN,
+            layout=layout,
+        )
         progress("Learning the length scales")
-        learnt = on_one_core(lambda: Process()(Cases.of(task, core, rows.weights[core])))
+        learnt = on_one_core(lambda: KernelSearch()(cases))
         progress("Fitting the Gaussian process")
+        fit, log_evidence = learnt.fit, learnt.fit.fit.log_evidence
         if len(core) < rows.n_rows:
-            spread = learnt.spread.diluted(len(core) / rows.n_rows)
-            learnt = learnt._replace(fit=_with_other_rows(learnt.fit, task, core), spread=spread)
-        fit = learnt.fit
-        model = whole_model(fit, learnt.spread).rescaled(target.centre, target.scale)
-        self._describe(model, fit, task)
+            fit, log_evidence = _with_other_rows(fit, task, core, errors)
+            learnt = Learnt(
+                fit, learnt.spread.diluted(len(core) / rows.n_rows), learnt.self_judging
+            )
 
-        some = even_sample(len(core), HELD_OUT_ROWS)
-        dist = target.finish(held_out(task, core, learnt, Process()).dist()[some])
-        held = HeldOut(rows.positions[core[some]], rows.y[core[some]], dist)
-        if self._checks_noise:
-            _check_noise(held, rows.censored[core[some]])
-        return self._finish(Predictor(encoding, model, target), held, rows.sample(), rows.y.var())
+        def some_of(dist: Normal | StudentT, chosen: Array) -> HeldOut:
+            chosen = chosen[even_sample(len(chosen), HELD_OUT_ROWS)]
+            own = core[chosen]
+            return HeldOut(rows.positions[own], rows.y[own], target.finish(dist[chosen]))
 
-    def _describe(self, model: ExactModel, fit: Fit, task: Task) -> None:
+        model: ExactModel | MixedModel
+        if terms:
+            model = with_groups(fit, learnt.spread, target.centre, target.scale)
+            new, further = _left_out_of_groups(learnt, model, task)
+            known = np.flatnonzero(have_company(task.encoding, cases.features, rows.weights[core]))
+            self.held_out_known_ = some_of(further, known) if len(known) else None
+            self.random_std_ = spreads(model.effects, task.encoding)
+            announce_spreads(model.effects)
+        else:
+            model = whole_model(fit, learnt.spread).rescaled(target.centre, target.scale)
+            new = held_out(task, core, learnt, KernelSearch()).dist(cases.likelihood)
+        held = some_of(new, np.arange(len(core)))
+        self._publish(learnt, task, log_evidence)
+        if self.robust:
+            noise = cases.noise(fit.fit.scatter)
+            self.outliers_ = rows.positions[core[outlying(cases.observed, fit.by_row, noise)]]
+            announce_outliers(self)
+        elif self._checks_noise:
+            _check_noise(held, rows.censored[np.searchsorted(rows.positions, held.rows)])
+        self._finish(Predictor(task.encoding, model, target), held, rows.sample(), target.scale**2)
+        return self._without_groups(width)
+
+    @property
+    def random_effects_(self) -> pl.DataFrame:
+        if not isinstance(model := self._predictor.model, MixedModel):
+            raise AttributeError("Only a model with `random` has random_effects_.")
+        return effects_table(model.effects, self._predictor.encoding)
+
+    def _task(self, data: Data, subject: str | None) -> tuple[Task, list[RandomTerm]]:
+        encoding, terms, labels = encode_groups(data, self.random, subject, compact=True)
+        rng = np.random.default_rng(0)
+        rows = training_set(data, encoding, rng)
+        inputs = np.array([feature.column not in labels for feature in encoding.features])
+        rows = replace(rows, used=rows.used & inputs)
+        task = given_task(self, data, rows, encoding, rng, given_scale(self.target_transform))
+        target = task.target.as_stated()
+        if self.robust:
+            centre, scale = moments(tamed(task.observed.value), rows.weights)
+            target = replace(target, centre=float(centre), scale=float(scale) or target.scale)
+        return replace(task, target=target), terms
+
+    def _publish(self, learnt: Learnt, task: Task, log_evidence: float) -> None:
         """Set the results, and say what the evidence chose."""
-        scaler, scale = model.basis.scaler, task.target.scale
+        fit, scale = learnt.fit, task.target.scale
         names = np.array([feature.name for feature in task.encoding.features], dtype=object)
         varies = task.data.used & (np.ptp(fit.cases.features, axis=0) > 0)
-        lengths = (5**0.5 / model.basis.kernel.rates).tolist()
-        self.length_scales_ = dict(zip(names[scaler.columns], lengths, strict=True))
+        lengths = (5**0.5 / fit.basis.kernel.rates).tolist()
+        self.length_scales_ = dict(zip(names[fit.basis.scaler.columns], lengths, strict=True))
         if left_out := [name for name in names[varies] if name not in self.length_scales_]:
             log.info("The evidence is for a kernel on %s alone.", quoted(list(self.length_scales_)))
             self.length_scales_ |= dict.fromkeys(left_out, np.inf)
-        noise = fit.noise(fit.by_row.mean, fit.columns.inputs)
-        variance = scale**2 * np.average(noise, weights=fit.cases.votes) + model.spread.grain
-        self.noise_std_ = float(np.sqrt(variance))
+        noise = fit.cases.noise(fit.noise.form(fit.by_row.mean, fit.inputs))
+        variance = np.average(noise, weights=fit.cases.counts) + learnt.spread.grain
+        self.noise_std_ = float(scale * np.sqrt(variance))
         # In the units of y, each density but the one that the free level takes up is rescaled.
         observed = task.observed
         n_densities = np.mean(observed.low == observed.high) * task.data.n_rows
-        self.log_evidence_ = fit.log_evidence - float((n_densities - 1) * np.log(scale))
+        self.log_evidence_ = log_evidence - float((n_densities - 1) * np.log(scale))
+
+
+def _left_out_of_groups(
+    learnt: Learnt, model: MixedModel, task: Task
+) -> tuple[Normal | StudentT, Normal | StudentT]:
+    """Each row as one of a new group, and as a further row of its own."""
+    fit, centre, scale = learnt.fit.fit, task.target.centre, task.target.scale
+
+    def dist(latent: Latent, noise: Array) -> Normal | StudentT:
+        _, mean, noise, ignorance = learnt.spread.parts(latent.mean, noise, latent.variance)
+        return model.left_out(Latent(centre + scale * mean, scale**2 * ignorance), scale**2 * noise)
+
+    return dist(*new_groups(fit)), dist(fit.left_out(), fit.rows.noise(fit.scatter))
 
 
 def _check_noise(held: HeldOut, censored: Array) -> None:
@@ -143,33 +238,54 @@ def _check_noise(held: HeldOut, censored: Array) -> None:
     if len(chances) and chances.min() < _FALSE_ALARM / len(chances):
         log.warning(
             "The target %g lies far outside its held-out error bar, so the noise is not normal: "
-            "distrust the error bars near it. The default model allows for skew, jumps and slips.",
+            "distrust the error bars near it. robust=True (--robust) allows for slips, and the "
+            "default model also for skew and jumps.",
             held.y[chances.argmin()],
         )
 
 
-def _core(rows: TrainingSet) -> Array:
-    """The rows of a fair sample of whole units."""
-    share = max(_CORE_ROWS / len(rows.y), _CORE_UNITS / rows.n_units)
-    return np.flatnonzero(scatter(rows.units) < share)
+def _layout(data: Data, task: Task, terms: list[RandomTerm], errors: KnownErrors | None) -> Layout:
+    if not terms:
+        return NO_GROUPS
+    rows, encoding = task.data, task.encoding
+    passes = over_data(data, encoding, rows.features.shape[1])
+    layout = lay_out(terms, encoding, passes, rows.sample()._replace(cells=rows.features))
+    check_layout(layout, rows.n_rows, min(rows.n_rows, INDUCING_POINTS), errors is not None)
+    return layout
 
 
-def _with_other_rows(fit: Fit, task: Task, core: Array) -> Fit:
-    """In one pass, with the noise and the stand-ins that the fit to the core gives them."""
-    rows, target = task.data, task.target
+def _core(task: Task, layout: Layout) -> Array:
+    """The rows of a fair sample of whole units, or of whole groups."""
+    rows = task.data
+    units = layout.chain[-1].locate(rows.features) if layout.chain else rows.units
+    share = max(_CORE_ROWS / len(rows.y), _CORE_UNITS / len(np.unique(units)))
+    return np.flatnonzero(scatter(units) < share)
+
+
+def _with_other_rows(
+    found: ProcessFit, task: Task, core: Array, errors: KnownErrors | None
+) -> tuple[ProcessFit, float]:
+    """In one pass, with the noise and the sites that the fit to the core gives them. Also the
+    log evidence of all rows."""
+    fit, rows, target = found.fit, task.data, task.target
     usual = usual_weight(rows.weights[core])
     rest = np.setdiff1d(np.arange(len(rows.y)), core)
 
-    def sums(part: Sample, block: slice) -> Sums:
-        observed = target.observe(part.y[block], part.censored[block])
-        observed = observed.standardised(target.centre, target.scale)
-        return fit.sums_of(part.cells[block], observed, part.weights[block] / usual)
+    def sums(part: Sample, block: slice) -> tuple[Products, float]:
+        part = part.take(block)
+        observed = target.observe(part.y, part.censored).standardised(target.centre, target.scale)
+        known = errors and errors.at(part.positions) / target.scale**2
+        return fit.further(Observations(part.cells, observed, part.weights / usual, known=known))
 
-    def all_sums() -> Iterator[Sums]:
+    def all_sums() -> Iterator[tuple[Products, float]]:
+        yield fit.solved[0].products, fit.exchange(found.by_row)
         in_memory = rows.sample()._replace(cells=rows.features).take(rest)
         for part in chain([in_memory] if len(rest) else [], rows.others()):
             blocks = row_blocks(len(part.y), _BLOCK_ROWS)
             for some in row_blocks(len(blocks), _BLOCKS_AT_ONCE):
                 yield from map_parallel(partial(sums, part), blocks[some])
 
-    return replace(fit, others=reduce(Sums.plus, all_sums()))
+    products, exchange = reduce(lambda a, b: tuple(map(operator.add, a, b)), all_sums())
+    evidence = replace(fit.solved[0], products=products)
+    point = evidence.best_spreads(fit.solved[1].settings)
+    return replace(found, fit=replace(fit, given=(evidence, point))), point.log_evidence + exchange

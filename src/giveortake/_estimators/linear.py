@@ -10,32 +10,36 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import check_choice
+from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
-from giveortake._data.notices import hint_at_subjects
 from giveortake._data.outcomes import name_of
-from giveortake._data.rows import Data, Rows, fit_encoding
+from giveortake._data.rows import Data, KnownErrors, Rows, fit_encoding
 from giveortake._estimators.base import Regressor
-from giveortake._estimators.coefficients import (
+from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.tasks import given_scale, with_group_column
+from giveortake._families.linear import chunks
+from giveortake._families.linear.coefficients import (
     Coefficients,
     curves_of,
     group_curves,
     summary_table,
+    threshold,
 )
-from giveortake._estimators.suspects import announce_outliers
-from giveortake._families.linear import chunks
-from giveortake._families.linear.fitting import fit_fixed, normal_posterior
-from giveortake._families.linear.model import LinearModel, Prior, fit_design, summarise_rows
-from giveortake._families.linear.study import column_names, study_rows
+from giveortake._families.linear.fitting import fit_fixed, fit_mixed
+from giveortake._families.linear.model import LinearModel, linear_part
+from giveortake._families.linear.prior import LinearPrior
+from giveortake._families.linear.study import fit_design, study_rows, summarise_rows
 from giveortake._families.mixed.model import MixedModel
-from giveortake._families.mixed.study import fit_mixed
-from giveortake._families.mixed.tables import effects_table, spreads
-from giveortake._families.mixed.terms import grouping_columns, read_terms
-from giveortake._posterior.spectrum import NotEnoughRows
-from giveortake._posterior.summary import Summary
+from giveortake._families.mixed.options import encode_groups
+from giveortake._families.mixed.tables import announce_spreads, effects_table, spreads
+from giveortake._inference.spectrum import NotEnoughRows
+from giveortake._inference.summary import Summary
 from giveortake._predictor.predictor import Predictor
+
+# In standard errors. A coefficient that the prior moves by less is the same to any reader.
+_VISIBLY_SHRUNK = 0.1
 
 
 @record("linear regressor")
@@ -67,12 +71,15 @@ class BayesianLinearRegressor(Regressor):
         The least and the greatest possible target; None for an open side.
     step : float, optional
         Every possible target is a multiple of it: 1 for counts.
+    target_transform : {None, "log"}, default None
+        With "log", the coefficients and the noise are those of ln y. Predictions are of y.
 
     Attributes
     ----------
     coef_, coef_std_, coef_names_ : ndarray of shape (columns,)
         Coefficients in the user's units, their standard errors and their names. A column that
-        is left out (a constant, a reference level) has 0 for both.
+        is left out (a constant, a reference level) has 0 for both. They are those that predict,
+        so a learnt prior shrinks them: report the ones of `summary`.
     intercept_, intercept_std_ : float
     covariance_ : ndarray of shape (1 + columns, 1 + columns)
         Joint covariance, intercept first. Its diagonal is the squared standard errors.
@@ -100,8 +107,9 @@ class BayesianLinearRegressor(Regressor):
     (array([2.]), array([0.354]))
     """
 
-    _saved = ("_predictor", "_summary")
+    _saved = ("_predictor", "_summary", "_unshrunk")
     _summary: Summary | None
+    _unshrunk: LinearModel | MixedModel | None
     _block_rows = 8192
 
     def __init__(
@@ -117,6 +125,7 @@ class BayesianLinearRegressor(Regressor):
         robust: bool = False,
         bounds: Any = None,
         step: float | None = None,
+        target_transform: str | None = None,
     ) -> None:
         self.basis = basis
         self.prior_precision = prior_precision
@@ -128,6 +137,7 @@ class BayesianLinearRegressor(Regressor):
         self.robust = robust
         self.bounds = bounds
         self.step = step
+        self.target_transform = target_transform
 
     def fit(
         self,
@@ -136,17 +146,19 @@ class BayesianLinearRegressor(Regressor):
         sample_weight: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
         censored: ArrayLike | None = None,
+        groups: Any = None,
     ) -> Self:
         """Fit to rows in memory or to Dask collections.
 
         Weights are frequencies. `y_std` gives known errors of y: they are never rescaled, and
         any further scatter is learnt on top. A NaN there takes the median known error.
         `censored` is −1 where the truth is below y, and +1 where it is above.
+        `groups` gives each row's subject, as values or as the name of a column of X: each subject
+        gets a random intercept.
         """
         data = self._begin(X, y, sample_weight, censored)
-        if self.random is None and isinstance(data, Rows):
-            hint_at_subjects(data.table)
-        return self._fit(data, y_std)
+        data, subject, width = with_group_column(data, groups, hint=self.random is None)
+        return self._fit(data, y_std, subject)._without_groups(width)
 
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. Any chunking gives the model that one `fit` of all the rows gives.
@@ -169,7 +181,7 @@ class BayesianLinearRegressor(Regressor):
         else:
             seen = self._seen().extended(rows, prior, type(self).__name__)
         try:
-            posterior = normal_posterior(prior, seen.summary, seen.design, seen.encoding)
+            posterior, flat = prior.posteriors(seen.summary, seen.design, seen.encoding.features)
         except NotEnoughRows as error:
             self._forget()
             self._summary, self._chunks, self._waiting = seen.summary, seen, str(error)
@@ -179,42 +191,48 @@ class BayesianLinearRegressor(Regressor):
             self.target_name_ = name
         self._summary, self._chunks, self.outliers_ = seen.summary, seen, np.arange(0)
         model = LinearModel(seen.design, posterior, self.predictive == "map")
+        self._unshrunk = None if flat is None else LinearModel(seen.design, flat)
         self._finish(Predictor(seen.encoding, model), None, seen.sample)
         return self._publish(posterior.noise_variance)
 
     def summary(self, coverage: float = 0.95) -> pl.DataFrame:
         """A table of the coefficients in use, and then of any spreads between groups: term,
-        estimate, std_error, lower, upper."""
+        estimate, std_error, lower, upper.
+
+        A learnt prior does not shrink them, so each interval holds whatever the other terms are.
+        A `prior_precision` that was given is obeyed.
+        """
         check_is_fitted(self)
-        return summary_table(self._model, self._predictor.encoding, coverage)
+        predictor = self._predictor
+        return summary_table(self._reported, predictor.encoding, predictor.target, coverage)
 
     def sample_curves(
         self, X: Any, n: int = 100, rng: int | np.random.Generator | None = None
     ) -> Array:
         """Draws of the whole regression function, without noise, of shape (n, rows).
 
-        They are of the latent value: bounds and a step do not apply.
+        They are of the latent value: bounds, a step and a logarithm do not apply.
         """
         check_is_fitted(self)
         self._check_original("sample_curves")
         model, generator = self._model, np.random.default_rng(rng)
-        encode = self._predictor.encoding.encode
+        encode, origin = self._predictor.encoding.encode, threshold(self._predictor.target)
         if isinstance(model, MixedModel):
             cells = self._predictor.read(X.compute() if is_dask(X) else X)
-            return group_curves(model, encode(cells), n, generator).T
+            return group_curves(model, encode(cells), n, generator).T - origin
         curves = curves_of(model, n, generator)
-        return self._predictor.gather(X, lambda cells: curves(encode(cells)), width=n).T
+        return self._predictor.gather(X, lambda cells: curves(encode(cells)) - origin, width=n).T
 
     @property
     def covariance_(self) -> Array:
-        root = Coefficients.of(self._model, self._predictor.encoding).root
+        root = self._coefficients(self._model).root
         return root @ root.T
 
     @property
     def random_effects_(self) -> pl.DataFrame:
         if not isinstance(self._model, MixedModel):
             raise AttributeError("Only a model with `random` has random_effects_.")
-        return effects_table(self._model, self._predictor.encoding)
+        return effects_table(self._model.effects, self._predictor.encoding)
 
     @property
     def _model(self) -> LinearModel | MixedModel:
@@ -222,57 +240,87 @@ class BayesianLinearRegressor(Regressor):
         assert isinstance(model, LinearModel | MixedModel)
         return model
 
-    def _prior(self) -> Prior:
+    @property
+    def _reported(self) -> LinearModel | MixedModel:
+        return getattr(self, "_unshrunk", None) or self._model  # an earlier release saved none
+
+    def _coefficients(self, model: LinearModel | MixedModel) -> Coefficients:
+        return Coefficients.of(linear_part(model), self._predictor.encoding, self._predictor.target)
+
+    def _prior(self) -> LinearPrior:
         check_choice("predictive", self.predictive, ("posterior", "map"))
         check_choice("robust", self.robust, (False, True))
-        if self.predictive == "map" and self.random is not None:
-            raise ValueError("predictive='map' does not go with random: it has no ignorance.")
-        return Prior(self.prior_precision, self.noise_precision, self.intercept, self.standardize)
+        return LinearPrior(
+            self.prior_precision, self.noise_precision, self.intercept, self.standardize
+        )
 
     def _check_plain(self, user: str) -> None:
         """Refuse the options under which one summary of the rows does not give the model."""
-        options = {"random": self.random, "robust": self.robust or None}
-        for name, value in (options | {"bounds": self.bounds, "step": self.step}).items():
-            if value is not None:
+        for name in ("random", "robust", "bounds", "step", "target_transform"):
+            if (value := getattr(self, name)) is not None and value is not False:
                 raise ValueError(f"{user} does not go with {name}, which needs the rows again.")
 
-    def _fit(self, data: Data, y_std: ArrayLike | None = None, groups: Array | None = None) -> Self:
-        prior, terms = self._prior(), []
-        if self.random is not None:
-            terms = read_terms(self.random, column_names(data))
-        encoding = fit_encoding(data, compact=False, groupings=grouping_columns(terms))
+    def _fit(
+        self,
+        data: Data,
+        y_std: ArrayLike | None = None,
+        subject: str | None = None,
+        clusters: Array | None = None,
+    ) -> Self:
+        prior, scale = self._prior(), given_scale(self.target_transform)
+        encoding, terms, _ = encode_groups(data, self.random, subject, compact=False)
+        if self.predictive == "map" and terms:
+            option = "groups" if self.random is None else "random"
+            raise ValueError(f"predictive='map' does not go with {option}: it has no ignorance.")
         design = fit_design(self.basis, prior, data, encoding)
         options = {"bounds": self.bounds, "step": self.step, "robust": self.robust}
-        study = study_rows(data, encoding, design, prior, y_std=y_std, **options)
+        errors = KnownErrors.of(y_std, data, logged=bool(scale))
+        study = study_rows(data, encoding, design, prior, scale=scale, errors=errors, **options)
         if terms:
             fitted = fit_mixed(study, terms)
             self.held_out_known_ = fitted.held_out_known
-            self.random_std_ = spreads(fitted.model, encoding)
         else:
-            fitted = fit_fixed(study, self.predictive == "map", groups)
-        plain = study.likelihood.normal and y_std is None and not terms
-        self._summary = study.summary if plain else None
-        self.outliers_ = fitted.outliers
+            fitted = fit_fixed(study, self.predictive == "map", clusters)
+        self._summary = study.summary if study.plain and not (terms or scale) else None
+        self._unshrunk, self.outliers_ = fitted.unshrunk, fitted.outliers
         announce_outliers(self)
-        predictor = Predictor(encoding, fitted.model, study.likelihood.target)
-        self._finish(predictor, fitted.held_out, fitted.sample)
-        return self._publish(fitted.scatter)
+        self._finish(
+            Predictor(encoding, fitted.model, study.target), fitted.held_out, fitted.sample
+        )
+        if isinstance(reported := self._reported, MixedModel):
+            self.random_std_ = spreads(reported.effects, encoding)
+            announce_spreads(reported.effects)
+        self._publish(fitted.scatter)
+        self._announce_shrinkage()
+        return self
+
+    def _announce_shrinkage(self) -> None:
+        if self._unshrunk is None:
+            return
+        names, mean, root, _ = self._coefficients(self._unshrunk)
+        gaps = np.abs(mean[1:] - self.coef_) / np.maximum(np.linalg.norm(root[1:], axis=1), 1e-300)
+        if shrunk := [names[1 + at] for at in np.flatnonzero(gaps > _VISIBLY_SHRUNK)]:
+            log.info(
+                "Predictions shrink the effect of %s towards zero. The table of terms does not, so "
+                "that its intervals hold. --flat (prior_precision=0) shrinks neither.",
+                quoted(shrunk, 3),
+            )
 
     def _seen(self) -> chunks.Chunks:
         if self._summary is None:
             raise ValueError(
-                "partial_fit cannot add to a model fitted with y_std, censored, random, robust, "
-                "bounds or step: fit it again."
+                "partial_fit cannot add to a model fitted with y_std, censored, random, groups, "
+                "robust, bounds, step or target_transform: fit it again."
             )
         if hasattr(self, "_chunks"):
             return self._chunks
         encoding, sample = self._predictor.encoding, getattr(self, "_sample", None)
         sample = sample or chunks.stand_ins(self._predictor.profile, encoding)
-        return chunks.Chunks(encoding, self._model.design, self._summary, sample)
+        return chunks.Chunks(encoding, linear_part(self._model).design, self._summary, sample)
 
     def _publish(self, scatter: float) -> Self:
-        names, mean, root, _ = Coefficients.of(self._model, self._predictor.encoding)
-        errors, posterior = np.linalg.norm(root, axis=1), self._model.posterior
+        names, mean, root, _ = self._coefficients(self._model)
+        errors, posterior = np.linalg.norm(root, axis=1), linear_part(self._model).posterior
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
         self.intercept_std_, self.coef_std_ = float(errors[0]), errors[1:]
         self.coef_names_ = np.array(names[1:], object)

@@ -24,17 +24,12 @@ from giveortake._data.training import units_of
 from giveortake._estimators.base import Regressor, predictor_of
 from giveortake._estimators.linear import BayesianLinearRegressor
 from giveortake._estimators.tasks import group_values
-from giveortake._families.linear.basis import Polynomial
-from giveortake._families.linear.design import Design
 from giveortake._families.linear.grid import Grid, factorise
-from giveortake._families.linear.model import (
-    Prior,
-    check_degree,
-    check_precision,
-    fit_design,
-    summarise_rows,
-)
-from giveortake._posterior.summary import Summary
+from giveortake._families.linear.prior import LinearPrior, check_precision
+from giveortake._families.linear.study import check_degree, fit_design, summarise_rows
+from giveortake._inference.summary import Summary
+from giveortake._model.basis import Polynomial
+from giveortake._model.design import Design
 
 _KEYS = ("basis", "prior_precision", "noise_precision")
 
@@ -122,7 +117,7 @@ class LinearSearch(Regressor):
         chosen = {key: axes[key][index] for key, index in zip(_KEYS, place, strict=True)}
         best = clone(self.estimator).set_params(**chosen)
         timed = isinstance(self.cv, str) and self.criterion == "cv"
-        best._fit(best._begin(data, y, None), groups=None if timed else keys)
+        best._fit(best._begin(data, y, None), clusters=None if timed else keys)
         self.outliers_ = best.outliers_
         if not np.isfinite(self._scores[place]):
             raise ValueError("The rows are too few to score any model of the grid.")
@@ -166,7 +161,7 @@ class LinearSearch(Regressor):
         return {key: list(values) for key, values in axes.items()}
 
     def _score(self, grid: Grid, data: Data, encoding: Encoding, groups: Array | None) -> Array:
-        def factorise_all(basis: Any, prior: Prior) -> tuple[Design, Summary]:
+        def factorise_all(basis: Any, prior: LinearPrior) -> tuple[Design, Summary]:
             design = fit_design(basis, prior, data, encoding)
             return design, data.reduce(partial(_summarise, encoding, design), Summary.merged)
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from giveortake._core.messages import find_column, log
+from giveortake._core.messages import check_choice, find_column, log
 from giveortake._core.types import Array
 from giveortake._data.cells import as_labels, read_column
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import ranks, row_groups
-from giveortake._data.notices import names_subjects
+from giveortake._data.notices import hint_at_subjects, names_subjects
 from giveortake._data.rows import Data, Rows, in_memory
 from giveortake._data.training import TrainingSet
 from giveortake._families.family import Task
 from giveortake._targets.limits import given_links
-from giveortake._targets.links import Link
+from giveortake._targets.links import Link, Log
 from giveortake._targets.target import Target, check_rows
 
 
@@ -28,10 +28,15 @@ def check_target(data: Data, links: Sequence[Link]) -> None:
 
 
 def given_task(
-    model: Any, data: Data, rows: TrainingSet, encoding: Encoding, rng: np.random.Generator
+    model: Any,
+    data: Data,
+    rows: TrainingSet,
+    encoding: Encoding,
+    rng: np.random.Generator,
+    scale: Sequence[Link] = (),
 ) -> Task:
     """With the bounds and the step that the estimator's options name."""
-    links = given_links(model.bounds, model.step, rows.y[rows.censored == 0])
+    links = [*given_links(model.bounds, model.step, rows.y[rows.censored == 0]), *scale]
     check_target(data, links)
     return Task(rows, Target.fit(links, rows.y, rows.weights, rows.censored), encoding, rng)
 
@@ -72,6 +77,29 @@ def with_subjects(data: Data, groups: Any) -> tuple[Rows, str | None]:
         return rows, None
     kind, labels = read_column(groups)
     return replace(rows, table=table.with_column(name, kind, labels[rows.positions])), name
+
+
+def with_group_column(data: Data, groups: Any, hint: bool) -> tuple[Data, str | None, int | None]:
+    """For a model that gives each subject an intercept: the rows with a column that names their
+    subjects, its name, and how many columns X had. Without `groups` it may `hint` at subjects."""
+    if groups is None:
+        if hint and isinstance(data, Rows):
+            hint_at_subjects(data.table)
+        return data, None, None
+    width, groups = len(in_memory(data).table.names), group_values(data, groups)
+    rows, name = with_subjects(data, groups)
+    if name is None:  # new rows cannot give it, and so are all of new subjects
+        name = "group"
+        while name in rows.table.names:
+            name += "_"
+        kind, labels = read_column(groups)
+        rows = replace(rows, table=rows.table.with_column(name, kind, labels[rows.positions]))
+    return rows, name, width
+
+
+def given_scale(target_transform: Any) -> list[Link]:
+    check_choice("target_transform", target_transform, (None, "log"))
+    return [Log(0.0)] if target_transform else []
 
 
 def _is_quantity(rows: Rows, index: int, codes: Array) -> bool:

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from giveortake._core.records import BY_CLASS, BY_TAG, Fields
 from giveortake._core.types import Array
-from giveortake._model_file import format_1
+from giveortake._model_file.released import format_1, format_2
 
 # Training rows stay out of the file, as do objects of other libraries that matter only to fit.
 _KEPT_IF_PLAIN = ("held_out_", "held_out_known_", "cv", "random_state")
@@ -78,6 +78,8 @@ def unpack(node: Any, arrays: dict[str, Array]) -> Any:
             return each(items)
         case {"pairs": items}:
             return dict(unpack(items, arrays))
+        case {"record": tag, "version": 1, "fields": fields} if tag in format_2.RETIRED:
+            return format_2.RETIRED[tag](each(fields), build)
         case {"record": tag, "version": version, "fields": fields}:
             return build(tag, each(fields), version)
         case {"class": name, "state": state}:

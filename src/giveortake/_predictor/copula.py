@@ -10,6 +10,7 @@ import numpy as np
 from giveortake._core.types import Array
 from giveortake._data.columns import TextColumn
 from giveortake._families.family import Shared
+from giveortake._model.likelihood import GAUSSIAN
 from giveortake._predictor.predictor import Level, Predictor
 from giveortake.distributions import Distribution, Mixture, StudentT
 from giveortake.distributions._scores import Core, squared_scales
@@ -55,7 +56,7 @@ class Copula(NamedTuple):
         shared = Shared(dense, (*grouped, (strangers, np.sqrt(unseen)[:, None])))
         if predictor.within:
             shared = _with_subjects(shared, predictor, cells)
-        heavy_noise = np.isfinite(getattr(predictor.model, "tail", np.inf))
+        heavy_noise = np.isfinite(getattr(predictor.model, "likelihood", GAUSSIAN).tail)
         return cls(dist, shared, share, isinstance(core, StudentT) and not heavy_noise)
 
     def own(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
-from giveortake._families.curve.formula import renamed
+from giveortake._model.formula import renamed
 from giveortake._report.findings import number
 
 

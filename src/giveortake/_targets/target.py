@@ -77,6 +77,18 @@ class Target:
         step = self.link(Step)
         return None if step is None else step.size
 
+    @property
+    def yes_or_no(self) -> float:
+        """The gap between the two outcomes, if there are only two; or else 0."""
+        low, high = self.bounds or (None, None)
+        if low is None or high is None or not np.isclose(high - low, self.step or 0.0, atol=0):
+            return 0.0
+        return float(np.ptp(self.latent(np.array([low, high]))))
+
+    def as_stated(self) -> Target:
+        """For a model whose form the user has named: no floor, and no pull on far rows."""
+        return replace(self, least_std=0.0, highest=np.inf)
+
     def with_evidence(self, low: BoundEvidence | None, high: BoundEvidence | None) -> Target:
         """With this evidence for each bound, and without a bound that has none."""
         if (old := self.link(Bounds)) is None:

@@ -10,9 +10,9 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
-from giveortake._posterior.posterior import Posterior, solve
-from giveortake._posterior.spectrum import decompose
-from giveortake._posterior.summary import Summary
+from giveortake._inference.posterior import Posterior, solve
+from giveortake._inference.spectrum import decompose
+from giveortake._inference.summary import Summary
 from giveortake.distributions import Distribution
 from giveortake.distributions._simple import from_parts
 from giveortake.nn._overfitting import LEAST_ROWS, MOST_ROWS, Smoother

@@ -15,8 +15,8 @@ from torch import Tensor
 from giveortake._core.messages import check_choice
 from giveortake._core.records import record
 from giveortake._core.types import Array, FilePath
+from giveortake._inference.summary import Summary, summarise
 from giveortake._model_file import archive
-from giveortake._posterior.summary import Summary, summarise
 from giveortake.distributions import Distribution
 from giveortake.nn._batches import inputs_and_targets, inputs_of
 from giveortake.nn._fitted import Fitted, relative_noise

@@ -9,19 +9,25 @@ from typing import NamedTuple
 import numpy as np
 
 from giveortake._core.types import Array
+from giveortake._data.sampling import even_sample
 from giveortake._families.curve import checks
-from giveortake._families.curve.curve import Curve
 from giveortake._families.curve.draws import Draws, draw
-from giveortake._families.curve.fitting import ROBUST_DF, Fit, Readings, fit_curve
+from giveortake._families.curve.fitting import CurveFit, Readings, fit_curve
 from giveortake._families.curve.model import MOST_DF, CurveModel
 from giveortake._families.curve.profile import Profile, Traced, straight, student_quantile, trace
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.solver import Problem, Tangent
 from giveortake._families.curve.specification import Options, Specification
 from giveortake._families.curve.starts import best_point
+from giveortake._families.mixed.held_out import new_groups
+from giveortake._families.mixed.model import MixedModel
+from giveortake._inference.posterior import degrees_of_freedom
+from giveortake._inference.satterthwaite import Uncertainty, uncertainty
+from giveortake._model.curve import Curve
+from giveortake._model.likelihood import Latent
+from giveortake._model.student import outlying
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import concatenate
-from giveortake.distributions._simple import student_logpdf
 
 # Intervals are explored on at most about this many settings, which fix their width to 1%.
 _EXPLORED_SETTINGS = 2000
@@ -29,14 +35,11 @@ _EXPLORED_SETTINGS = 2000
 _FOLDS = 12
 # A built-in curve's 95% intervals open at about twice this share of a parameter's scale.
 _TIGHT = 0.5
-# Under a Student-t of 4 degrees of freedom, one reading in 160 lies so many scales out.
-_OUTLYING = 5.3
 
 
 class Choices(NamedTuple):
     options: Options
     noise: str
-    robust: bool
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,7 @@ class Candidate:
     """One curve, fitted to rows that are still at hand."""
 
     specification: Specification
-    rows: Readings
-    choices: Choices
-    fit: Fit
+    fit: CurveFit
 
     @classmethod
     def of(cls, specification: Specification, rows: Readings, choices: Choices) -> Candidate:
@@ -54,15 +55,18 @@ class Candidate:
         _check_rows(specification, curves[0], rows)
         search = partial(best_point, named=specification.named, start=choices.options.start)
         with np.errstate(all="ignore"):
-            fits = [fit_curve(c, rows, search, choices.noise, choices.robust) for c in curves]
-        candidates = [cls(specification, rows, choices, fit) for fit in fits]
+            fits = [fit_curve(c, rows, search, choices.noise) for c in curves]
+        candidates = [cls(specification, fit) for fit in fits]
         if len(candidates) == 1:
             return candidates[0]
         return min(candidates, key=lambda one: (not one._upright, -one._log_likelihood))
 
-    def model(self, features: Array) -> CurveModel:
-        draws = None if self.fit.problem.curve.linear.all() else partial(self._draws)
-        return _model(self.fit, features, draws, self.choices.robust)
+    @cached_property
+    def model(self) -> CurveModel | MixedModel:
+        fit = self.fit
+        if fit.grouped:
+            return MixedModel(_model(fit, None), self._uncertainty.effects)
+        return _model(fit, None if fit.problem.curve.linear.all() else partial(self._draws))
 
     def result(self) -> Result:
         fit, specification = self.fit, self.specification
@@ -70,16 +74,14 @@ class Candidate:
         with np.errstate(all="ignore"):
             natural = curve.natural(fit.point)
             errors = fit.tangent.errors * np.where(curve.positive, natural, 1.0)
-            misfit_chance = checks.lack_of_fit(fit, self.rows)
+            misfit_chance = checks.lack_of_fit(fit)
             intervals = None if self._is_tight else self._profile().interval(0.95)
             doubts = checks.doubts(fit, intervals, misfit_chance, specification.named)
-            if not self.choices.robust:
-                doubts += checks.slips(fit, self.rows)
+            if np.isinf(tail := fit.rows.likelihood.tail):
+                doubts += checks.wild_reading(fit)
         values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
         stds = dict(zip(curve.parameters, errors.tolist(), strict=True))
-        variance = self.rows.counts @ fit.variances / self.rows.counts.sum()
-        if self.choices.robust:
-            variance *= ROBUST_DF / (ROBUST_DF - 2)
+        variance = fit.rows.weights @ fit.variances / fit.rows.weights.sum() / (1 - 2 / tail)
         return Result(
             specification.name,
             specification.inputs,
@@ -96,13 +98,16 @@ class Candidate:
 
     def outliers(self) -> Array:
         """Positions among the rows."""
-        given = self.rows.observed.given_normal(self.fit.signal, np.sqrt(self.fit.variances))
-        return np.flatnonzero(np.abs(given.mean) > _OUTLYING)
+        fit = self.fit
+        return np.flatnonzero(outlying(fit.rows.observed, _exactly(fit.signal), fit.variances))
 
     def held_out(self, most_rows: int) -> tuple[Array, Distribution] | None:
         """Rows, each predicted by a refit without its whole setting. A setting that the others
-        cannot stand in for is passed over."""
-        fit, rows, robust = self.fit, self.rows, self.choices.robust
+        cannot stand in for is passed over. With groups, it is those that are left out."""
+        fit, rows = self.fit, self.fit.rows
+        if fit.grouped and isinstance(self.model, MixedModel):
+            some = even_sample(len(rows.x), most_rows)
+            return some, self.model.left_out(*new_groups(fit.grouped))[some]
         curve, rank = fit.problem.curve, fit.tangent.basis.shape[1]
         folds = rows.settings[1] % _FOLDS
         wanted = np.zeros(len(folds), bool)
@@ -114,11 +119,11 @@ class Candidate:
             if len(rest.x) <= len(fit.point) or len(rest.settings[0]) < len(fit.point):
                 continue
             with np.errstate(all="ignore"):
-                refit = fit_curve(curve, rest, lambda _: fit.point, noise, robust)
-            model = _model(refit, np.arange(rows.x.shape[1]), None, robust)
+                refit = fit_curve(curve, rest, lambda _: fit.point, noise)
+            model = _model(refit, None)
             if (
                 refit.tangent.basis.shape[1] < rank
-                or np.isnan(model.fitted(rows.x[left_out])).any()
+                or np.isnan(model.fitted(rows.features[left_out])).any()
             ):
                 continue
             own_noise = None
@@ -143,24 +148,19 @@ class Candidate:
 
     @cached_property
     def _log_likelihood(self) -> float:
-        fit, rows = self.fit, self.rows
+        fit, rows = self.fit, self.fit.rows
         variances = fit.variances
         if rows.known is None:  # at its most likely size, which is below the unbiased one
             variances = variances * max(1 - len(fit.point) / fit.n_counted, 1 / fit.n_counted)
-        std = np.sqrt(variances)
-        each = rows.observed.given_normal(fit.signal, std).log_likelihood
-        if self.choices.robust:
-            scores = (rows.observed.value - fit.signal) / std
-            heavy = student_logpdf(ROBUST_DF, scores) - np.log(std)
-            each = np.where(rows.observed.low == rows.observed.high, heavy, each)
-        return float(rows.counts @ each)
+        score = rows.likelihood.score(rows.observed, _exactly(fit.signal), variances)
+        return float(rows.weights @ score.log_likelihood)
 
     @property
     def _aicc(self) -> float:
         """Akaike's criterion with Hurvich and Tsai's correction for few rows."""
-        noise, n_rows = self.fit.noise, self.rows.counts.sum()
+        noise, n_rows = self.fit.noise, self.fit.rows.weights.sum()
         size = len(self.fit.point) + 1
-        if noise.constant and noise.relative and self.rows.known is None:
+        if noise.constant and noise.relative and self.fit.rows.known is None:
             size += 1
         if n_rows <= size + 1:
             return np.inf
@@ -197,11 +197,21 @@ class Candidate:
     @cached_property
     def _traced(self) -> Traced:
         fit = self.fit
+        if fit.grouped:  # a profile would take the rows as independent
+            root = fit.grouped.solution.root
+            free = np.eye(len(fit.point))[:, fit.tangent.root.any(1)]
+            df = degrees_of_freedom(free, root, self._uncertainty.slopes)
+            return Traced(straight(fit.point, fit.tangent, df.repeat(2)), None)
         if fit.problem.curve.linear.all():
             return Traced(straight(fit.point, fit.tangent, fit.df), None)
         with np.errstate(all="ignore"):
             problem, tangent = self._explored
             return trace(problem, fit.point, tangent, fit.df, self._is_tight)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        assert self.fit.grouped is not None
+        return uncertainty(*self.fit.grouped.solved, learns_noise=np.isfinite(self.fit.df))
 
     def _profile(self) -> Profile:
         return self._traced.profile
@@ -213,10 +223,14 @@ class Candidate:
             return draw(problem, self.fit.point, tangent, self.fit.df, landmarks, self._is_tight)
 
 
-def _model(fit: Fit, features: Array, draws: partial[Draws] | None, robust: bool) -> CurveModel:
-    df = min(fit.df, ROBUST_DF) if robust else fit.df
+def _model(fit: CurveFit, draws: partial[Draws] | None) -> CurveModel:
+    df = min(fit.df, fit.rows.likelihood.tail)
     root = np.ascontiguousarray(fit.tangent.root)  # as a loaded one is, so that both round alike
-    return CurveModel(fit.problem.curve, features, fit.point, root, fit.noise, df, draws)
+    return CurveModel(fit.problem.curve, fit.rows.inputs, fit.point, root, fit.noise, df, draws)
+
+
+def _exactly(signal: Array) -> Latent:
+    return Latent(signal, np.zeros(len(signal)))
 
 
 def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> None:
@@ -232,7 +246,7 @@ def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> N
             f"The curve {name!r} has {size} parameters to fit, but the rows have only "
             f"{len(rows.settings[0])} distinct input(s). Fix some parameters, or measure more."
         )
-    n_measured = rows.counts[~rows.observed.open].sum()
+    n_measured = rows.weights[~rows.observed.open].sum()
     if n_measured < size + (1 if rows.known is None else 0):
         raise ValueError(
             f"The curve {name!r} has {size} parameters to fit, and {n_measured:g} measured row(s) "

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
-from giveortake._families.curve.fitting import Fit, Readings
+from giveortake._families.curve.fitting import CurveFit
 from giveortake._families.curve.named import Named
 
 # A plate holds a hundred curves, and a warning on one of them should still mean something.
@@ -30,13 +30,15 @@ _ROUNDING = 1e-9
 _FAR_FROM_ZERO = 10.0
 
 
-def lack_of_fit(fit: Fit, rows: Readings) -> float:
+def lack_of_fit(fit: CurveFit) -> float:
     """The chance of missing the replicates' means by as much, were the form right. NaN without
     replicates that differ."""
-    n_settings, rank = fit.tangent.basis.shape
+    rows, (n_settings, rank) = fit.rows, fit.tangent.basis.shape
     # A weight repeats a value, which shows nothing of the scatter.
-    replicate_df = fit.n_counted / rows.counts.mean() - n_settings
+    replicate_df = fit.n_counted / rows.weights.mean() - n_settings
     misses = float(fit.tangent.residuals @ fit.tangent.residuals)
+    if fit.grouped:  # its replicates differ by their groups too
+        return np.nan
     if replicate_df < 0.5 or n_settings <= rank or not fit.scatter > 1e-20 * misses:
         return np.nan
     ratio = misses / (n_settings - rank) / (fit.scatter / replicate_df)
@@ -44,7 +46,7 @@ def lack_of_fit(fit: Fit, rows: Readings) -> float:
 
 
 def doubts(
-    fit: Fit, intervals: Array | None, misfit_chance: float, named: Named | None
+    fit: CurveFit, intervals: Array | None, misfit_chance: float, named: Named | None
 ) -> list[str]:
     """`intervals` are those of the coordinates, at 95%, or None if they cannot be open."""
     found = [] if intervals is None else _unfixed(fit, intervals)
@@ -61,8 +63,9 @@ def doubts(
     return found
 
 
-def slips(fit: Fit, rows: Readings) -> list[str]:
+def wild_reading(fit: CurveFit) -> list[str]:
     """The reading that is furthest from a fit without it, if that is too far to be noise."""
+    rows = fit.rows
     setting, basis, y = rows.settings[1], fit.tangent.basis, rows.observed.value
     spare = len(y) - basis.shape[1] - 1
     if spare < _LEAST_SPARE_ROWS or not rows.observed.exact:
@@ -91,7 +94,7 @@ def _remedy(x: Array) -> str:
     return "Fix a parameter, limit it, or give a start."
 
 
-def _unfixed(fit: Fit, intervals: Array) -> list[str]:
+def _unfixed(fit: CurveFit, intervals: Array) -> list[str]:
     curve = fit.problem.curve
     widths = intervals[:, 1] - intervals[:, 0]
     vague = fit.tangent.blind | ~(widths < np.where(curve.positive, np.log(_VAGUE), np.inf))
@@ -104,7 +107,7 @@ def _unfixed(fit: Fit, intervals: Array) -> list[str]:
     return [f"The data do not fix {', '.join(ranges)}. Go by these 95% intervals, not by the ±."]
 
 
-def _unreached(fit: Fit, named: Named | None) -> list[str]:
+def _unreached(fit: CurveFit, named: Named | None) -> list[str]:
     curve = fit.problem.curve
     low, high = float(fit.signal.min()), float(fit.signal.max())
     found = []
@@ -120,7 +123,7 @@ def _unreached(fit: Fit, named: Named | None) -> list[str]:
     return found
 
 
-def _is_flat(fit: Fit) -> bool:
+def _is_flat(fit: CurveFit) -> bool:
     problem, rank = fit.problem, fit.tangent.basis.shape[1]
     if len(problem.y) < 2 or rank < 2:
         return False

@@ -1,4 +1,4 @@
-"""Fitting a curve and its noise together, by least squares with weights that are renewed."""
+"""A curve as a term of the engine, fitted together with its noise."""
 
 from __future__ import annotations
 
@@ -8,40 +8,51 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from giveortake._core.types import Array
-from giveortake._families.curve.curve import Curve
-from giveortake._families.curve.noise import Noise, Settings, choose_form, typical_of
-from giveortake._families.curve.settling import improved, settle
-from giveortake._families.curve.solver import Problem, Tangent
-from giveortake._targets.observed import Observed
+from giveortake._families.curve.noise import Settings, choose_form, typical_of
+from giveortake._families.curve.solver import Problem, Tangent, descend, settle
+from giveortake._inference import loop
+from giveortake._model.curve import Curve
+from giveortake._model.groups import NO_GROUPS, Layout
+from giveortake._model.likelihood import GAUSSIAN, Likelihood, Sites
+from giveortake._model.noise import Growth, ScaledNoise
+from giveortake._model.observations import Observations
+from giveortake._model.specification import Block, Prior, Specification, Term
 
-ROBUST_DF = 4.0
-"""The usual choice (Lange, Little and Taylor 1989): few rows cannot tell one tail from another."""
-_MOST_ROUNDS = 200
+# A typical site's change in a last sweep. Least squares take one more step afterwards.
+_SETTLED, _SETTLED_IF_PLAIN, _MOST_SWEEPS = 1e-3, 0.03, 200
 # Noise that grows has two parts, and each is known from only some of the rows. This share of the
 # degrees of freedom gave intervals their coverage in simulations with 8 standards in duplicate.
 _SHARE_FOR_EACH_PART = 2 / 3
-# In noise standard deviations: the weights have settled when no fitted value moves further.
-_STILL = 1e-4
-# An interval far from the curve says next to nothing, but its working value must stay finite.
-_LEAST_INFORMATION = 1e-8
-# Of the largest value. An exact fit still has the noise of rounding.
-_LEAST_NOISE = 1e-15
+# Sites made under one form of noise bear it out, so the form is chosen so many times over.
+_CHOICES, _SWEEPS_BETWEEN = 6, 3
+# In χ²: a gain that no interval would show.
+_NO_GAIN = 1e-4
+# Of the largest value. An exact fit still has the noise of rounding, which sites must not chase.
+_LEAST_NOISE, _LEAST_WITH_SITES = 1e-15, 1e-10
 
 Search = Callable[[Problem], Array]
 
 
 @dataclass(frozen=True)
-class Readings:
+class Readings(Observations):
     """The rows to fit. Those with the same inputs are replicates at one *setting*."""
 
-    x: Array
-    observed: Observed
-    counts: Array
-    known: Array | None = None
-    """Known variances."""
+    inputs: Array
+    """Which features the curve reads."""
+    likelihood: Likelihood = GAUSSIAN
+    layout: Layout = NO_GROUPS
+
+    @cached_property
+    def x(self) -> Array:
+        return self.features[:, self.inputs]
+
+    @property
+    def plain(self) -> bool:
+        """Whether least squares serves, whatever the size of the noise."""
+        own_sites = self.likelihood.is_own_site(self.observed)
+        return own_sites and self.known is None and not self.layout.chain
 
     @cached_property
     def settings(self) -> tuple[Array, Array]:
@@ -60,19 +71,48 @@ class Readings:
         mean = np.bincount(setting, weights * values) / mass
         return Settings(mass, mean, np.bincount(setting, weights * (values - mean[setting]) ** 2))
 
-    def take(self, rows: Array) -> Readings:
-        known = None if self.known is None else self.known[rows]
-        return Readings(self.x[rows], self.observed.take(rows), self.counts[rows], known)
+    def problem(self, curve: Curve, sites: Sites) -> tuple[Problem, float]:
+        """Least squares on the settings, and the weighted sum of squares among replicates."""
+        sums = self.summed(sites.values, self.weights / sites.variances)
+        problem = Problem(curve, self.settings[0], sums.mean, np.sqrt(sums.mass))
+        return problem, float(sums.scatter.sum())
 
 
-class Fit(NamedTuple):
+class Linearised(Term):
+    """A curve about a point. Its weights are a step of the coordinates that are not on a limit."""
+
+    linear = False
+
+    def __init__(self, curve: Curve, inputs: Array, point: Array) -> None:
+        self.curve, self.inputs, self.point = curve, inputs, point
+        self.free = np.flatnonzero((curve.low < point) & (point < curve.high))
+        self.prior = Prior.flat(len(self.free))
+
+    def at(self, features: Array) -> Block:
+        tangents = self.curve.tangents(self.point[None], features[:, self.inputs])[0]
+        return Block(tangents[self.free].T, tangents[-1])
+
+    def linearised(
+        self, weights: Array, features: Array, block: Block, wanted: Array, precisions: Array
+    ) -> Linearised:
+        problem = Problem(self.curve, features[:, self.inputs], wanted, np.sqrt(precisions))
+        moved, before = self.point.copy(), precisions @ (wanted - block.offset) ** 2
+        moved[self.free] += weights
+        if self.curve.limited or not problem.squares(moved[None])[0] <= before:
+            moved = descend(problem, self.point[None], steps=10, tolerance=1e-12).points[0]
+        return Linearised(self.curve, self.inputs, moved)
+
+
+class CurveFit(NamedTuple):
     """`problem` and `tangent` are weighted by true precisions, so their squares are χ²."""
 
+    rows: Readings
+    """Less any random effects."""
     problem: Problem
     point: Array
     tangent: Tangent
     converged: bool
-    noise: Noise
+    noise: Growth
     """Of a new reading. For robust noise, the square of its scale."""
     df: float
     """With which the size of the noise is known."""
@@ -81,178 +121,157 @@ class Fit(NamedTuple):
     signal: Array
     variances: Array
     """Each row's fitted value, and its noise."""
-    n_counted: float
-    """The rows, of which an interval counts as part of one."""
+    sites: Sites
+    grouped: loop.Fit | None = None
+    """The engine's own result, where there are random effects."""
+
+    @property
+    def n_counted(self) -> float:
+        """The rows, of which an interval counts as part of one."""
+        rows = self.rows
+        if rows.observed.exact:
+            return float(rows.weights.sum())
+        given = rows.observed.given_normal(self.signal, np.sqrt(self.variances))
+        return float(rows.weights @ (1 - given.variance))
 
 
-class _Working(NamedTuple):
-    """Each row as an ordinary value with a weight, such that least squares takes a Newton step."""
-
-    values: Array
-    information: Array
-    """What the row counts for: its frequency, and less if it is an interval."""
-    trust: Array | float = 1.0
-    """Lower for a row that robust noise takes for an outlier."""
-
-
-def fit_curve(curve: Curve, rows: Readings, search: Search, noise: str, robust: bool) -> Fit:
+def fit_curve(curve: Curve, rows: Readings, search: Search, noise: str) -> CurveFit:
     """`noise` is "auto", "constant" or "proportional". `search` finds a start for a problem."""
-    fitter = _Fitter(curve, rows, robust)
-    working = _Working(rows.observed.value, rows.counts, _first_trust(rows) if robust else 1.0)
     variances = np.ones(len(rows.x)) if rows.known is None else rows.known
-    problem, scatter = fitter.problem(working, variances)
-    point, tangent, converged = settle(problem, search(problem), scatter)
-    if not np.isfinite(tangent.residuals).all():
-        where = ", ".join(f"{x:g}" for x in problem.x[np.isfinite(tangent.residuals).argmin()])
+    sites = rows.likelihood.start(rows.observed, variances)
+    problem, scatter = rows.problem(curve, sites)
+    found = _sized(rows, problem, scatter, search(problem), sites, Growth(1.0))
+    if not np.isfinite(residuals := found.tangent.residuals).all():
+        where = ", ".join(f"{x:g}" for x in problem.x[np.isfinite(residuals).argmin()])
         raise ValueError(
             f"The formula {curve.text!r} is undefined at some rows, such as at {where}. Check for "
             "a logarithm or a division at zero, or give a start."
         )
-    state = _State(point, working, variances, Noise(1.0), problem, scatter, tangent, converged)
-    if robust or rows.known is not None or not rows.observed.exact:
-        state = fitter.renewed(state)
-    if robust:  # outliers may have led the first search astray
-        rival = settle(state.problem, search(state.problem), state.scatter)[0]
-        if np.diff(state.problem.squares(np.array([rival, state.point])))[0] > _STILL:
-            state = fitter.renewed(state._replace(point=rival))
-    if noise != "constant" and rows.known is None:
-        form = fitter.form(state, may_be_constant=noise == "auto")
-        if form.relative:
-            state = fitter.renewed(state._replace(form=form), rechoose=True)
-    return fitter.finish(state)
-
-
-class _State(NamedTuple):
-    point: Array
-    working: _Working
-    variances: Array
-    """Each row's noise, up to a factor unless errors are known."""
-    form: Noise
-    problem: Problem
-    scatter: float
-    tangent: Tangent
-    converged: bool
-
-
-@dataclass(frozen=True)
-class _Fitter:
-    curve: Curve
-    rows: Readings
-    robust: bool
-
-    def problem(self, working: _Working, variances: Array) -> tuple[Problem, float]:
-        sums = self.rows.summed(working.values, working.information * working.trust / variances)
-        problem = Problem(self.curve, self.rows.settings[0], sums.mean, np.sqrt(sums.mass))
-        return problem, float(sums.scatter.sum())
-
-    def signal(self, point: Array) -> Array:
-        x, setting = self.rows.settings
-        return self.curve.values(point[None], x)[0][setting]
-
-    def form(self, state: _State, may_be_constant: bool) -> Noise:
-        working, root = state.working, state.problem.precision_root
-        sums = self.rows.summed(working.values, working.information * working.trust)
-        signal = state.problem.y - state.tangent.residuals / root
-        directions = state.tangent.basis / root[:, None]
-        df = sums.mass.sum() - directions.shape[1]
-        return choose_form(sums, signal, directions, df, may_be_constant)
-
-    def renewed(self, state: _State, rechoose: bool = False) -> _State:
-        """Take turns between the weights and the curve, until neither moves."""
-        point, working, variances, form = state[:4]
-        signal, rank = self.signal(point), state.tangent.basis.shape[1]
-        still = False
-        for turn in range(_MOST_ROUNDS):
-            if rechoose and turn == 2:  # the first choice rested on a curve with other weights
-                problem = self.problem(working, variances)[0]
-                so_far = state._replace(
-                    working=working, problem=problem, tangent=Tangent.at(problem, point)
-                )
-                form = self.form(so_far, may_be_constant=False)
-            before = variances
-            variances = self._variances(signal, working, form.at(signal), rank)
-            working = self._working(signal, variances, working)
-            problem, scatter = self.problem(working, variances)
-            point = improved(problem, point)
-            previous, signal = signal, self.signal(point)
-            moved = np.abs(signal - previous) / np.sqrt(variances) + np.abs(variances / before - 1)
-            still = turn >= 2 and bool(moved.max() < 10 * _STILL)
-            # Where the curve hits every value, the weights would chase rounding errors.
-            still = still or np.allclose(signal, self.rows.observed.value, rtol=1e-12, atol=0)
-            if still:
-                break
-        point, tangent, converged = settle(problem, point, scatter)
-        converged = converged and (still or bool(moved.max() < 0.1))
-        return _State(point, working, variances, form, problem, scatter, tangent, converged)
-
-    def finish(self, state: _State) -> Fit:
-        signal, rank = self.signal(state.point), state.tangent.basis.shape[1]
-        working, known = state.working, self.rows.known
-        n_counted = float(working.information.sum())
-        df = max(n_counted - rank, 1.0)
-        factor = 1.0
-        if known is None:
-            form = state.form.at(signal)
-            variances = self._variances(signal, working, form, rank)
-            noise = form.times(float(variances[0] / form.variance(signal[0])))
-            factor = float(np.mean(variances / state.variances))
-            if form.relative:
-                df = max(df * _SHARE_FOR_EACH_PART, 1.0)
+    if not rows.plain:
+        found = _propagated(rows, found, Growth(1.0))
+    if np.isfinite(rows.likelihood.tail):  # outliers may have led the first search astray
+        rival = settle(found.problem, search(found.problem), found.scatter).point
+        if np.diff(found.problem.squares(np.array([rival, found.point])))[0] > _NO_GAIN:
+            found = _propagated(rows, found._replace(point=rival), Growth(1.0))
+    if noise == "constant" or rows.known is not None:
+        return found
+    if not (form := _form(found, may_be_constant=noise == "auto")).relative:
+        return found
+    for _ in range(1 if rows.plain else _CHOICES):  # each choice rests on the weights before it
+        if rows.plain:
+            found = _reweighted(rows, curve, found.point, found.signal, form.at(found.signal))
         else:
-            variances, typical = state.variances, typical_of(known, signal)
-            further = float(variances[0] - known[0])
-            noise = replace(typical, constant=typical.constant + further)
-            # Only the further scatter is estimated (Welch and Satterthwaite).
-            df = df / float(np.mean(further / variances)) ** 2 if further > 0 else np.inf
-        if self.robust:  # a Student-t's Fisher information, against that of its mean weight
-            factor *= (ROBUST_DF + 3) / (ROBUST_DF + 1)
-        scale, tangent = np.sqrt(factor), state.tangent
-        return Fit(
-            state.problem._replace(precision_root=state.problem.precision_root / scale),
-            state.point,
-            tangent._replace(root=tangent.root * scale, residuals=tangent.residuals / scale),
-            state.converged,
-            noise,
-            df,
-            state.scatter / factor,
-            signal,
-            variances,
-            n_counted,
-        )
-
-    def _variances(self, signal: Array, working: _Working, form: Noise, rank: int) -> Array:
-        """Each row's noise, of such a size that χ² equals its degrees of freedom."""
-        # The square of the share, since the working value lies further out by that share.
-        weights = working.information**2 / self.rows.counts * working.trust
-        squares = weights * (working.values - signal) ** 2
-        df = max(working.information.sum() - rank, 1.0)
-        known = self.rows.known
-        if known is None:
-            shape = form.variance(signal)
-            least = (_LEAST_NOISE * (np.abs(self.rows.observed.value).max() or 1.0)) ** 2
-            return shape * max((squares / shape).sum() / df, least / shape.max())
-        if (squares / known).sum() <= df:
-            return known
-        most = squares.sum() / df
-        share = optimize.brentq(lambda part: (squares / (known + part * most)).sum() - df, 0, 1.01)
-        return known + share * most
-
-    def _working(self, signal: Array, variances: Array, before: _Working) -> _Working:
-        observed, counts = self.rows.observed, self.rows.counts
-        if observed.exact and not self.robust:
-            return before
-        std = np.sqrt(variances / before.trust)
-        given = observed.given_normal(signal, std)
-        share = np.maximum(1 - given.variance, _LEAST_INFORMATION)
-        trust: Array | float = 1.0
-        if self.robust:
-            squares = (given.mean**2 + given.variance) / before.trust
-            trust = (ROBUST_DF + 1) / (ROBUST_DF + squares)
-        return _Working(signal + std * given.mean / share, counts * share, trust)
+            found = _propagated(rows, found, form, _SWEEPS_BETWEEN)
+        form = _form(found, may_be_constant=False)
+    found = _propagated(rows, found, form)
+    return found._replace(df=max(found.df * _SHARE_FOR_EACH_PART, 1.0))
 
 
-def _first_trust(rows: Readings) -> Array:
-    """Before there is a curve, a value far beyond most others is suspect."""
-    distances = np.abs(rows.observed.value - np.median(rows.observed.value))
-    usual = np.quantile(distances, 0.8) or distances.max() or 1.0
-    return 1 / (1 + (distances / (2 * usual)) ** 4)
+def _sized(
+    rows: Readings, problem: Problem, scatter: float, near: Array, sites: Sites, form: Growth
+) -> CurveFit:
+    """Least squares, where the sites' variances are known up to the factor that makes χ² equal
+    its degrees of freedom."""
+    point, tangent, converged = settle(problem, near, scatter)
+    signal = (problem.y - tangent.residuals / problem.precision_root)[rows.settings[1]]
+    df = max(float(rows.weights.sum()) - tangent.basis.shape[1], 1.0)
+    size = max(
+        (scatter + tangent.residuals @ tangent.residuals) / df, _least(rows) / sites.variances.max()
+    )
+    size = float(size) if np.isfinite(size) else 1.0
+    scale, sites = np.sqrt(size), Sites(sites.values, sites.variances * size)
+    problem = problem._replace(precision_root=problem.precision_root / scale)
+    tangent = tangent._replace(root=tangent.root * scale, residuals=tangent.residuals / scale)
+    noise = form.times(size)
+    variances = noise.variance(signal)
+    return CurveFit(
+        rows,
+        problem,
+        point,
+        tangent,
+        converged,
+        noise,
+        df,
+        scatter / size,
+        signal,
+        variances,
+        sites,
+    )
+
+
+def _reweighted(rows: Readings, curve: Curve, near: Array, signal: Array, form: Growth) -> CurveFit:
+    sites = Sites(rows.observed.value, form.variance(signal))
+    return _sized(rows, *rows.problem(curve, sites), near, sites, form)
+
+
+def _propagated(
+    rows: Readings, start: CurveFit, form: Growth, most_sweeps: int = _MOST_SWEEPS
+) -> CurveFit:
+    """By the engine, with noise of this form."""
+    curve, form = start.problem.curve, form.at(start.signal)
+    shape = form.variance(start.signal)
+    size = float(np.exp(np.log(start.variances / shape).mean()))
+    noise = replace(ScaledNoise.first(size, _least(rows) / shape.max(), rows.known), form=form)
+    term = Linearised(curve, rows.inputs, start.point)
+    model = Specification([term], noise, rows.likelihood, rows.layout)
+    if start.grouped is not None:
+        state = start.grouped.state.under(noise.size * shape, rows)
+    else:
+        variances = start.sites.variances * rows.noise(noise.size * shape) / start.variances
+        state = loop.State(noise.size * shape, Sites(start.sites.values, variances))
+    tolerance = _SETTLED_IF_PLAIN if rows.plain else _SETTLED
+    fit, settled = loop.iterate(loop.Fit.of(model, rows, state), tolerance, most_sweeps)
+    found = _finished(rows, fit)
+    return found._replace(converged=found.converged and settled)
+
+
+def _finished(rows: Readings, fit: loop.Fit) -> CurveFit:
+    term, scaled = fit.model.terms[0], fit.model.noise
+    assert isinstance(term, Linearised) and isinstance(scaled, ScaledNoise)
+    if rows.plain:
+        return _reweighted(rows, term.curve, term.point, fit.marginal.mean, scaled.form)
+    effects = fit.marginal.mean - fit.columns.offset - fit.columns.dense @ fit.solution.mean
+    grouped = fit if rows.layout.chain else None
+    if grouped:
+        rows = replace(rows, observed=rows.observed.standardised(effects, 1.0))
+    sites = Sites(fit.sites.values - effects, fit.sites.variances)
+    problem, scatter = rows.problem(term.curve, sites)
+    point, tangent, converged = settle(problem, term.point, scatter)
+    if grouped:  # its draws are those that the effects load on
+        root = np.zeros((len(point), len(term.free)))
+        root[term.free] = fit.solution.root
+        tangent = tangent._replace(root=root)
+    signal = (problem.y - tangent.residuals / problem.precision_root)[rows.settings[1]]
+    noise = scaled.form.times(scaled.size)
+    if rows.known is not None:
+        typical = typical_of(rows.known, signal)
+        noise = replace(typical, constant=typical.constant + scaled.size)
+    variances, df = rows.noise(fit.scatter), fit.estimate.df
+    return CurveFit(
+        rows,
+        problem,
+        point,
+        tangent,
+        converged,
+        noise,
+        df,
+        scatter,
+        signal,
+        variances,
+        sites,
+        grouped,
+    )
+
+
+def _form(found: CurveFit, may_be_constant: bool) -> Growth:
+    rows, root, (values, variances) = found.rows, found.problem.precision_root, found.sites
+    sums = rows.summed(values, rows.weights * found.variances / variances)
+    signal = found.problem.y - found.tangent.residuals / root
+    directions = found.tangent.basis / root[:, None]
+    df = sums.mass.sum() - directions.shape[1]
+    return choose_form(sums, signal, directions, df, may_be_constant)
+
+
+def _least(rows: Readings) -> float:
+    share = _LEAST_NOISE if rows.plain else _LEAST_WITH_SITES
+    return float(share * (np.abs(rows.observed.value).max() or 1.0)) ** 2

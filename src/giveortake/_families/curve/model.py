@@ -10,10 +10,12 @@ import numpy as np
 from giveortake._core.deferred import Deferred
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.curve.curve import Curve
 from giveortake._families.curve.draws import Draws, quantiles
-from giveortake._families.curve.noise import Noise
 from giveortake._families.family import Shared
+from giveortake._families.mixed.model import Fixed
+from giveortake._model.curve import Curve
+from giveortake._model.likelihood import GAUSSIAN
+from giveortake._model.noise import Growth
 from giveortake.distributions import Mixture, Normal, StudentT
 from giveortake.distributions._mixture import mixture, student_nodes
 from giveortake.distributions._simple import from_parts
@@ -41,10 +43,13 @@ class CurveModel:
     point: Array
     root: Array
     """Times its own transpose, the classical covariance of the point."""
-    noise: Noise
+    noise: Growth
     df: float
     draws: Deferred[Draws | None] = Deferred()  # noqa: RUF009
     """Without them the curve is taken as linear in its parameters."""
+
+    likelihood = GAUSSIAN
+    """A heavy tail shows in `df`."""
 
     def fitted(self, features: Array) -> Array:
         """The least-squares curve. NaN where it is undefined, or overflows."""
@@ -67,16 +72,19 @@ class CurveModel:
         noise = self.noise.variance(signal) if noise is None else noise
         return from_parts(self.df, signal, noise, np.vecdot(loadings, loadings))
 
+    def fixed(self, features: Array) -> Fixed:
+        with np.errstate(all="ignore"):
+            signal, loadings = self._linearised(features[:, self.features])
+        return Fixed(signal, loadings, self.noise.variance(signal))
+
     def tangent_variance(self, features: Array) -> Array:
         """The square of the classical standard error of the curve."""
-        with np.errstate(all="ignore"):
-            loadings = self._linearised(features[:, self.features])[1]
+        loadings = self.fixed(features).loadings
         return np.vecdot(loadings, loadings)
 
     def shared(self, features: Array) -> Shared:
         """Rows move together as the tangent says, and each as far as its own ignorance."""
-        with np.errstate(all="ignore"):
-            loadings = self._linearised(features[:, self.features])[1]
+        loadings = self.fixed(features).loadings
         if self.df <= 2:  # there is no variance to match
             return Shared(loadings)
         lengths = np.linalg.norm(loadings, axis=1, keepdims=True)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._model.noise import FAINTEST, Growth
 
 # A knee is the signal at which the two parts of the noise are equal. These place the candidates
 # between a third of the weakest signal and the strongest, evenly in the logarithm.
@@ -19,33 +18,6 @@ _PRIOR = np.array([4.0] + [1.0] * len(_KNEES)) / (4 + len(_KNEES))
 # Constant noise gives the results that every other program gives, so it takes strong evidence,
 # on Jeffreys' scale, to leave it.
 _STRONG_ODDS = 10.0
-# Of the largest signal. No row is taken to be more precise than a row at this signal.
-_FAINTEST = 1e-6
-
-
-@record("curve noise")
-@dataclass(frozen=True)
-class Noise:
-    """The variance of one reading is `constant + relative · signal²`."""
-
-    constant: float
-    relative: float = 0.0
-    least_signal: float = 0.0
-    """Below the weakest standard nothing shows that the noise falls further, so it does not."""
-
-    def variance(self, signal: Array) -> Array:
-        return self.constant + self.relative * np.maximum(signal * signal, self.least_signal**2)
-
-    def times(self, factor: float) -> Noise:
-        return Noise(self.constant * factor, self.relative * factor, self.least_signal)
-
-    def at(self, signal: Array) -> Noise:
-        """The same form, for standards with these signals."""
-        if not self.relative:
-            return self
-        size = np.abs(signal)
-        least = max(size.min(where=size > 0, initial=size.max()), _FAINTEST * size.max())
-        return Noise(self.constant, self.relative, float(least) or 1.0)
 
 
 class Settings(NamedTuple):
@@ -59,7 +31,7 @@ class Settings(NamedTuple):
 
 def choose_form(
     settings: Settings, signal: Array, directions: Array, df: float, may_be_constant: bool
-) -> Noise:
+) -> Growth:
     """The form that the restricted likelihood favours, up to a factor.
 
     The curve is taken as linear: `signal` plus any mix of the columns of `directions`.
@@ -70,7 +42,7 @@ def choose_form(
         settings = Settings(*(part[informative] for part in settings))
         signal, directions = signal[informative], directions[informative]
     if df <= 0 or not settings.mean.any():
-        return Noise(1.0)
+        return Growth(1.0)
     largest = np.abs(settings.mean).max()
     knees = _knees(settings.mean)
     floors = np.concatenate([[1e6, 0.0], knees])[:, None] ** 2
@@ -78,7 +50,7 @@ def choose_form(
     pairs = (both[:, :, None] * both[:, None]).reshape(len(both), -1)
 
     def weigh(level: Array) -> tuple[Array, Array]:
-        variances = floors + np.maximum(level * level, _FAINTEST**2)
+        variances = floors + np.maximum(level * level, FAINTEST**2)
         products = ((settings.mass / variances) @ pairs).reshape(-1, *both.shape[1:] * 2)
         return variances, products
 
@@ -94,12 +66,12 @@ def choose_form(
     posterior = _PRIOR * np.exp(scores[1:] - scores[1:].max())
     log_odds = np.log(posterior.sum()) + scores[1:].max() - scores[0]
     if may_be_constant and not log_odds > np.log(_STRONG_ODDS):
-        return Noise(1.0)
+        return Growth(1.0)
     # The likelihood is often flat over the knees, and its peak then lies at an extreme. What they
     # settle is the noise at the weakest signal, so the logarithm of that is averaged.
     weakest = (3 * knees[0]) ** 2
     typical = np.exp(posterior @ np.log(floors[1:, 0] + weakest) / posterior.sum())
-    return Noise(max(float(typical - weakest), 0.0) * largest**2, 1.0)
+    return Growth(max(float(typical - weakest), 0.0) * largest**2, 1.0)
 
 
 def _knees(signal: Array) -> Array:
@@ -108,11 +80,11 @@ def _knees(signal: Array) -> Array:
     return max(size.min() / (3 * size.max() or 1.0), _LOWEST_KNEE) ** _KNEES
 
 
-def typical_of(known: Array, signal: Array) -> Noise:
+def typical_of(known: Array, signal: Array) -> Growth:
     """The variance that a new reading would come with, judged by the known ones."""
     largest = float(np.abs(signal).max()) or 1.0
-    forms = [Noise(1.0)] + [
-        Noise((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_knees(signal))
+    forms = [Growth(1.0)] + [
+        Growth((knee * largest) ** 2, 1.0).at(signal) for knee in (0, *_knees(signal))
     ]
     ratios = np.log([known / form.variance(signal) for form in forms])
     # Errors that merely differ must not pass for errors that grow: growth must halve the misfit.

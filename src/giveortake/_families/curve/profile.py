@@ -37,14 +37,15 @@ class Profile:
     coordinates: list[Array]
     beyond: Array
     """Where each side ends past its last knot: a limit, infinity, or NaN if it goes on rising."""
-    df: float
+    df: float | Array
+    """Of all sides, or of each."""
 
     def interval(self, coverage: float) -> Array:
         """In coordinates, of shape (parameters, 2)."""
-        score = student_quantile(self.df, (1 + coverage) / 2)
+        wanted = np.broadcast_to(special.stdtrit(self.df, (1 + coverage) / 2), self.beyond.shape)
         ends = self.beyond.copy()
-        for side, (scores, coordinates) in enumerate(
-            zip(self.scores, self.coordinates, strict=True)
+        for side, (score, scores, coordinates) in enumerate(
+            zip(wanted.tolist(), self.scores, self.coordinates, strict=True)
         ):
             if score <= scores[-1] or np.isnan(ends[side]):
                 at = min(max(int(scores.searchsorted(score)), 1), len(scores) - 1)
@@ -144,7 +145,7 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
     return Traced(profile, np.concatenate(paths) if turn else None)
 
 
-def straight(point: Array, tangent: Tangent, df: float) -> Profile:
+def straight(point: Array, tangent: Tangent, df: float | Array) -> Profile:
     """The profile of a curve that is linear in all its parameters."""
     steps = np.outer(tangent.errors, [-1.0, 1.0]).ravel()
     knots = [np.array([at, at + step]) for at, step in zip(point.repeat(2), steps, strict=True)]

@@ -28,7 +28,7 @@ def rank(standards: Standards, rows: Readings, choices: Choices) -> Ranking:
     """A curve that cannot be fitted is passed over, unless none can."""
     fitted, refusals = [], []
     for specification in standards.specifications:
-        own = replace(rows, x=rows.x[:, standards.columns(specification)])
+        own = replace(rows, inputs=standards.features(specification))
         try:
             candidate = Candidate.of(specification, own, choices)
         except ValueError as error:

@@ -8,9 +8,9 @@ import numpy as np
 
 from giveortake._core.deferred import Deferred
 from giveortake._core.records import record
-from giveortake._families.curve.curve import Curve
 from giveortake._families.curve.named import NAMED, Named
 from giveortake._families.curve.profile import Profile
+from giveortake._model.curve import Curve
 
 
 @record("curve result")

@@ -13,9 +13,9 @@ import numpy as np
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
 from giveortake._data.table import Table
-from giveortake._families.curve.curve import Curve
-from giveortake._families.curve.formula import parse
 from giveortake._families.curve.named import NAMED, Named, built_in_name
+from giveortake._model.curve import Curve
+from giveortake._model.formula import parse
 
 _NUMERIC = ("number", "boolean", "date")
 

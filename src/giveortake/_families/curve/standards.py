@@ -11,7 +11,8 @@ import numpy as np
 from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
-from giveortake._data.rows import Data, Rows, Sample
+from giveortake._data.passes import encoded
+from giveortake._data.rows import Data, Rows, Sample, first_part
 from giveortake._data.table import Table
 from giveortake._families.curve.specification import Specification
 
@@ -23,15 +24,15 @@ class Standards(NamedTuple):
     sample: Sample
 
     @classmethod
-    def of(cls, data: Data, curves: Sequence[Any]) -> Standards:
-        first = data if isinstance(data, Rows) else next(iter(data), None)
-        if first is None or not len(first.y):
-            raise ValueError("There is nothing to fit: no row has a weight above zero.")
-        table = first.table
+    def of(cls, data: Data, curves: Sequence[Any], subject: str | None) -> Standards:
+        whole = first_part(data).table
+        inputs = [at for at, name in enumerate(whole.names) if name != subject]
+        table = whole if subject is None else whole.only(inputs)
         specifications = [Specification.of(curve, table) for curve in curves]
         which = _used_columns(table, specifications)
+        which = [inputs[at] for at in which]
         sample = data.reduce(partial(_picked, which), Sample.joined)
-        names, kinds = [table.names[at] for at in which], [table.kinds[at] for at in which]
+        names, kinds = [whole.names[at] for at in which], [whole.kinds[at] for at in which]
         if np.isnan(sample.cells).any():
             complete = ~np.isnan(sample.cells).any(1)
             log.warning(
@@ -44,17 +45,30 @@ class Standards(NamedTuple):
         used = Table(
             names, kinds, columns, len(sample.y), table.named, sample.cells, table.labels, wanted
         )
-        return cls(specifications, Encoding.fit(used, sample.y, sample.weights, False), sample)
+        if subject is None:
+            return cls(specifications, Encoding.fit(used, sample.y, sample.weights, False), sample)
+        at, rows = (
+            whole.names.index(subject),
+            np.searchsorted(first_part(data).positions, sample.positions),
+        )
+        used = used.with_column(subject, whole.kinds[at], whole.columns[at][rows])
+        encoding = Encoding.fit(used, sample.y, sample.weights, False, [subject])
+        return cls(
+            specifications, encoding, sample._replace(cells=encoding.read(used).block(slice(None)))
+        )
 
-    def columns(self, specification: Specification) -> list[int]:
-        """Where a curve's inputs are among the cells."""
-        return [self.encoding.names.index(name) for name in specification.inputs.values()]
+    def encoded(self) -> Sample:
+        """With features as its cells. A lone input is its own feature."""
+        return (
+            self.sample if len(self.encoding.columns) == 1 else encoded(self.sample, self.encoding)
+        )
 
     def features(self, specification: Specification) -> Array:
-        """Where they are among the features."""
+        """Where a curve's inputs are among the features."""
         if len(self.encoding.columns) == 1:
             return np.zeros(1, int)
-        return np.array([self.encoding.places[at][0] for at in self.columns(specification)])
+        columns = map(self.encoding.names.index, specification.inputs.values())
+        return np.array([self.encoding.places[at][0] for at in columns])
 
 
 def _used_columns(table: Table, specifications: list[Specification]) -> list[int]:

@@ -6,8 +6,15 @@ import numpy as np
 
 from giveortake._core.types import Array
 from giveortake._families.curve.named import Named
-from giveortake._families.curve.settling import MOST_STEPS, settle
-from giveortake._families.curve.solver import Descent, Problem, descend, project, screen
+from giveortake._families.curve.solver import (
+    MOST_STEPS,
+    Descent,
+    Problem,
+    descend,
+    project,
+    screen,
+    settle,
+)
 
 # Starts are judged on at most this many rows, which is enough to show a curve's shape.
 _SEARCH_ROWS = 256

@@ -12,9 +12,10 @@ from giveortake._data.encoding import Encoding
 from giveortake._data.profile import Profile
 from giveortake._data.rows import Rows, Sample
 from giveortake._data.sampling import even_sample
-from giveortake._families.linear.design import Design, translation
-from giveortake._families.linear.model import Prior, fit_design, summarise_rows
-from giveortake._posterior.summary import Summary
+from giveortake._families.linear.prior import LinearPrior
+from giveortake._families.linear.study import fit_design, summarise_rows
+from giveortake._inference.summary import Summary
+from giveortake._model.design import Design, translation
 
 # As many as it takes to learn where the rows lie.
 _SAMPLE_ROWS = 1200
@@ -28,7 +29,7 @@ class Chunks(NamedTuple):
     summary: Summary
     sample: Sample | None
 
-    def extended(self, rows: Rows, prior: Prior, owner: str) -> Chunks:
+    def extended(self, rows: Rows, prior: LinearPrior, owner: str) -> Chunks:
         before, old = self.encoding, self.design
         rows = replace(rows, table=before.align(rows.table, owner))
         after = before.merged(Encoding.fit(rows.table, rows.y, rows.weights, compact=False))

@@ -1,185 +1,177 @@
-"""From the rows to a linear model without random effects, by the way that its options need."""
+"""From the rows to a linear model, with its held-out rows and its outliers."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from giveortake._core.types import Array
-from giveortake._data.encoding import Encoding
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Rows, Sample, draw_sample
+from giveortake._data.passes import encoded
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Sample, draw_sample
 from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS, units_of
-from giveortake._families.linear.design import Design
-from giveortake._families.linear.laplace import Climb, Peak
-from giveortake._families.linear.likelihood import TAILS
-from giveortake._families.linear.model import LinearModel, Prior, fit_known_errors
+from giveortake._families.linear.inference import Inferred
+from giveortake._families.linear.model import LinearModel, linear_part, with_posterior
 from giveortake._families.linear.outliers import find_outliers
-from giveortake._families.linear.passes import encoded, over_sample
 from giveortake._families.linear.study import Study
-from giveortake._posterior.posterior import Posterior, solve
-from giveortake._posterior.summary import Summary
-from giveortake._posterior.wide import doubting_ties, wide_posterior
-from giveortake._targets.target import Target
+from giveortake._families.mixed.held_out import group_folds, have_company, new_groups
+from giveortake._families.mixed.model import MixedModel
+from giveortake._inference.elimination import Products
+from giveortake._inference.leave_out import noise_without
+from giveortake._inference.ordinary import products_of
+from giveortake._model.groups import RandomTerm
+from giveortake._model.likelihood import Latent
 from giveortake.distributions import Normal, StudentT
 
 LeaveOut = Callable[[Sample, Array | None], Normal | StudentT]
-"""From rows with features, and their units, to what the other units predict of them."""
+"""From rows with features, and their clusters, to what the other clusters predict of them."""
 
-# A robust fit starts from a target that is cut off this many times its middle 80% away.
-_START_REACH = 2.0
-# Of a step: with less noise, the rows fall into the same cells.
-_LEAST_NOISE_IN_STEPS = 0.05
-# With more units for each row than this, what the sample lacks of a unit hardly matters.
+# With more clusters for each row than this, what the sample lacks of a cluster hardly matters.
 _DISTINCT_SHARE = 0.9
 
 
 class Fitted(NamedTuple):
-    model: Any
+    model: LinearModel | MixedModel
+    unshrunk: LinearModel | MixedModel | None
+    """The model whose terms are reported, if that is another."""
     scatter: float
-    """The noise variance that known errors do not account for."""
     sample: Sample
     held_out: HeldOut
     outliers: Array
     held_out_known: HeldOut | None = None
 
 
-def normal_posterior(
-    prior: Prior, summary: Summary, design: Design, encoding: Encoding
-) -> Posterior:
-    """Of ordinary values with equal noise."""
-    columns = design.columns(encoding.features)
-    spectrum = prior.spectrum(summary, columns, stretch=np.ones(len(summary.mean)))
-    learnt = prior.prior_precision is None and prior.noise_precision is None
-    if learnt and spectrum.count >= 1 and not spectrum.has_spare_rows():
-        return wide_posterior(spectrum, partial(prior.spectrum, summary, columns))
-    posterior = solve(spectrum, prior.prior_precision, prior.noise_precision)
-    if prior.prior_precision is None and prior.standardize and design.straight:
-        return doubting_ties(posterior, spectrum)
-    return posterior
-
-
 def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> Fitted:
     """`groups`, one for each row in memory, are held out whole in place of replicates."""
-    likelihood, encoding = study.likelihood, study.encoding
-    if likelihood.normal:
-        model, scatter, leave_out = _fit_normal(study, plug_in)
-    else:
-        model, scatter, leave_out = _fit_by_likelihood(study, plug_in)
-    rows, units = _units(study, groups)
-    dist = leave_out(encoded(rows, encoding), units)
+    model, unshrunk, scatter, leave_out = (_closed_form if study.plain else _inferred)(
+        study, plug_in
+    )
+    rows, clusters = _clusters(study, groups)
+    dist = leave_out(encoded(rows, study.encoding), clusters)
     shown = even_sample(rows.positions, max(HELD_OUT_ROWS, len(study.sample.y)))
     rows, dist = rows.take(shown), dist[shown]
-    held_out = HeldOut(rows.positions, rows.y, likelihood.target.finish(dist))
-    whole, alone = study.whole, len(np.unique(units)) == len(units)
+    held_out = HeldOut(rows.positions, rows.y, study.target.finish(dist))
 
     def predict(some: Sample) -> tuple[Array, Array]:
-        if whole:
-            each = dist if alone else leave_out(some, None)
+        if study.whole:
+            each = dist if np.bincount(clusters).max() == 1 else leave_out(some, None)
             return each.loc, each.scale
         mean = model.posterior.location(model.design.matrix(some.cells))
-        return mean, np.sqrt(scatter + likelihood.known(some))
+        return mean, np.sqrt(study.observations(some).noise(np.full(len(mean), scatter)))
 
-    spare = min(model.posterior.df, study.summary.count - 1)
-    sample = encoded(study.sample, encoding)
-    outliers = find_outliers(predict, likelihood, sample, spare, None if whole else study.passes)
-    return Fitted(model, scatter, rows, held_out, outliers)
+    sample = encoded(study.sample, study.encoding)
+    outliers = find_outliers(study, predict, sample, _spare(model, unshrunk), not study.whole)
+    return Fitted(model, unshrunk, scatter, rows, held_out, outliers)
 
 
-def _units(study: Study, groups: Array | None) -> tuple[Sample, Array]:
-    """Rows to judge the model by, with their units: every row, if units reach past the sample."""
+def fit_mixed(study: Study, terms: list[RandomTerm]) -> Fitted:
+    inferred = Inferred.of(study, terms)
+    model, rows = inferred.model, inferred.rows
+    assert isinstance(model, MixedModel)
+    unshrunk = _unshrunk(inferred)
+    fit = inferred.fit(rows)
+
+    def further_rows(some: Sample) -> Normal | StudentT:
+        own = fit if some is rows else inferred.fit(some)
+        left, noise = own.left_out(), own.rows.noise(own.scatter)
+        if study.plain:
+            errors = [own.sites.values - latent.mean for latent in (own.marginal, left)]
+            misfit = own.precisions * errors[0] * errors[1]
+            factor = noise_without(misfit, model.part.df, some.weights)[0]
+            left, noise = Latent(left.mean, left.variance * factor), noise * factor
+        return model.left_out(left, noise)
+
+    def fold_products(fold: int) -> Products:
+        def of_block(some: Sample) -> Products:
+            some = some.take(group_folds(fit.model.layout, some.cells) == fold)
+            return products_of(fit.model, study.observations(some))
+
+        return study.passes(of_block, operator.add)
+
+    def predict(some: Sample) -> tuple[Array, Array]:
+        dist = further_rows(some)
+        return dist.loc, dist.scale
+
+    def held_out(dist: Normal | StudentT, chosen: Array) -> HeldOut:
+        return HeldOut(rows.positions[chosen], rows.y[chosen], study.target.finish(dist[chosen]))
+
+    partial = not (study.whole or inferred.kept)
+    outliers = find_outliers(study, predict, rows, _spare(model, unshrunk), partial)
+    shown = np.isin(rows.positions, study.sample.positions)
+    new = held_out(model.left_out(*new_groups(fit, fold_products if partial else None)), shown)
+    known = shown & have_company(study.encoding, rows.cells, rows.weights)
+    further = held_out(further_rows(rows), known) if known.any() else None
+    scatter = inferred.result.estimate.scatter
+    return Fitted(model, unshrunk, scatter, study.sample, new, outliers, further)
+
+
+def _closed_form(
+    study: Study, plug_in: bool
+) -> tuple[LinearModel, LinearModel | None, float, LeaveOut]:
+    posterior, flat = study.prior.posteriors(study.summary, study.design, study.encoding.features)
+    model = LinearModel(study.design, posterior, plug_in)
+
+    def leave_out(rows: Sample, clusters: Array | None) -> Normal | StudentT:
+        return model.leave_out(rows.cells, study.target.latent(rows.y), rows.weights, clusters)
+
+    unshrunk = None if flat is None else LinearModel(study.design, flat)
+    return model, unshrunk, posterior.noise_variance, leave_out
+
+
+def _inferred(
+    study: Study, plug_in: bool
+) -> tuple[LinearModel, LinearModel | None, float, LeaveOut]:
+    inferred = Inferred.of(study, [])
+    exact, unshrunk = inferred.model, _unshrunk(inferred)
+    assert isinstance(exact, LinearModel) and not isinstance(unshrunk, MixedModel)
+    posterior = study.prior.split_open(exact.posterior, study.spectrum, study.design)
+    posterior = posterior.with_finite_variance()
+    if posterior is not exact.posterior:
+        unshrunk = unshrunk or exact
+    model = replace(exact, posterior=posterior, plug_in=plug_in)
+    scatter = inferred.result.estimate.scatter
+
+    def leave_out(rows: Sample, clusters: Array | None) -> Normal | StudentT:
+        fit = inferred.fit(rows)
+        noise = fit.rows.noise(np.full(len(rows.y), scatter))
+        return model.dist(fit.left_out(clusters), noise, posterior.df)
+
+    return model, unshrunk, scatter, leave_out
+
+
+def _unshrunk(inferred: Inferred) -> LinearModel | MixedModel | None:
+    """None where the prior is the user's. Where rows are too few for a flat prior, each term is
+    freed of the learnt one in turn."""
+    study, model = inferred.study, inferred.model
+    if study.prior.prior_precision is not None:
+        return None
+    if study.spectrum.has_spare_rows() or study.errors or study.prior.noise_precision:
+        model = inferred.unshrunk().model
+    else:
+        stds = study.spectrum.reach / np.sqrt(
+            linear_part(model).posterior.prior_precision or np.inf
+        )
+        model = with_posterior(model, prior_stds=stds)
+    return model if isinstance(model, LinearModel) else model.without_groups()
+
+
+def _spare(model: LinearModel | MixedModel, unshrunk: LinearModel | MixedModel | None) -> float:
+    """The rows, less the degrees of freedom that the fit took."""
+    return min(linear_part(own).df for own in (model, unshrunk or model))
+
+
+def _clusters(study: Study, groups: Array | None) -> tuple[Sample, Array]:
+    """Rows to judge the model by, with their clusters: every row, if those pass the sample."""
     data, encoding, rows = study.data, study.encoding, study.sample
     if groups is not None:
         return draw_sample(data, encoding, 1.0), np.unique(groups, return_inverse=True)[1]
-    units = units_of(rows.cells, encoding)
-    replicated = units.max() < _DISTINCT_SHARE * len(units)
+    clusters = units_of(rows.cells, encoding)
+    replicated = clusters.max() < _DISTINCT_SHARE * len(clusters)
     if replicated and not study.whole and encoding.n_rows <= MEMORY_ROWS:
         rows = draw_sample(data, encoding, 1.0)
-        units = units_of(rows.cells, encoding)
-    return rows, units
-
-
-def _fit_normal(study: Study, plug_in: bool) -> tuple[LinearModel, float, LeaveOut]:
-    design, encoding, likelihood = study.design, study.encoding, study.likelihood
-    if likelihood.errors is None:
-        posterior = normal_posterior(study.prior, study.summary, design, encoding)
-        scatter = posterior.noise_variance
-    else:
-        assert isinstance(study.data, Rows)
-        variances = likelihood.errors.variances
-        posterior, scatter = fit_known_errors(study.data, variances, encoding, design, study.prior)
-    model = LinearModel(design, posterior, plug_in)
-
-    def leave_out(rows: Sample, units: Array | None) -> Normal | StudentT:
-        noise = None if likelihood.errors is None else scatter + likelihood.known(rows)
-        return model.leave_out(rows.cells, rows.y, rows.weights, noise, units)
-
-    return model, scatter, leave_out
-
-
-def _fit_by_likelihood(study: Study, plug_in: bool) -> tuple[LinearModel, float, LeaveOut]:
-    climb, peak = _climb_sample(study)
-    if not study.whole:
-        peak = climb.peak(study.passes, peak.point)
-    posterior, likelihood = climb.posterior(peak), climb.likelihood
-    scatter = posterior.noise_variance
-    if likelihood.errors is not None:
-        posterior = replace(posterior, noise_variance=scatter + likelihood.errors.variances.mean())
-    if study.prior.prior_precision is None and study.prior.standardize and study.design.straight:
-        posterior = doubting_ties(posterior, study.frame.spectrum)
-    model = LinearModel(study.design, posterior, plug_in, likelihood.tail)
-    reweighted = LinearModel(study.design, climb.as_least_squares(peak))
-
-    def leave_out(rows: Sample, units: Array | None) -> Normal | StudentT:
-        """One step of Newton's method away from the peak of all rows."""
-        mean = posterior.location(study.design.matrix(rows.cells))
-        parts, precisions = climb.rowwise(rows, mean, peak.scatter)
-        values = mean + parts.by_mean / precisions
-        left = reweighted.leave_out(rows.cells, values, rows.weights, 1 / precisions, units)
-        noise = scatter + likelihood.known(rows)
-        return model.dist(left.loc, noise, left.epistemic_std() ** 2, posterior.df)
-
-    return model, scatter, leave_out
-
-
-def _climb_sample(study: Study) -> tuple[Climb, Peak]:
-    """The peak for the sample, under the heaviest tail that the evidence asks for."""
-    frame, likelihood = study.frame, study.likelihood
-    rows = encoded(study.sample, study.encoding)
-    passes = over_sample(rows, len(frame.shrunk))
-    least = 100 * np.sqrt(frame.spectrum.least_variance)
-    least = max(least, _LEAST_NOISE_IN_STEPS * (likelihood.target.step or 0.0))
-    if likelihood.robust:  # ties would draw a heavy tail's scale to zero
-        least = max(least, Target.fit([], rows.y, rows.weights, rows.censored).least_std)
-    coordinates, scale = _start(study, rows)
-    log_scale = np.log(max(scale, least))
-    climb = Climb(study.design, frame, study.prior, likelihood, np.log(least), log_scale)
-    peak = climb.peak(passes, np.append(coordinates, log_scale))
-    for tail in TAILS[1:] if likelihood.robust else ():
-        lighter = replace(climb, likelihood=replace(likelihood, tail=tail))
-        other = lighter.peak(passes, peak.point)
-        if lighter.log_evidence(other) <= climb.log_evidence(peak):
-            break
-        climb, peak = lighter, other
-    return climb, peak
-
-
-def _start(study: Study, rows: Sample) -> tuple[Array, float]:
-    """Coordinates and a scale from least squares."""
-    y = rows.y
-    low, high = np.quantile(y, [0.1, 0.9], method="nearest")
-    if study.likelihood.robust and low < high:
-        y = np.clip(y, low - _START_REACH * (high - low), high + _START_REACH * (high - low))
-    columns = study.frame.columns(study.design.matrix(rows.cells))
-    sizes = np.linalg.norm(columns, axis=0)
-    seen = sizes > 0
-    seen[len(seen) - len(study.frame.spectrum.values) :] &= study.frame.spectrum.values > 0
-    coordinates = np.zeros(len(sizes))
-    y = y - study.frame.spectrum.level
-    coordinates[seen] = np.linalg.lstsq(columns[:, seen] / sizes[seen], y)[0] / sizes[seen]
-    spare = len(y) > 2 * np.count_nonzero(seen)
-    return coordinates, float(np.std(y - columns @ coordinates if spare else y))
+        clusters = units_of(rows.cells, encoding)
+    return rows, clusters

@@ -13,15 +13,17 @@ from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.rows import Sample
-from giveortake._families.linear.basis import Polynomial
-from giveortake._families.linear.design import Design
-from giveortake._families.linear.model import LinearModel, Prior
-from giveortake._posterior.posterior import leave_out, posterior_at
-from giveortake._posterior.spectrum import NotEnoughRows, Precisions, Spectrum
-from giveortake._posterior.summary import Summary, summarise
+from giveortake._families.linear.model import LinearModel
+from giveortake._families.linear.prior import LinearPrior
+from giveortake._inference.leave_out import kept_of, noise_without
+from giveortake._inference.posterior import posterior_at
+from giveortake._inference.spectrum import NotEnoughRows, Precisions, Spectrum
+from giveortake._inference.summary import Summary, summarise
+from giveortake._model.basis import Polynomial
+from giveortake._model.design import Design
 from giveortake.distributions._simple import LOG_SQRT_2PI, student_logpdf
 
-Factorise = Callable[[Any, Prior], tuple[Design, Summary]]
+Factorise = Callable[[Any, LinearPrior], tuple[Design, Summary]]
 _UNUSED = Feature("", "", False)
 
 
@@ -32,7 +34,7 @@ class Grid:
     bases: list[Any]
     prior_precision: Array
     noise_precision: Array
-    prior: Prior
+    prior: LinearPrior
     features: list[Feature]
     plug_in: bool
 
@@ -106,7 +108,7 @@ class Grid:
         for index in range(len(scores)):
             point = Precisions(*(values[[index]] for values in settled))
             model = LinearModel(design, posterior_at(spectrum, point), self.plug_in)
-            dist = model.leave_out(rows.cells, rows.y, rows.weights, units=units)
+            dist = model.leave_out(rows.cells, rows.y, rows.weights, units)
             scores[index] = np.average(dist.logpdf(rows.y), weights=rows.weights)
         return scores
 
@@ -124,8 +126,13 @@ class Grid:
             gains = spectrum.gains(settled.ratio).T
             ignorance = (along**2 @ gains + spectrum.level_variance) * noise
             if leave_one_out:
-                residual, ignorance, noise, df = leave_out(
-                    residual, ignorance, noise, df, weights[:, None]
+                precisions = weights[:, None] / noise
+                kept = kept_of(ignorance, precisions)
+                factor, df = noise_without(precisions * residual**2 / kept, df, weights[:, None])
+                residual, ignorance, noise = (
+                    residual / kept,
+                    ignorance / kept * factor,
+                    noise * factor,
                 )
             variance = noise if self.plug_in else noise + ignorance
             density = -0.5 * residual**2 / variance - LOG_SQRT_2PI
@@ -136,7 +143,9 @@ class Grid:
         return total / rows.weights.sum()
 
 
-def factorise(rows: Sample, n_numbers: int, basis: Any, prior: Prior) -> tuple[Design, Summary]:
+def factorise(
+    rows: Sample, n_numbers: int, basis: Any, prior: LinearPrior
+) -> tuple[Design, Summary]:
     """The design and the summary of rows whose cells are features."""
     means = rows.weights @ rows.cells[:, :n_numbers] / rows.weights.sum()
     design = Design.fit(basis, means, lambda: (rows.cells, rows.y), prior.centred)

@@ -9,8 +9,7 @@ from scipy import special
 
 from giveortake._core.types import Array
 from giveortake._data.rows import Sample
-from giveortake._families.linear.likelihood import Likelihood
-from giveortake._families.linear.passes import Passes
+from giveortake._families.linear.study import Study
 
 Predict = Callable[[Sample], tuple[Array, Array]]
 """Each row's mean and scale, to which the row itself has contributed little or nothing."""
@@ -32,27 +31,29 @@ _ROUNDING = 1e-9
 
 
 def find_outliers(
-    predict: Predict, likelihood: Likelihood, sample: Sample, spare: float, passes: Passes | None
+    study: Study, predict: Predict, sample: Sample, spare: float, partial: bool
 ) -> Array:
     """Their positions. `spare` is the number of rows less the degrees of freedom that the fit
-    took, and `passes` is None where the sample is all the rows."""
-    closed = ~likelihood.observe(sample).open
+    took. A `partial` sample is not all the rows."""
+    closed = ~study.observations(sample).observed.open
+    spare = min(spare, study.summary.count - 1)
     if spare < _LEAST_SPARE_ROWS or not closed.any():
         return np.arange(0)
 
     def distances(rows: Sample) -> Array:
         mean, scale = predict(rows)
-        miss = np.abs(likelihood.miss(rows, mean))
+        _, low, high = study.observations(rows).observed
+        miss = np.abs(np.clip(mean, low, high) - mean)
         return np.where(miss > _ROUNDING * np.abs(mean), miss / scale, 0.0)
 
     found = distances(sample)
     bulk = np.quantile(found[closed], _BULK, method="lower") / special.ndtri((1 + _BULK) / 2)
-    if not likelihood.exact:  # a miss within an interval shows as none
+    if not study.exact:  # a miss within an interval shows as none
         bulk = max(bulk, 1.0)
     rare = -special.stdtrit(_EFFICIENCY * spare, _FALSE_ALARM / 2 / spare)
     limit = max(bulk * max(rare, _LEAST_DISTANCE), _LEAST_SURPRISE)
     suspects = sample.positions[found > limit]
     hidden = _TELLING_EXCESS * np.mean(found**2) < 1
-    if passes is None or not (likelihood.robust or hidden or len(suspects)):
+    if not partial or not (study.robust or hidden or len(suspects)):
         return np.sort(suspects)
-    return np.sort(passes(lambda rows: rows.positions[distances(rows) > limit], np.append))
+    return np.sort(study.passes(lambda rows: rows.positions[distances(rows) > limit], np.append))

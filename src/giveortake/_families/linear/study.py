@@ -1,4 +1,4 @@
-"""The first pass over a linear model's rows: their summary, a sample, and their likelihood."""
+"""The first pass over a linear model's rows: their design, their summary and a sample."""
 
 from __future__ import annotations
 
@@ -7,20 +7,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from giveortake._core.messages import RowError, log
+from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
-from giveortake._data.rows import HELD_OUT_ROWS, Data, Rows, Sample, numbers_for
-from giveortake._families.linear.design import Design
-from giveortake._families.linear.likelihood import TAILS, KnownErrors, Likelihood
-from giveortake._families.linear.model import Prior, summarise_rows
-from giveortake._families.linear.passes import Passes, encoded, over_data, over_sample
-from giveortake._posterior.frame import Frame
-from giveortake._posterior.summary import Summary
+from giveortake._data.passes import Passes, encoded, over_data, over_sample
+from giveortake._data.rows import HELD_OUT_ROWS, Data, KnownErrors, Rows, Sample, draw_sample
+from giveortake._families.linear.prior import LinearPrior
+from giveortake._inference.spectrum import Spectrum
+from giveortake._inference.summary import Summary, summarise
+from giveortake._model.basis import Polynomial
+from giveortake._model.design import Design
+from giveortake._model.observations import Observations
 from giveortake._targets.limits import given_links
+from giveortake._targets.links import Link
 from giveortake._targets.target import Target, check_rows
+
+_BASIS_ROWS = 100_000
+# Up to here a degree costs no time, and a prior makes it meaningful however few the rows.
+_SMALL_DEGREE = 100
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,19 @@ class Study:
     data: Data
     encoding: Encoding
     design: Design
-    prior: Prior
-    likelihood: Likelihood
+    prior: LinearPrior
+    target: Target
+    exact: bool
+    """Whether every row is an ordinary value."""
+    robust: bool
+    errors: KnownErrors | None
     summary: Summary
     sample: Sample
+
+    @property
+    def plain(self) -> bool:
+        """Whether the rows are ordinary values with equal, normal noise."""
+        return self.exact and not self.robust and self.errors is None
 
     @property
     def whole(self) -> bool:
@@ -47,39 +61,43 @@ class Study:
         return over_data(self.data, self.encoding, len(self.summary.mean))
 
     @cached_property
-    def frame(self) -> Frame:
+    def spectrum(self) -> Spectrum:
         spectrum = self.prior.spectrum(self.summary, self.design.columns(self.encoding.features))
-        if self.likelihood.errors is None:  # refuses rows that are too few to learn the noise
+        if self.errors is None:  # refuses rows that are too few to learn the noise
             given = [[self.prior.prior_precision], [self.prior.noise_precision]]
             spectrum.settle(*np.array(given, dtype=float))
-        return Frame.of(spectrum, self.prior.flat)
+        return spectrum
+
+    def observations(self, rows: Sample) -> Observations:
+        """Of rows whose cells are features."""
+        known = None if self.errors is None else self.errors.at(rows.positions)
+        observed = self.target.observe(rows.y, rows.censored)
+        return Observations(rows.cells, observed, rows.weights, known=known)
 
 
 def study_rows(
     data: Data,
     encoding: Encoding,
     design: Design,
-    prior: Prior,
+    prior: LinearPrior,
     *,
     bounds: Any,
     step: Any,
+    scale: list[Link],
     robust: bool,
-    y_std: ArrayLike | None,
+    errors: KnownErrors | None,
 ) -> Study:
-    errors = None
-    if y_std is not None:
-        if not isinstance(data, Rows):
-            raise ValueError("y_std needs the rows in memory, as the scatter is learnt from them.")
-        errors = KnownErrors(data.positions, known_variances(y_std, data))
-    links, share = given_links(bounds, step), HELD_OUT_ROWS / encoding.n_rows
+    """`scale` holds a logarithm, if y has one."""
+    target, share = Target([*given_links(bounds, step), *scale]), HELD_OUT_ROWS / encoding.n_rows
 
     def look(rows: Rows) -> tuple[Summary, Sample, Array]:
-        check_rows(links, rows)
+        check_rows(target.links, rows)
         open_ends = np.zeros(2, dtype=int)
-        if links or rows.censored is not None:
-            observed = Target(links).observe(rows.y, rows.censored)
+        if target.links or rows.censored is not None:
+            observed = target.observe(rows.y, rows.censored)
             open_ends = np.isinf([observed.low, observed.high]).sum(1)
-        return summarise_rows(rows, encoding, design), rows.sample(encoding, share), open_ends
+        latent = replace(rows, y=Target(scale).latent(rows.y))
+        return summarise_rows(latent, encoding, design), rows.sample(encoding, share), open_ends
 
     summary, sample, open_ends = data.reduce(
         look, lambda a, b: (a[0].merged(b[0]), a[1].joined(b[1]), a[2] + b[2])
@@ -89,33 +107,62 @@ def study_rows(
             "Every row is censored, or lies on a bound, on the same side: nothing says how far "
             "beyond the truth lies."
         )
-    target = Target(given_links(bounds, step, sample.y[sample.censored == 0]))
-    low, high = target.bounds or (None, None)
-    span = np.inf if low is None or high is None else high - low
-    if np.isclose(span, target.step or 0.0, atol=0) and not (prior.noise_precision or errors):
+    ordinary = sample.y[sample.censored == 0]
+    target = Target([*given_links(bounds, step, ordinary), *scale])
+    if target.logged:
+        target = Target.fit(target.links, sample.y, sample.weights, sample.censored).as_stated()
+    if (span := target.yes_or_no) and not (prior.noise_precision or errors):
         # Two outcomes show the weights only beside the noise, so its scale is a convention.
         prior = replace(prior, noise_precision=1 / span**2)
     exact = not open_ends.any() and target.observe(sample.y).exact
-    likelihood = Likelihood(target, exact, TAILS[0] if robust else np.inf, errors)
-    return Study(data, encoding, design, prior, likelihood, summary, sample)
+    return Study(data, encoding, design, prior, target, exact, robust, errors, summary, sample)
 
 
-def known_variances(y_std: ArrayLike, rows: Rows) -> Array:
-    errors = numbers_for("y_std", y_std, rows.n_given, allow_gaps=True)
-    if len(errors) > len(rows.y):
-        errors = errors[rows.positions]
-    blank = np.isnan(errors)
-    if np.any(errors <= 0):
-        row = int(rows.positions[errors <= 0][0])
-        raise RowError("y_std must be above 0, but is not at row {row}.", row)
-    if blank.all():
-        raise ValueError("y_std is blank in every row.")
-    typical = np.median(errors[~blank])
-    if blank.any():
-        log.warning("%d blank errors of y take the typical known one, %.3g.", blank.sum(), typical)
-    return np.where(blank, typical, errors) ** 2
+def fit_design(basis: Any, prior: LinearPrior, data: Data, encoding: Encoding) -> Design:
+    def sample() -> tuple[Array, Array]:
+        rows = draw_sample(
+            data, encoding, 1.0 if isinstance(data, Rows) else _BASIS_ROWS / encoding.n_rows
+        )
+        return encoding.encode(rows.cells), rows.y
+
+    means = np.array([column.mean for column in encoding.numbers])
+    design = Design.fit(basis, means, sample, prior.centred)
+    check_degree(design.basis, encoding)
+    if isinstance(basis, Polynomial) and basis.interactions and basis.degree > 1:
+        flags = encoding.features[len(means) :]
+        apart = {feature.column for feature in flags if feature.used} - {
+            c.name for c in encoding.numbers
+        }
+        if apart:
+            log.warning(
+                "Only numbers interact, so %s shifts the curve and no more. A slope for each level "
+                "needs a column for each, or random.",
+                quoted(sorted(apart)),
+            )
+    return design
 
 
-def column_names(data: Data) -> list[str]:
-    first = data if isinstance(data, Rows) else next(iter(data), None)
-    return [] if first is None else first.table.names
+def check_degree(basis: Any, encoding: Encoding) -> None:
+    """Refuse, before its columns are made, a degree that the rows cannot bear."""
+    if not isinstance(basis, Polynomial) or not basis._width(len(encoding.numbers)):
+        return
+    if basis.degree > _SMALL_DEGREE and basis.degree >= encoding.n_rows:
+        raise ValueError(
+            f"A degree of {basis.degree:,} is too high for {encoding.n_rows:,} rows, which a "
+            f"degree of {encoding.n_rows - 1:,} already passes through. Choose a lower degree."
+        )
+    for column in encoding.numbers:
+        farthest = max(column.high - column.mean, column.mean - column.low, 1.0)
+        if 2 * basis.degree * np.log(farthest) > np.log(np.finfo(float).max):
+            raise ValueError(
+                f"The powers of {column.name!r} overflow. Rescale the inputs or lower the degree."
+            )
+
+
+def summarise_rows(rows: Rows, encoding: Encoding, design: Design) -> Summary:
+    table = encoding.read(rows.table)
+
+    def matrix(block: slice) -> Array:
+        return design.matrix(encoding.encode(table.block(block)))
+
+    return summarise(matrix, rows.y, rows.weights)

@@ -1,1 +1,1 @@
-"""Linear models with random effects: intercepts and slopes that vary between groups."""
+"""Random effects for any model: intercepts and slopes that vary between groups."""

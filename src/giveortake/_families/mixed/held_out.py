@@ -1,22 +1,18 @@
-"""Training rows as a model with random effects predicts them without having seen them."""
+"""Training rows as a model with random effects predicts them without whole folds of rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from giveortake._core.types import Array
+from giveortake._data.encoding import Encoding
 from giveortake._data.folds import FOLDS
-from giveortake._data.rows import Sample
-from giveortake._families.linear.likelihood import Likelihood
-from giveortake._families.mixed.fitting import Fit
-from giveortake._families.mixed.model import MixedModel, Moments
-from giveortake._families.mixed.sites import Sites
-from giveortake._posterior.posterior import leave_out
-from giveortake.distributions import Normal, StudentT
+from giveortake._inference.elimination import Products
+from giveortake._inference.loop import Fit
+from giveortake._model.groups import Layout
+from giveortake._model.likelihood import Latent
 
 # Half of this many groups fix the model as well as all do, and each fold is a pass over the rows.
 _MANY_GROUPS = 2000
@@ -24,70 +20,44 @@ _MANY_GROUPS = 2000
 _AFRESH_FROM, _AFRESH_UP_TO = 5, 100
 
 
-@dataclass(frozen=True)
-class Judge:
-    """A fit, of the rows themselves or of their sites."""
-
-    fit: Fit
-    likelihood: Likelihood
-    sites: Sites | None = None
-
-    @property
-    def model(self) -> MixedModel:
-        return self.fit.model if self.sites is None else self.sites.model
-
-    @property
-    def scatter(self) -> float:
-        return self.model.posterior.noise_variance if self.sites is None else self.sites.scatter
-
-    def further_rows(self, rows: Sample) -> Normal | StudentT:
-        """Each row, given all the others."""
-        model = self.model
-        if self.sites is None:
-            return further_rows(model, rows)
-        now, (values, variances) = model.moments(rows.cells), self.sites.of(rows)
-        errors, ignorance, _, _ = leave_out(
-            values - now.mean, now.ignorance, variances, np.inf, rows.weights
-        )
-        noise = self.scatter + self.likelihood.known(rows)
-        return model.dist(_moved(now, values - errors, ignorance), noise)
-
-    def new_groups(self, rows: Sample) -> Normal | StudentT:
-        """Each row, without its group of the chain's outermost grouping."""
-        outer = self.fit.problem.layout.chain[-1]
-        n_groups = len(outer.keys)
-        n_folds = FOLDS if n_groups < _MANY_GROUPS else 2
-
-        def fold_of(some: Sample) -> Array:
-            return outer.locate(some.cells) % n_folds
-
-        return self.by_folds(rows, fold_of, _AFRESH_FROM <= n_groups <= _AFRESH_UP_TO)
-
-    def by_folds(
-        self, rows: Sample, fold_of: Callable[[Sample], Array], afresh: bool
-    ) -> Normal | StudentT:
-        folds, parts = fold_of(rows), np.empty((4, len(rows.y)))
-        for fold in np.unique(folds):
-            model = self.fit.without(partial(_is_in, fold_of, fold), afresh)
-            parts[:3, folds == fold] = model.moments(rows.cells[folds == fold])
-            parts[3, folds == fold] = model.posterior.noise_variance
-        noise = parts[3] if self.sites is None else self.scatter + self.likelihood.known(rows)
-        return self.model.dist(Moments(*parts[:3]), noise)
+def group_folds(layout: Layout, features: Array) -> Array:
+    """Each row's fold, by its group of the chain's outermost grouping."""
+    outer = layout.chain[-1]
+    return outer.locate(features) % (FOLDS if len(outer.keys) < _MANY_GROUPS else 2)
 
 
-def further_rows(model: MixedModel, rows: Sample) -> Normal | StudentT:
-    """Each row given all the others, where every row is an ordinary value with the same noise."""
-    now, posterior = model.moments(rows.cells), model.posterior
-    errors, ignorance, noise, _ = leave_out(
-        rows.y - now.mean, now.ignorance, posterior.noise_variance, posterior.df, rows.weights
-    )
-    return model.dist(_moved(now, rows.y - errors, ignorance), noise)
+def new_groups(
+    fit: Fit, products_of: Callable[[int], Products] | None = None
+) -> tuple[Latent, Array]:
+    """`without_folds`, for rows of groups that the model has not seen."""
+    layout = fit.model.layout
+    afresh = _AFRESH_FROM <= len(layout.chain[-1].keys) <= _AFRESH_UP_TO
+    return without_folds(fit, group_folds(layout, fit.rows.features), afresh, products_of)
 
 
-def _moved(moments: Moments, mean: Array, ignorance: Array) -> Moments:
-    growth = ignorance / np.maximum(moments.ignorance, 1e-300)
-    return Moments(mean, ignorance, moments.doubt * growth**2)
+def without_folds(
+    fit: Fit, folds: Array, afresh: bool, products_of: Callable[[int], Products] | None = None
+) -> tuple[Latent, Array]:
+    """The latent value and the noise of each row that has a fold, from the other folds.
+
+    A group that loses all its rows is left with its prior. Unless `afresh`, the spreads stay as
+    they are. `products_of` gives those of a fold, if it has more rows than the fit holds.
+    """
+    (evidence, point), (mean, variance) = fit.solved, np.zeros((2, len(folds)))
+    noise = fit.rows.noise(fit.scatter).copy()
+    for fold in np.unique(folds[folds >= 0]):
+        rows = folds == fold
+        rest = evidence.without(fit.products(rows) if products_of is None else products_of(fold))
+        other = rest.best_spreads(point.settings) if afresh else rest.at(point.settings)
+        mean[rows], variance[rows] = other.solution.marginal(fit.columns.take(rows))
+        noise[rows] *= other.settings.scale / point.settings.scale
+    return Latent(mean, variance + fit.missed), noise
 
 
-def _is_in(fold_of: Callable[[Sample], Array], fold: int, rows: Sample) -> Array:
-    return fold_of(rows) == fold
+def have_company(encoding: Encoding, features: Array, weights: Array) -> Array:
+    """Which rows share each of their labels with another row."""
+    company = np.ones(len(weights), dtype=bool)
+    for column in encoding.groupings:
+        codes = features[:, encoding.code_of(column.name)].astype(int)
+        company &= column.counts[codes] > weights * (1 + 1e-9)
+    return company

@@ -1,89 +1,101 @@
-"""A fitted model with random effects."""
+"""A fitted model with random effects, beside any kind of fixed part."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.passes import blocks_of
 from giveortake._families.family import Shared
-from giveortake._families.linear.design import Design
-from giveortake._families.linear.passes import blocks_of
-from giveortake._families.mixed.groups import Grouping, locate
-from giveortake._posterior.posterior import Posterior
+from giveortake._inference.posterior import Effects, finite_variance, with_effects
+from giveortake._model.groups import Members, members_of
+from giveortake._model.likelihood import Latent, Likelihood
 from giveortake.distributions import Normal, StudentT
-from giveortake.distributions._simple import from_parts
 
 
-@record("random effects")
-@dataclass(frozen=True)
-class Effects:
-    """The effects of one grouping, on its standardised columns and in the units of y."""
+class Fixed(NamedTuple):
+    """The fixed part at some rows."""
 
-    grouping: Grouping
-    chained: bool
-    """Whether each group has draws of its own, which come first among its loadings."""
     mean: Array
-    """Shape (groups, width)."""
     loadings: Array
-    """Shape (groups, width, draws). All effects end on the same draws, as the fixed ones do."""
-    spread: Array
-    """A new group's effects have the covariance `spread @ spread.T`."""
-    blur: Array
-    """The covariance with which an average group's own rows measure its effects."""
-    df: float
-    """The degrees of freedom of the spread."""
-    passed_on: Array
-    """The part of the fixed weights' covariance that is as uncertain as the spread."""
+    """On the last of the effects' draws."""
+    noise: Array | float
+    unshared: Array | float = 0.0
+    """Ignorance beside the loadings."""
+
+
+class FixedPart(Protocol):
+    @property
+    def df(self) -> float:
+        """Of the noise."""
+
+    @property
+    def likelihood(self) -> Likelihood: ...
+
+    def fixed(self, features: Array) -> Fixed: ...
 
 
 class Moments(NamedTuple):
     mean: Array
+    noise: Array
     ignorance: Array
-    doubt: Array
-    """The sum, over the parts of the ignorance, of each one's square over its df."""
+    denominator: Array
+    """Satterthwaite's: the sum, over the parts of the ignorance, of each square over its df."""
 
 
-@record("mixed model")
+@record("model with effects")
 @dataclass(frozen=True)
 class MixedModel:
-    design: Design
-    posterior: Posterior
-    """Of the fixed effects, with the noise and its degrees of freedom."""
+    part: FixedPart
     effects: list[Effects]
-    tail: float = np.inf
-    """The degrees of freedom of Student-t noise."""
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.part.likelihood
 
     def predict(self, features: Array) -> Normal | StudentT:
-        return self.dist(self.moments(features), self.posterior.noise_variance)
+        return self.dist(self.moments(features))
 
-    def dist(self, moments: Moments, noise: Array | float) -> Normal | StudentT:
+    def dist(self, moments: Moments) -> Normal | StudentT:
         """A Student-t whose degrees of freedom are Satterthwaite's."""
-        doubt = moments.doubt + noise**2 / min(self.posterior.df, self.tail)
-        df = (noise + moments.ignorance) ** 2 / doubt
-        return from_parts(df, moments.mean, noise, moments.ignorance)
+        mean, noise, ignorance, denominator = moments
+        likelihood, total = self.likelihood, noise + ignorance
+        denominator = denominator + noise**2 / min(self.part.df, likelihood.tail)
+        df, factor = finite_variance(total**2 / denominator)
+        return likelihood.predictive(Latent(mean, ignorance + (factor - 1) * total), noise, df)
+
+    def left_out(self, latent: Latent, noise: Array) -> Normal | StudentT:
+        """Of training rows, from what the other rows say of their latent values."""
+        denominator = latent.variance**2 / self.least_df
+        return self.dist(Moments(latent.mean, noise, latent.variance, denominator))
 
     def moments(self, features: Array) -> Moments:
-        blocks = [self._moments(features[rows]) for rows in blocks_of(len(features), self._draws)]
-        return Moments(*map(np.concatenate, zip(*blocks, strict=True)))
+        blocks = blocks_of(len(features), self.effects[0].loadings.shape[2])
+        each = [self._moments(features[rows]) for rows in blocks]
+        return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
     def shared(self, features: Array) -> Shared:
-        places = self.places(features)
-        _, along, fresh = self._errors(features, places)
+        fixed, members = self.part.fixed(features), self.members(features)
+        _, along, fresh = with_effects(fixed.mean, fixed.loadings, self.effects, members)
         grouped = []
-        for effects, place, own in zip(self.effects, places, fresh, strict=True):
+        for effects, (place, _), own in zip(self.effects, members, fresh, strict=True):
             if effects.chained:
                 first, along = np.split(along, [effects.grouping.width], axis=1)
                 own = own + first
             grouped.append((np.where(place < 0, effects.grouping.stranger(features), place), own))
         return Shared(along, tuple(grouped))
 
-    def places(self, features: Array) -> list[Array]:
-        """Each row's group in each grouping, or −1 for a new one."""
-        return locate([effects.grouping for effects in self.effects], features)
+    def members(self, features: Array) -> list[Members]:
+        return members_of([effects.grouping for effects in self.effects], features)
+
+    def without_groups(self) -> MixedModel:
+        """With the spreads, but not each group's own effects: for tables, and not to predict."""
+        effects = [replace(e, mean=e.mean[:0], loadings=e.loadings[:0]) for e in self.effects]
+        return replace(self, effects=effects)
 
     @property
     def outermost(self) -> str:
@@ -91,31 +103,21 @@ class MixedModel:
         return [effects.grouping.name for effects in self.effects if effects.chained][-1]
 
     @property
-    def _draws(self) -> int:
-        return self.effects[0].loadings.shape[2]
+    def least_df(self) -> float:
+        return min(effects.df for effects in self.effects)
 
     def _moments(self, features: Array) -> Moments:
-        mean, along, fresh = self._errors(features, self.places(features))
-        ignorance = np.einsum("nk,nk->n", along, along)
-        doubt = ignorance**2 / min(effects.df for effects in self.effects)
+        mean, loadings, noise, unshared = self.part.fixed(features)
+        mean, along, fresh = with_effects(mean, loadings, self.effects, self.members(features))
+        ignorance = np.einsum("nk,nk->n", along, along) + unshared
+        denominator = ignorance**2 / self.least_df
         for effects, own in zip(self.effects, fresh, strict=True):
             variance = np.einsum("nk,nk->n", own, own)
             ignorance += variance
-            doubt += variance**2 / effects.df
-        return Moments(mean, ignorance, doubt)
+            denominator += variance**2 / effects.df
+        return Moments(mean, np.broadcast_to(noise, mean.shape), ignorance, denominator)
 
-    def _errors(self, features: Array, places: list[Array]) -> tuple[Array, Array, list[Array]]:
-        """The mean, the loadings of what training saw, and those of each grouping's new groups."""
-        matrix = self.design.matrix(features)
-        mean, fixed = self.posterior.location(matrix), self.posterior.loadings(matrix)
-        along = np.zeros((len(features), self._draws))
-        along[:, self._draws - fixed.shape[1] :] = fixed
-        fresh = []
-        for effects, place in zip(self.effects, places, strict=True):
-            columns = effects.grouping.columns(features)
-            known = np.where(place[:, None] >= 0, columns, 0.0)
-            mean += np.einsum("nq,nq->n", known, effects.mean[place])
-            loadings = np.einsum("nq,nqk->nk", known, effects.loadings[place])
-            along[:, self._draws - loadings.shape[1] :] += loadings
-            fresh.append((columns - known) @ effects.spread)
-        return mean, along, fresh
+
+def fixed_part(model: object) -> object:
+    """The model without any random effects that it has."""
+    return model.part if isinstance(model, MixedModel) else model

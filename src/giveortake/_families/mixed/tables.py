@@ -8,25 +8,39 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
-from giveortake._families.mixed.model import Effects, MixedModel
+from giveortake._inference.posterior import Effects
+
+# A spread under this share of what one group's rows can measure is an estimate of zero.
+_NO_SPREAD = 1e-4
 
 Line = tuple[str, float, float, float, float]
 """Term, estimate, standard error, and the two ends of an interval."""
 
 
-def spreads(model: MixedModel, encoding: Encoding) -> dict[str, float]:
+def spreads(all_effects: list[Effects], encoding: Encoding) -> dict[str, float]:
     found: dict[str, float] = {}
-    for effects in model.effects:
+    for effects in all_effects:
         stds = np.linalg.norm(effects.grouping.to_units() @ effects.spread, axis=1)
         found |= dict(zip(_terms(effects, encoding), stds.tolist(), strict=True))
     return found
 
 
-def effects_table(model: MixedModel, encoding: Encoding) -> pl.DataFrame:
+def announce_spreads(all_effects: list[Effects]) -> None:
+    for effects in all_effects:
+        if np.sum(effects.spread**2) < _NO_SPREAD * np.trace(effects.blur):
+            log.info(
+                "The groups of %r differ no more than the noise would make them: their spread "
+                "is estimated as zero, though it could be larger.",
+                effects.grouping.name,
+            )
+
+
+def effects_table(all_effects: list[Effects], encoding: Encoding) -> pl.DataFrame:
     frames = []
-    for effects in model.effects:
+    for effects in all_effects:
         to_units, labels = effects.grouping.to_units(), _labels(effects, encoding)
         estimates = effects.mean @ to_units.T
         errors = np.linalg.norm(to_units @ effects.loadings, axis=2)
@@ -36,10 +50,10 @@ def effects_table(model: MixedModel, encoding: Encoding) -> pl.DataFrame:
     return pl.concat(frames)
 
 
-def spread_lines(model: MixedModel, encoding: Encoding, coverage: float) -> list[Line]:
+def spread_lines(all_effects: list[Effects], encoding: Encoding, coverage: float) -> list[Line]:
     """Each spread, and the correlation of each pair of a group's effects."""
     lines: list[Line] = []
-    for effects in model.effects:
+    for effects in all_effects:
         to_units, terms = effects.grouping.to_units(), _terms(effects, encoding)
         root = to_units @ effects.spread
         covariance, blur = root @ root.T, to_units @ effects.blur @ to_units.T

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from giveortake._core.types import Array
-from giveortake._posterior.posterior import Posterior, solve
-from giveortake._posterior.spectrum import decompose
-from giveortake._posterior.summary import summarise
+from giveortake._inference.posterior import Posterior, solve
+from giveortake._inference.spectrum import decompose
+from giveortake._inference.summary import summarise
 
 # Draws over all the members. Together they give the last layers' std to within about 6%.
 _DRAWS = 120

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from giveortake._core.messages import check_choice
-from giveortake._families.linear.basis import check_whole
 from giveortake._families.neural.heads import HEADS, head_named
+from giveortake._model.basis import check_whole
 
 _LIKELIHOODS = ("auto", "beta_nll", "nll")
 # With few rows, enough members that every fold is held out by two of them.

@@ -10,7 +10,7 @@ from giveortake._core.records import Fields, record
 from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.last_layer import as_outputs
 from giveortake._families.neural.network import Network, Parameters
-from giveortake._posterior.posterior import Posterior
+from giveortake._inference.posterior import Posterior
 
 
 @record("network")

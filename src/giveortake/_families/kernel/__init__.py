@@ -1,1 +1,0 @@
-"""A Gaussian process: the Bayesian linear model on a kernel basis."""

@@ -1,0 +1,218 @@
+"""A linear model that has no closed form: its specification, and the engine's answer to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from giveortake._core import limits
+from giveortake._core.messages import caution
+from giveortake._data.passes import encoded
+from giveortake._data.rows import Rows, Sample, draw_sample
+from giveortake._families.linear.model import LinearModel, with_posterior
+from giveortake._families.linear.prior import unshrunk_term
+from giveortake._families.linear.study import Study
+from giveortake._families.mixed.model import MixedModel
+from giveortake._families.mixed.nesting import choose_nesting
+from giveortake._families.mixed.options import check_layout
+from giveortake._inference.laplace import Mode
+from giveortake._inference.loop import Fit, State, iterate
+from giveortake._inference.ordinary import Ordinary
+from giveortake._inference.posterior import Posterior
+from giveortake._inference.satterthwaite import uncertainty
+from giveortake._model.design import Design
+from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
+from giveortake._model.likelihood import GAUSSIAN
+from giveortake._model.noise import ScaledNoise
+from giveortake._model.observations import Observations
+from giveortake._model.specification import Specification, Term
+from giveortake._model.student import TAILS, Student, tamed
+from giveortake._model.terms import Axes
+from giveortake._targets.target import Target
+
+# Of a step: with less noise, the rows fall into the same cells.
+_LEAST_NOISE_IN_STEPS = 0.05
+# Sites keep every row in memory, with a dozen numbers beside its features: about 1 GB.
+_MOST_CELLS, _CELLS_BESIDE = 100_000_000, 12
+# A typical site's change in a last sweep. The optimiser of the spreads cannot resolve the first.
+_SETTLED, _SETTLED_WITH_GROUPS, _SETTLED_AS_START, _MOST_SWEEPS = 1e-4, 1e-3, 1e-2, 100
+# In standard errors. Newton's method leaves far less than its last step.
+_LAST_STEP, _MOST_PASSES = 0.02, 40
+
+
+@dataclass(frozen=True)
+class Inferred:
+    study: Study
+    rows: Sample
+    """Those that sites were kept for, with features as their cells."""
+    result: Fit | Mode | Ordinary
+    settled: bool = True
+
+    @classmethod
+    def of(cls, study: Study, terms: list[RandomTerm]) -> Inferred:
+        rows = encoded(study.sample, study.encoding)
+        model = _specification(study, rows)
+        if terms:
+            model = replace(model, layout=_layout(study, model, rows, terms))
+            if study.plain:
+                return cls(study, rows, _ordinary(study, model))
+            rows = _every_row(study)
+        observations = study.observations(rows)
+        scatter = model.noise(observations.features, observations.observed.value)
+        found = cls._propagated(study, rows, model, State.first(model, observations, scatter))
+        for tail in TAILS[1:] if study.robust else ():  # the heaviest that the evidence asks for
+            other = found._again(likelihood=Student(tail))
+            if other.log_evidence <= found.log_evidence:
+                break
+            found = other
+        return found._at_mode()
+
+    def unshrunk(self) -> Inferred:
+        """With a flat prior, as far as the rows determine the weights."""
+        result = self.result
+        separable = bool(self.study.target.yes_or_no and result.model.layout.chain)
+        terms: list[Term] = [unshrunk_term(self._term, self.study.spectrum, separable)]
+        if isinstance(result, Fit):
+            return self._again(terms=terms)._at_mode()
+        if isinstance(result, Ordinary):
+            return replace(self, result=result.with_terms(terms))
+        return self._newton(result.with_terms(terms))
+
+    def fit(self, rows: Sample) -> Fit:
+        """Of any training rows or, if `kept`, of all."""
+        if isinstance(self.result, Fit):
+            return self.result
+        return self.result.fit(self.study.observations(rows))
+
+    @property
+    def kept(self) -> bool:
+        """Whether `rows` are all rows, with sites that cannot be made afresh."""
+        return isinstance(self.result, Fit)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.result.log_evidence
+
+    @cached_property
+    def model(self) -> LinearModel | MixedModel:
+        """With the true degrees of freedom, however few."""
+        if not self.settled:
+            caution("The fit did not settle: distrust its error bars.", stacklevel=2)
+        errors, flat = self.study.errors, self.study.prior.flat
+        model = as_model(
+            self.study.design, self.result, 0.0 if errors is None else errors.variances.mean()
+        )
+        return with_posterior(model, log_evidence=-np.inf) if flat else model
+
+    @property
+    def _term(self) -> Axes:
+        term = self.result.model.terms[0]
+        assert isinstance(term, Axes)
+        return term
+
+    @classmethod
+    def _propagated(
+        cls, study: Study, rows: Sample, model: Specification, start: State
+    ) -> Inferred:
+        first = Fit.of(model, study.observations(rows), start)
+        tolerance = _SETTLED if study.whole else _SETTLED_AS_START
+        tolerance = _SETTLED_WITH_GROUPS if model.layout.chain else tolerance
+        return cls(study, rows, *iterate(first, tolerance, _MOST_SWEEPS))
+
+    def _again(self, **changes: Any) -> Inferred:
+        assert isinstance(self.result, Fit)
+        model = replace(self.result.model, **changes)
+        return self._propagated(self.study, self.rows, model, self.result.state)
+
+    def _at_mode(self) -> Inferred:
+        """Rows beyond the sample need Laplace's method. So do intervals under a flat prior, to
+        agree with the maximum likelihood that published fits report."""
+        fit, study = self.result, self.study
+        assert isinstance(fit, Fit)
+        classical = not (study.exact or study.robust or self._term.prior.penalty.any())
+        if fit.model.layout.chain or (study.whole and not classical):
+            return self
+        return self._newton(Mode(fit.model, _passes(study), fit.solution.mean, fit.settings))
+
+    def _newton(self, first: Mode) -> Inferred:
+        return Inferred(self.study, self.rows, *iterate(first, _LAST_STEP, _MOST_PASSES))
+
+
+def as_model(
+    design: Design, result: Fit | Mode | Ordinary, known: float = 0.0
+) -> LinearModel | MixedModel:
+    """From the engine's result for the design's axes. A new row has the `known` variance too."""
+    term, (evidence, point) = result.model.terms[0], result.solved
+    assert isinstance(term, Axes)
+    weights, root, scatter, df = result.estimate
+    mean = term.axes @ weights
+    mean[0] += term.level
+    precision = term.prior.penalty.any() / point.settings.variances[0]
+    posterior = Posterior(
+        term.offset, mean, term.axes @ root, scatter + known, df, precision, result.log_evidence
+    )
+    model = LinearModel(design, posterior, likelihood=result.model.likelihood)
+    if not evidence.layout.chain:
+        return model
+    effects, slopes = uncertainty(evidence, point, learns_noise=np.isfinite(df))
+    return with_posterior(MixedModel(model, effects), slopes=term.axes @ slopes @ term.axes.T)
+
+
+def _specification(study: Study, rows: Sample) -> Specification:
+    observations, prior = study.observations(rows), study.prior
+    y = tamed(observations.observed.value) if study.robust else observations.observed.value
+    least = 100 * np.finfo(float).eps * (np.abs(y).max() or 1.0)
+    if not study.target.logged:
+        least = max(least, _LEAST_NOISE_IN_STEPS * (study.target.step or 0.0))
+        if study.robust:  # ties would draw a heavy tail's scale to zero
+            least = max(least, Target.fit([], rows.y, rows.weights, rows.censored).least_std)
+    variance = max(float(y.var()), least**2)
+    if prior.noise_precision is None:
+        noise = ScaledNoise.first(variance, least**2, study.errors and study.errors.variances)
+    else:
+        noise = ScaledNoise(1 / prior.noise_precision, learnt=False)
+    term = prior.term(study.design, study.spectrum, float(y.mean()), variance)
+    return Specification([term], noise, Student() if study.robust else GAUSSIAN, NO_GROUPS)
+
+
+def _layout(study: Study, model: Specification, rows: Sample, terms: list[RandomTerm]) -> Layout:
+    """The groupings, nested as the rows suggest when they are taken as ordinary values."""
+    n_rows = max(study.summary.count, study.encoding.n_rows)
+    noise_given = study.prior.noise_precision is not None or study.errors is not None
+
+    @cache
+    def layout_of(terms: tuple[RandomTerm, ...]) -> Layout:
+        return lay_out(list(terms), study.encoding, study.passes, rows)
+
+    def log_evidence(layout: Layout) -> float:
+        check_layout(layout, n_rows, len(model.priors[0].penalty), noise_given)
+        return _ordinary(study, replace(model, layout=layout)).log_evidence
+
+    check_layout(layout_of(tuple(terms)), n_rows, len(model.priors[0].penalty), noise_given)
+    return choose_nesting(terms, lambda own: layout_of(tuple(own)), log_evidence, n_rows)
+
+
+def _ordinary(study: Study, model: Specification) -> Ordinary:
+    return Ordinary.of(model, _passes(study))
+
+
+def _passes(study: Study) -> Callable[..., Any]:
+    def observed(function: Callable[[Observations], Any], rows: Sample) -> Any:
+        return function(study.observations(rows))
+
+    return lambda function, merge: study.passes(partial(observed, function), merge)
+
+
+def _every_row(study: Study) -> Sample:
+    if not isinstance(study.data, Rows):
+        limits.check_limit(
+            "cells for random together with robust, censored, bounds or step",
+            study.encoding.n_rows * (len(study.encoding.features) + _CELLS_BESIDE),
+            _MOST_CELLS,
+            "Together they need the rows in memory.",
+        )
+    return encoded(draw_sample(study.data, study.encoding, 1.0), study.encoding)

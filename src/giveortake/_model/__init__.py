@@ -1,0 +1,1 @@
+"""What a model is: terms with Gaussian priors, seen through a likelihood."""

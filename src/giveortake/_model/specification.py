@@ -1,0 +1,102 @@
+"""A model: the latent value is a sum of terms, and a likelihood ties it to the observations."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from giveortake._core.types import Array
+from giveortake._model.groups import NO_GROUPS, Layout, Members, members_of
+from giveortake._model.likelihood import GAUSSIAN, Likelihood
+from giveortake._model.noise import Noise
+
+
+class Prior(NamedTuple):
+    """A term's weights are independent and normal about zero, with precisions
+    `penalty / variance`. A penalty of zero is the flat prior."""
+
+    penalty: Array
+    variance: float = 1.0
+    learnt: bool = False
+    """Whether the evidence moves the variance. The one given then counts as one more weight of
+    that size, which keeps the variance of a weak signal from zero."""
+
+    @classmethod
+    def flat(cls, width: int) -> Prior:
+        return cls(np.zeros(width))
+
+
+class Block(NamedTuple):
+    """A term at some rows: its value is `offset + columns @ weights`."""
+
+    columns: Array
+    offset: Array | float = 0.0
+    unspanned: Array | float = 0.0
+    """The prior variance that the columns miss, over the prior's `variance`. It counts as each
+    row's own noise."""
+
+
+class Term(ABC):
+    prior: Prior
+    linear = True
+
+    @abstractmethod
+    def at(self, features: Array) -> Block: ...
+
+    def linearised(
+        self, weights: Array, features: Array, block: Block, wanted: Array, precisions: Array
+    ) -> Term:
+        """A term that is not `linear` moves by these weights, as far as that brings it nearer to
+        the `wanted` values: the sites, less all other terms. `block` is where it stands."""
+        return self
+
+
+class Columns(NamedTuple):
+    """All terms at some rows."""
+
+    blocks: list[Block]
+    dense: Array
+    offset: Array | float
+    members: list[Members]
+
+    @classmethod
+    def of(cls, blocks: list[Block], members: list[Members]) -> Columns:
+        if len(blocks) == 1:
+            return cls(blocks, blocks[0].columns, blocks[0].offset, members)
+        dense = np.hstack([block.columns for block in blocks])
+        return cls(blocks, dense, sum(block.offset for block in blocks), members)
+
+    def take(self, rows: Array | slice) -> Columns:
+        def taken(part: Any) -> Any:
+            return part[rows] if np.ndim(part) else part
+
+        blocks = [Block(*map(taken, block)) for block in self.blocks]
+        return Columns.of(blocks, [Members(*map(taken, own)) for own in self.members])
+
+
+@dataclass(frozen=True)
+class Specification:
+    terms: list[Term]
+    noise: Noise
+    likelihood: Likelihood = GAUSSIAN
+    layout: Layout = NO_GROUPS
+    """The random effects: terms with a set of weights for each group, which are never dense."""
+
+    @property
+    def priors(self) -> list[Prior]:
+        return [term.prior for term in self.terms]
+
+    def columns(self, features: Array) -> Columns:
+        blocks = [term.at(features) for term in self.terms]
+        return Columns.of(blocks, members_of(self.layout.groupings, features))
+
+
+def spans(priors: list[Prior]) -> list[slice]:
+    """Where each term's weights lie among all."""
+    found, start = [], 0
+    for prior in priors:
+        found.append(slice(start, start := start + len(prior.penalty)))
+    return found

@@ -1,1 +1,0 @@
-"""The linear posterior, which the linear, kernel and neural families all rest on."""
