@@ -16,7 +16,7 @@ from giveortake._families.neural.heads import head_named
 from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.network import initial_parameters
 from giveortake._families.neural.recipe import Recipe
-from giveortake._families.neural.trainer import Trainer
+from giveortake._families.neural.training import Trainer
 
 MEMBERS, INPUTS, SIZES = 8, 8, (64, 64, 64)
 STEPS = 120  # three whole rounds of the optimiser's periodic work

@@ -8,7 +8,7 @@ import pytest
 import giveortake as gt
 from giveortake._blending import default
 from giveortake._core import records
-from giveortake._families.family import Entry, Shared
+from giveortake._families.family import BaseLearner, Shared
 from giveortake.distributions import Normal
 from giveortake.distributions._mixture import as_mixture
 
@@ -32,7 +32,7 @@ class Oracle:
 
     def fit(self, task):
         model, held = Sawtooth(0.1), task.data.held
-        return Entry(model, held, as_mixture(model.predict(task.data.features[held])), 0.5)
+        return BaseLearner(model, held, as_mixture(model.predict(task.data.features[held])), 0.5)
 
 
 @pytest.mark.parametrize("cv", [None, 3])

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import giveortake as gt
-from giveortake._blending.objective import Objective
-from giveortake._blending.trial import Trial
+from giveortake._blending.trial import Objective, Trial
 from giveortake._targets.links import Bounds, Log, Step
 from giveortake._targets.target import Target
 from giveortake.distributions import Mixture, Normal, StudentT
@@ -86,5 +85,5 @@ def test_a_poor_wide_model_gets_no_share_for_the_coverage_that_it_would_buy():
     for seed in range(10):
         y = np.random.default_rng(seed).normal(size=40)
         good, poor = Normal(np.zeros(40), 1.0), Normal(np.zeros(40), 30.0)
-        judged = replace(trial([good, poor], y), doubts=np.array([0.05, 0.05]))
+        judged = replace(trial([good, poor], y), prior_stds=np.array([0.05, 0.05]))
         assert judged.blend().shares.tolist() == [1, 0]

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import giveortake as gt
-from giveortake._blending import default, horizon
+from giveortake._blending import default, families
 from giveortake._cli.app import app
 
 FLAGS = [
@@ -21,7 +21,7 @@ FLAGS = [
     "--censored side",
     "--y-std error",
     "--group subject",
-    "--random subject",
+    "--random site",
     "--time day",
     "--model kernel",
     "--degree 2",
@@ -29,11 +29,12 @@ FLAGS = [
     "--curve line",
 ]
 REFUSED = {
-    "--target": ["--censored", "--y-std"],
-    "--y-std": ["--group", "--time", "--model"],
-    "--group": ["--random", "--model", "--degree", "--flat", "--curve"],
-    "--random": ["--time", "--model", "--curve"],
+    # Only the default model forecasts.
+    "--y-std": ["--time"],
     "--time": ["--model", "--degree", "--flat", "--curve"],
+    # A curve takes its subjects from --group.
+    "--random": ["--time", "--curve"],
+    # Each of the two names another model.
     "--model": ["--degree", "--flat", "--curve"],
     "--degree": ["--curve"],
     "--flat": ["--curve"],
@@ -44,7 +45,7 @@ REFUSED = {
 def fit(tmp_path_factory):
     rng, rows = np.random.default_rng(0), np.arange(30)
     x = rng.uniform(0, 5, 30)
-    level = 3.5 + x + rng.normal(0, 0.7, 6)[rows % 6]
+    level = 3.5 + x + rng.normal(0, 0.7, 6)[rows % 6] + rng.normal(0, 0.7, 5)[rows % 5]
     table = pl.DataFrame(
         {name: np.maximum(np.round(4 * rng.normal(level, 0.5)) / 4, 3.5) for name in ("y", "other")}
     ).with_columns(
@@ -53,6 +54,7 @@ def fit(tmp_path_factory):
         side=np.where(rows % 10 == 3, 1, 0),
         error=rng.uniform(0.2, 0.4, 30),
         subject=np.array(list("abcdef"))[rows % 6],
+        site=np.array(list("vwxyz"))[rows % 5],
         day=rows,
     )
     folder = tmp_path_factory.mktemp("pairs")
@@ -72,7 +74,7 @@ def fit(tmp_path_factory):
     quick = [family for family in default.FAMILIES if family.name in ("linear", "mixed", "trees")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(default, "FAMILIES", quick)
-        patch.setattr(horizon, "FAMILIES", quick)
+        patch.setattr(families, "FAMILIES", quick)
         yield run
 
 

@@ -161,7 +161,7 @@ def test_one_of_several_targets_is_inverted_or_raised():
     alone = gt.CurveRegressor("4pl").fit(table["dose"], table["glow"])
     found = pl.read_csv(io.StringIO(run("invert|model.gt|both.csv|-t|glow").stdout))
     assert_allclose(found["estimate"], alone.invert(table["glow"])["estimate"], 1e-6)
-    assert "Name one with --target" in run("suggest|model.gt", code=1).output
+    assert "Choose one with --target" in run("suggest|model.gt", code=1).output
     picks = [run("suggest|model.gt|-t", name).stdout for name in ("od", "glow")]
     high, low = (pl.read_csv(io.StringIO(text))["dose"][0] for text in picks)
     assert low < 1 and high > 50

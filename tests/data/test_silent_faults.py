@@ -9,7 +9,7 @@ from support import mixed_table, noisy_line
 
 import giveortake as gt
 from giveortake._data import decisions
-from giveortake._data.cells import Labels, few_days, plain_days
+from giveortake._data.dates import few_days, plain_days
 
 X, y = noisy_line()
 
@@ -117,5 +117,5 @@ def test_text_is_no_switch_and_no_number(options):
 def test_a_few_typed_dates_are_read_as_many_are():
     cells = ["2024-02-29", None, "1961-07-01 08:30", "2024-01-01T23:59:59"]
     many = plain_days(pl.Series(cells), "day")
-    np.testing.assert_array_equal(few_days(Labels.of(cells)), many)
-    assert few_days(Labels.of(["2023-02-29"])) is None
+    np.testing.assert_array_equal(few_days(cells), many)
+    assert few_days(["2023-02-29"]) is None

@@ -120,7 +120,7 @@ def test_the_plot_runs_from_the_baseline_to_the_row():
 
 
 def test_the_report_explains_a_wide_table_by_its_chief_columns():
-    from giveortake._report.reasons import uncertain_rows
+    from giveortake._report.pictures import uncertain_rows
 
     X = np.random.default_rng(0).normal(size=(400, 61))
     model = gt.BayesianLinearRegressor().fit(X[:300, :60], X[:300, :30].sum(1) + X[:300, 60])

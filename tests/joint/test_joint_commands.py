@@ -56,7 +56,7 @@ def test_each_target_has_its_own_kind_gaps_columns_and_scores():
     total = frame("total model.gt t.csv")
     assert total["flaws_prediction"][0] == pytest.approx(dist["flaws"].mean().sum())
     assert "a range needs a name" in run("predict model.gt t.csv --between 1:2", fails=True)
-    assert "Name one with --target" in run("suggest model.gt", fails=True)
+    assert "Choose one with --target" in run("suggest model.gt", fails=True)
 
 
 def test_chances_and_quantiles():
@@ -92,7 +92,7 @@ def test_a_total_over_files_is_the_total_in_memory():
         ("total model.gt t.csv --weight site", "must hold numbers"),
         ("total model.gt t.csv -o t.csv", "would overwrite"),
         ("fit t.csv -t x -t x", "each target once"),
-        ("fit t.csv -t strength -t flaws --y-std x", "does not go with several"),
+        ("fit t.csv -t strength -t flaws --y-std x --y-std x --y-std x", "needs a column for each"),
         ("fit t.csv -t strength -t flaws --features x,flaws", "cannot be an input"),
     ],
 )

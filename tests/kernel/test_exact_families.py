@@ -37,11 +37,11 @@ def test_replicates_fix_the_noise_and_are_held_out_together(family):
     rng = np.random.default_rng(0)
     x = np.repeat(rng.uniform(0, 1, (120, 2)), 3, axis=0)
     y = x[:, 0] + np.repeat(rng.normal(0, 0.3, 120), 3) + rng.normal(0, 0.01, 360)
-    entry = enter(family, x, y)
-    assert np.std(entry.dist.mean() - y) > 0.25
-    assert 0.83 < inside(entry.dist, y).mean() < 0.97
+    learner = enter(family, x, y)
+    assert np.std(learner.dist.mean() - y) > 0.25
+    assert 0.83 < inside(learner.dist, y).mean() < 0.97
     if family.name == "kernel":
-        assert np.median(entry.model.predict(x).std()) < 0.02
+        assert np.median(learner.model.predict(x).std()) < 0.02
 
 
 def test_assay_curves_pass_between_their_standards_and_cover_one_left_out():
@@ -88,9 +88,9 @@ def test_a_wide_table_keeps_its_noise(family, slope):
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(350, 100))
         y = rng.normal(slope * X[:, 0], 0.3)
-        entry = enter(family, X[:50], y[:50])
-        dist = entry.model.predict(X[50:])
-        shares = inside(dist, y[50:]).mean(), inside(entry.dist, y[:50]).mean()
+        learner = enter(family, X[:50], y[:50])
+        dist = learner.model.predict(X[50:])
+        shares = inside(dist, y[50:]).mean(), inside(learner.dist, y[:50]).mean()
         found.append([np.median(dist.aleatoric_std()), *shares])
     noise, new, held = np.mean(found, 0)
     assert 0.2 < noise < 0.4
@@ -106,13 +106,13 @@ def test_the_latent_value_is_learnt_from_intervals(family, kind):
     latent = rng.normal(2 * X[:, 0] + X[:, 1], 0.3)
     y, floor = np.maximum(latent, 0), Bounds(0.0, np.inf)
     if kind == "censored":
-        entry = enter(family, X, y, censored=np.where(latent < 0, -1, 0))
+        learner = enter(family, X, y, censored=np.where(latent < 0, -1, 0))
     elif kind == "bound":
-        entry = enter(family, X, y, [floor])
+        learner = enter(family, X, y, [floor])
     else:
-        entry = enter(family, X, np.round(y), [Step(1.0), floor])
-    assert 0.85 < inside(entry.dist, latent).mean() < 0.97
-    dist = entry.model.predict(np.array([[-0.5, 0.0], [0.5, 0.0]]))
+        learner = enter(family, X, np.round(y), [Step(1.0), floor])
+    assert 0.85 < inside(learner.dist, latent).mean() < 0.97
+    dist = learner.model.predict(np.array([[-0.5, 0.0], [0.5, 0.0]]))
     assert_allclose(dist.mean(), [-1, 1], atol=0.25)
     assert_allclose(dist.aleatoric_std(), 0.3, 0.2)
 
@@ -158,9 +158,9 @@ def test_the_lean_model_is_small_and_all_but_exact(monkeypatch):
 def test_a_curve_that_no_fold_could_choose_is_not_trusted():
     x = np.array([[0, 1], [1, 6], [2, 3], [3, 0], [4, 7], [5, 4], [7, 2], [6, 5]], dtype=float)
     y = -((x - 3.5) ** 2).sum(1) + np.random.default_rng(0).normal(0, 0.05, 8)
-    entry = enter(Linear(), x, y)
-    assert np.all(entry.model.predict(x).std() > np.median(entry.dist.std()) / 4)
-    assert np.all(entry.model.predict(x).aleatoric_std() < 0.3)
+    learner = enter(Linear(), x, y)
+    assert np.all(learner.model.predict(x).std() > np.median(learner.dist.std()) / 4)
+    assert np.all(learner.model.predict(x).aleatoric_std() < 0.3)
 
 
 def test_the_estimator_hints_at_subjects(caplog):

@@ -11,9 +11,8 @@ from giveortake._families.neural import passes, training
 from giveortake._families.neural.heads import HEADS, head_named
 from giveortake._families.neural.heads.head import NUMPY, Normals
 from giveortake._families.neural.inputs import Inputs
-from giveortake._families.neural.likelihood import Seen, negative_log_likelihood
 from giveortake._families.neural.network import Network, initial_parameters
-from giveortake._families.neural.objective import TORCH
+from giveortake._families.neural.objective import TORCH, Seen, negative_log_likelihood
 
 
 @pytest.fixture

@@ -9,13 +9,14 @@ from support import covered, reference
 from typer.testing import CliRunner
 
 import giveortake as gt
-from giveortake._blending import horizon
+from giveortake._blending import families
 from giveortake._blending.widening import Widening
 from giveortake._cli.app import app
+from giveortake._data.dates import date_digits
 from giveortake._estimators.base import predictor_of
 from giveortake._families.latent.linear import Linear
 from giveortake._families.series.fitting import fit_series
-from giveortake._families.series.timeline import Timeline, date_digits
+from giveortake._families.series.timeline import Timeline
 
 MONTHS = np.arange(96)
 DATES = (np.datetime64("2010-01") + MONTHS).astype("datetime64[D]")
@@ -27,7 +28,7 @@ PAST = 84
 @pytest.fixture(autouse=True)
 def one_rival(monkeypatch, caplog):
     """The slower families are tested elsewhere."""
-    monkeypatch.setattr(horizon, "FAMILIES", [Linear()])
+    monkeypatch.setattr(families, "FAMILIES", [Linear()])
     caplog.set_level(logging.INFO, "giveortake")
 
 
@@ -202,7 +203,7 @@ def test_a_table_that_is_merely_time_stamped_loses_nothing(monkeypatch):
     x = rng.uniform(-2, 2, 400)
     X, y = np.column_stack([np.arange(400), x]), x**3 + rng.normal(0, 0.3, 400)
     model = forecaster(X[:90], y[:90])
-    monkeypatch.setattr(horizon.Series, "suits", lambda *_: False)
+    monkeypatch.setattr(families.Series, "suits", lambda *_: False)
     without = forecaster(X[:90], y[:90])
     scores = [gt.evaluate(one.predict_dist(X[90:120]), y[90:120]) for one in (model, without)]
     assert "series" not in without.leaderboard_["model"]

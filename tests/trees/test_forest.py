@@ -9,8 +9,8 @@ from sklearn.linear_model import Ridge
 from giveortake._families.trees.forest import DEEPEST, Forest
 from giveortake._families.trees.growing import Grown, Ranked, grow
 from giveortake._families.trees.neighbours import Leaves
-from giveortake._families.trees.ridge import _PENALTIES, Ridges
 from giveortake._families.trees.sample import MEMBERS, Sample
+from giveortake._families.trees.trend import _PENALTIES, Ridges
 from giveortake._targets.observed import Observed
 
 

@@ -27,7 +27,7 @@ def task_of(X, y, links=(), **changes):
         censored=np.zeros(len(y), dtype=np.int8),
         weights=np.ones(len(y)),
         positions=rows,
-        units=rows,
+        clusters=rows,
         folds=rows % 8,
         used=np.ones(X.shape[1], dtype=bool),
         n_rows=len(y),
@@ -58,48 +58,48 @@ def coverage(dist, y, level):
 
 
 @pytest.fixture(scope="module")
-def entry():
+def learner():
     return Trees().fit(task_of(*surface(1200)[:2]))
 
 
-def test_intervals_hold_on_new_rows_and_on_held_out_ones(entry):
+def test_intervals_hold_on_new_rows_and_on_held_out_ones(learner):
     X, y, _ = surface(3000, seed=1)
-    dist = entry.model.predict(X)
+    dist = learner.model.predict(X)
     assert coverage(dist, y, 0.99) == pytest.approx(0.99, abs=0.01)
     for level, slack in [(0.5, 0.05), (0.9, 0.03)]:
         assert coverage(dist, y, level) == pytest.approx(level, abs=slack)
-        assert coverage(entry.dist, surface(1200)[1], level) == pytest.approx(level, abs=slack)
+        assert coverage(learner.dist, surface(1200)[1], level) == pytest.approx(level, abs=slack)
 
 
-def test_it_beats_a_plain_forests_mean(entry):
+def test_it_beats_a_plain_forests_mean(learner):
     X, _, truth = surface(1000, seed=1)
     plain = ExtraTreesRegressor(50, min_samples_leaf=5, random_state=0).fit(*surface(1200)[:2])
-    assert np.std(entry.model.predict(X).mean() - truth) < 0.9 * np.std(plain.predict(X) - truth)
+    assert np.std(learner.model.predict(X).mean() - truth) < 0.9 * np.std(plain.predict(X) - truth)
 
 
-def test_ignorance_is_about_the_error_of_the_mean_and_falls_with_more_rows(entry):
+def test_ignorance_is_about_the_error_of_the_mean_and_falls_with_more_rows(learner):
     X, _, truth = surface(1000, seed=1)
-    dist, early = entry.model.predict(X), fitted(*surface(150)[:2]).predict(X)
+    dist, early = learner.model.predict(X), fitted(*surface(150)[:2]).predict(X)
     ignorance = np.mean(dist.epistemic_std() ** 2)
     assert 0.5 < ignorance / np.mean((dist.mean() - truth) ** 2) < 2
     assert 0.5 < np.mean(dist.aleatoric_std() ** 2) / 0.3**2 < 2
     assert np.mean(early.epistemic_std() ** 2) > 1.5 * ignorance
 
 
-def test_ignorance_grows_beyond_the_inputs_and_stays_finite(entry):
+def test_ignorance_grows_beyond_the_inputs_and_stays_finite(learner):
     X = np.zeros((4, 4))
     X[:, 3] = [0, 4, 40, 1e300]
-    stds = entry.model.predict(X).epistemic_std()
+    stds = learner.model.predict(X).epistemic_std()
     assert stds[1] > 3 * stds[0]
     assert np.all(np.diff(stds) > 0) and np.isfinite(stds).all()
 
 
-def test_loadings_add_up_to_the_ignorance_and_tie_near_rows(entry):
+def test_loadings_add_up_to_the_ignorance_and_tie_near_rows(learner):
     X = 1.2 * inputs(300, seed=2, width=4)[0]
-    loadings = entry.model.shared(X).dense
+    loadings = learner.model.shared(X).dense
     sizes = np.linalg.norm(loadings, axis=1)
-    np.testing.assert_allclose(sizes, entry.model.predict(X).epistemic_std())
-    directions, near = loadings / sizes[:, None], entry.model.shared(X + 0.005).dense
+    np.testing.assert_allclose(sizes, learner.model.predict(X).epistemic_std())
+    directions, near = loadings / sizes[:, None], learner.model.shared(X + 0.005).dense
     assert np.mean((directions * near).sum(1) / np.linalg.norm(near, axis=1)) > 0.8
     assert np.mean((directions[1:] * directions[:-1]).sum(1)) < 0.3
 
@@ -114,12 +114,12 @@ def test_the_spread_follows_the_noise():
 
 def test_held_out_rows_find_no_signal_in_noise_though_each_has_twins():
     X, rng = inputs(100)
-    units = np.repeat(np.arange(100), 4)
-    y = rng.normal(size=100)[units] + rng.normal(0, 0.01, 400)
-    for folds in (units % 8, units % 2 * 3, np.where(units < 50, units % 8, -1)):
-        entry = Trees().fit(task_of(X[units], y, units=units, folds=folds))
-        np.testing.assert_array_equal(entry.rows, np.flatnonzero(folds >= 0))
-        assert np.std(entry.dist.mean() - y[entry.rows]) > 0.95 * y[entry.rows].std()
+    clusters = np.repeat(np.arange(100), 4)
+    y = rng.normal(size=100)[clusters] + rng.normal(0, 0.01, 400)
+    for folds in (clusters % 8, clusters % 2 * 3, np.where(clusters < 50, clusters % 8, -1)):
+        learner = Trees().fit(task_of(X[clusters], y, clusters=clusters, folds=folds))
+        np.testing.assert_array_equal(learner.rows, np.flatnonzero(folds >= 0))
+        assert np.std(learner.dist.mean() - y[learner.rows]) > 0.95 * y[learner.rows].std()
 
 
 def test_held_out_scores_are_no_better_than_new_rows_get():
@@ -200,14 +200,14 @@ def test_units_and_unused_features_do_not_matter():
     np.testing.assert_allclose(other.stds / 3e-7, dist.stds, atol=1e-6)
 
 
-def test_a_row_does_not_depend_on_the_rows_beside_it(entry):
+def test_a_row_does_not_depend_on_the_rows_beside_it(learner):
     X = surface(1200, seed=1)[0]
-    dist, loadings = entry.model.predict(X), entry.model.shared(X).dense
+    dist, loadings = learner.model.predict(X), learner.model.shared(X).dense
     for rows in ([700], [1199, 3, 600], []):
-        some = entry.model.predict(np.asfortranarray(X[rows]))
+        some = learner.model.predict(np.asfortranarray(X[rows]))
         np.testing.assert_allclose(some.means, dist.means[rows], rtol=1e-9, atol=1e-12)
         np.testing.assert_allclose(some.stds, dist.stds[rows], rtol=1e-9)
-        np.testing.assert_allclose(entry.model.shared(X[rows]).dense, loadings[rows], atol=1e-9)
+        np.testing.assert_allclose(learner.model.shared(X[rows]).dense, loadings[rows], atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["line", "one high", "two values", "nearly all hidden"])
@@ -215,8 +215,8 @@ def test_awkward_targets_give_finite_positive_spreads(kind):
     X = inputs(40)[0]
     y = {"line": X[:, 0], "two values": X[:, 0] > 0}.get(kind, np.arange(40) == 7) * 1.0
     censored = np.where(y == 0, -1, 0) * (kind == "nearly all hidden")
-    entry = Trees().fit(task_of(X, y, censored=censored))
-    for dist in (entry.dist, entry.model.predict(X + 0.1)):
+    learner = Trees().fit(task_of(X, y, censored=censored))
+    for dist in (learner.dist, learner.model.predict(X + 0.1)):
         assert np.all(dist.stds > 0) and np.isfinite(dist.logpdf(y + 5)).all()
 
 
@@ -230,12 +230,12 @@ def test_it_stands_aside_where_there_is_nothing_to_learn():
     assert not Trees().suits(task_of(X, y, folds=np.zeros(40, dtype=int)), [])
 
 
-def test_it_grows_fewer_trees_when_late_or_not_final(entry):
+def test_it_grows_fewer_trees_when_late_or_not_final(learner):
     X, y, _ = surface(300)
     late = Trees().fit(replace(task_of(X, y), deadline=time.perf_counter()))
     draft = Trees().fit(replace(task_of(X, y), final=False))
     assert late.model.trend.forest is None
-    assert late.model.forest.n_trees < draft.model.forest.n_trees < entry.model.forest.n_trees
+    assert late.model.forest.n_trees < draft.model.forest.n_trees < learner.model.forest.n_trees
     assert 0.8 < coverage(late.model.predict(surface(500, 1)[0]), surface(500, 1)[1], 0.9) < 0.97
 
 
@@ -244,22 +244,22 @@ def test_many_rows_are_sampled_and_all_are_judged(monkeypatch, caplog):
     monkeypatch.setattr(family, "_AMPLE_ROWS", 100)
     X, y, _ = surface(2000)
     with caplog.at_level(logging.INFO, "giveortake"):
-        entry = Trees().fit(task_of(X, y))
+        learner = Trees().fit(task_of(X, y))
     assert "a sample of 400 rows" in caplog.text
-    assert coverage(entry.dist, y, 0.9) == pytest.approx(0.9, abs=0.04)
+    assert coverage(learner.dist, y, 0.9) == pytest.approx(0.9, abs=0.04)
 
 
-def test_a_saved_model_is_small_and_predicts_the_same(entry, tmp_path):
-    archive.write(entry.model, path := tmp_path / "trees.gt")
+def test_a_saved_model_is_small_and_predicts_the_same(learner, tmp_path):
+    archive.write(learner.model, path := tmp_path / "trees.gt")
     X = surface(50, seed=1)[0]
-    before, after = entry.model.predict(X), archive.read(path).predict(X)
+    before, after = learner.model.predict(X), archive.read(path).predict(X)
     np.testing.assert_array_equal(after.means, before.means)
     np.testing.assert_array_equal(after.stds, before.stds)
     assert path.stat().st_size < 250_000
 
 
-def test_parts_that_do_not_match_are_refused(entry):
-    model = entry.model
+def test_parts_that_do_not_match_are_refused(learner):
+    model = learner.model
     for part, damage in [
         (model, {"quantiles": model.quantiles[:-1]}),
         (model, {"forest": model.trend.forest}),

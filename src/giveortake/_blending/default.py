@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from giveortake._blending.contest import Contest
 from giveortake._blending.families import FAMILIES
 from giveortake._blending.result import Result, settle
 from giveortake._blending.stack import BySubject
+from giveortake._blending.validation import CrossValidation
 from giveortake._core.types import Splits
 from giveortake._data.folds import FOLDS, deal, ranks, thin_folds
-from giveortake._data.training import units_of
+from giveortake._data.training import clusters_of
 from giveortake._families.family import Task
 
 Fit = Callable[[Task], Result]
@@ -23,7 +23,7 @@ _NEW_SHARE = 0.7
 
 
 def fit_blend(task: Task, splits: Splits | None = None) -> Result:
-    return settle(Contest.run(task, FAMILIES, splits))
+    return settle(CrossValidation.run(task, FAMILIES, splits))
 
 
 def fit_subjects(
@@ -38,14 +38,14 @@ def fit_subjects(
     anonymous = data.used.copy()
     anonymous[encoding.places[encoding.names.index(name)]] = False
     strangers = replace(task, data=replace(data, used=anonymous))
-    if np.median(np.bincount(data.units)[data.units]) < 2:
+    if np.median(np.bincount(data.clusters)[data.clusters]) < 2:
         return fit_new(strangers), None
     new = fit_new(strangers.within(_NEW_SHARE))
 
-    units = units_of(data.cells, encoding)
-    folds = deal(units, FOLDS, task.rng)
-    by_row = replace(data, units=units, folds=folds).encoded_for(encoding, [])
-    by_row = replace(by_row, folds=thin_folds(folds, units, task.rng))
+    clusters = clusters_of(data.cells, encoding)
+    folds = deal(clusters, FOLDS, task.rng)
+    by_row = replace(data, clusters=clusters, folds=folds).encoded_for(encoding, [])
+    by_row = replace(by_row, folds=thin_folds(folds, clusters, task.rng))
     known = fit_known(replace(task, data=by_row))
     # Bounds are weighed row by row, which the rows of a new subject are not.
     least_std = min(new.target.least_std, known.target.least_std)
@@ -61,7 +61,7 @@ def _scatter_within(task: Task, result: Result) -> float:
     data, held = task.data, result.held_out
     _, rows, places = np.intersect1d(data.positions, held.rows, return_indices=True)
     errors = task.observed.value[rows] - task.target.latent(held.dist.median()[places])
-    subjects = ranks(data.units[rows])
+    subjects = ranks(data.clusters[rows])
     sizes = np.bincount(subjects)
     if len(rows) == len(sizes) or task.observed.open.any() or not np.isfinite(errors).all():
         return np.inf

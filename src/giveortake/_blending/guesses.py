@@ -1,27 +1,38 @@
-"""A task's target, with what its values suggest, and the notes on what became of those guesses."""
+"""What is inferred of a task's target: its bounds, its step and its scale, with their notes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from giveortake._blending.families import PLAIN
+from giveortake._blending.families import PILOTS, PLAIN
+from giveortake._blending.validation import CrossValidation
 from giveortake._core.messages import log
+from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._families.family import Task
+from giveortake._metrics import evaluate
 from giveortake._targets.limits import choose_links, is_auto, prior_evidence
-from giveortake._targets.links import Bounds, Step
+from giveortake._targets.links import Bounds, Log, Step
 from giveortake._targets.target import Target
 
 # So many rows fix any rule that the plain family can find.
-_PROBE_ROWS = 100
+_RULE_ROWS = 100
 # In steps. Rounding alone leaves errors of 0.29.
 _EXACT = 0.01
 # A step under this share of the target's spread is not worth a note.
 _FINE_STEP = 0.005
+# So many rows tell the two scales apart wherever the choice matters.
+_PROBE_ROWS = 300
+# Within a narrower range the logarithm is all but a straight line, and changes nothing.
+_LEAST_RATIO = 1.5
+# The logarithm's gain in log score, over all of a probe's rows, from which one scale is enough. It
+# rules out every value below its floor, so it needs odds of 400 to 1, where the plain one needs 20.
+_PLAIN_FROM, _LOG_FROM = -3.0, 6.0
 
 
 def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -> Task:
@@ -41,12 +52,12 @@ def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -
 def _is_exact(task: Task, tolerance: float) -> bool:
     """Whether a plain curve through some rows hits every value, also where they are held out."""
     data = task.data
-    probe = replace(task.take(data.held[even_sample(len(data.held), _PROBE_ROWS)]), final=False)
-    entry = PLAIN.fit(probe)
-    if probe.after(entry).least_error * task.target.scale > tolerance:
+    probe = replace(task.take(data.held[even_sample(len(data.held), _RULE_ROWS)]), final=False)
+    learner = PLAIN.fit(probe)
+    if probe.after(learner).least_error * task.target.scale > tolerance:
         return False
     # The probe may have missed every one of some rare events.
-    return bool(np.abs(entry.model.predict(data.features).mean() - data.y).max() < tolerance)
+    return bool(np.abs(learner.model.predict(data.features).mean() - data.y).max() < tolerance)
 
 
 def announce_limits(target: Target, bounds: Any, step: Any, y: Array) -> None:
@@ -62,8 +73,66 @@ def announce_limits(target: Target, bounds: Any, step: Any, y: Array) -> None:
         return
     ends = zip(("floor", "ceiling"), target.evidence, strict=True)
     chances = [f"the {end} is {min(e.chance, 0.99):.0%} likely" for end, e in ends if e.chance < 1]
-    doubt = f" Beyond the rows, {' and '.join(chances)}." if chances else ""
+    beyond = f" Beyond the rows, {' and '.join(chances)}." if chances else ""
     log.info(
         "The target is taken to be %s.%s Override that with %s.",
-        *(", and ".join(rules), doubt, " and ".join(flags)),
+        *(", and ".join(rules), beyond, " and ".join(flags)),
     )
+
+
+def log_shift(y: Array, lowest: float) -> float | None:
+    """What to add to y before its logarithm, or None if there is no call for one."""
+    positive = y[y > 0]
+    if lowest < 0 or len(positive) < 4 or y.max() <= _LEAST_RATIO * lowest:
+        return None
+    return 0.0 if lowest > 0 else float(np.quantile(positive, 0.1, method="lower"))
+
+
+def pilot_loss(task: Task) -> float:
+    """The loss of a quick cross-validation on a sample of the held-out rows."""
+    rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
+    return held_out_loss(CrossValidation.run(task.take(rows), PILOTS))
+
+
+def held_out_loss(validation: CrossValidation) -> float:
+    """The blend's negative log-likelihood, in the units of y, summed over independent rows."""
+    trial, held = validation.trial(), validation.task.data.take(validation.rows)
+    dist = trial.target.finish(trial.blend(shaped=False).apply(trial.parts))
+    scores = evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)
+    return scores["nll"] * trial.evidence()
+
+
+def choose_scale(
+    task: Task, lowest: float, probe: Callable[[Task], float] = pilot_loss, blend: bool = True
+) -> Task:
+    """On the scale whose probe has a decisively smaller loss, or else, if it may `blend`, on both.
+
+    No y is below `lowest`.
+    """
+    shift = log_shift(task.data.y, lowest)
+    bounds = task.target.link(Bounds)
+    if shift is None or (bounds is not None and -np.inf < bounds.low < 0):
+        return task
+    seed = int(task.rng.integers(2**31))
+
+    def score(candidate: Task) -> float:
+        # An eighth of the time in all.
+        turn = replace(candidate.within(1 / 16), rng=np.random.default_rng(seed), final=False)
+        return probe(turn)
+
+    logged = task.through(Log(shift))
+    plain_loss, log_loss = map_parallel(score, [task, logged])
+    gain = plain_loss - log_loss
+    if blend and _PLAIN_FROM < gain < _LOG_FROM:
+        return replace(task, rival_scale=Log(shift))
+    return logged if gain > 0 else task
+
+
+def announce_scale(task: Task) -> None:
+    if task.target.logged:
+        log.info("The target's logarithm predicts held-out rows better. --no-log overrides that.")
+    elif task.rival_scale is not None:
+        log.info(
+            "The rows suit the target and its logarithm alike, so models of both compete. --log "
+            "or --no-log picks one."
+        )

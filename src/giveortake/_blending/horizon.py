@@ -10,26 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from giveortake._blending.contest import Contest
-from giveortake._blending.families import FAMILIES
-from giveortake._blending.leaning import leaning_blend
+from giveortake._blending.blend import Blend
+from giveortake._blending.families import forecast_pilots, forecasters
+from giveortake._blending.guesses import held_out_loss
 from giveortake._blending.result import Result, describe, settle
-from giveortake._blending.scale import held_out_loss
+from giveortake._blending.trial import Trial
+from giveortake._blending.validation import CrossValidation
 from giveortake._blending.widening import ByHorizon, Widening
 from giveortake._core.messages import progress
 from giveortake._core.types import Array, Splits
 from giveortake._data.folds import as_splits, forward_splits, ranks
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Entry, Family, Task
-from giveortake._families.latent.linear import Linear
-from giveortake._families.neural.family import Networks
-from giveortake._families.series.corrected import Corrected
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.series.cycles import WEEK, YEAR
-from giveortake._families.series.family import DOUBT, Series
-from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.timeline import Timeline
-from giveortake._families.trees.family import Trees
 from giveortake._metrics import evaluate
+from giveortake._targets.likelihood import likelihood
+from giveortake.distributions import Mixture
+from giveortake.distributions._base import concatenate
 
 # So many rows, from so many series, tell the scales of the target apart.
 _PROBE_ROWS, _PROBE_SERIES = 1000, 8
@@ -48,33 +46,37 @@ _UNITS = {
     "seconds": 1 / 86400,
 }
 _SHORTEST_MONTH = 0.9
+# The free blend gets half of the say where it gains this many standard errors, and never less
+# than the least: even weights that are only guessed make a forecast steadier.
+_HALFWAY, _LEAST_TRUST = 1.5, 0.2
+# Of the log density, for one row: a wild one must not decide.
+_MOST_GAIN = 10.0
+# A model with less is not worth its time at predict.
+_LEAST_SHARE = 0.02
 
 
 def fit_forecast(
     task: Task, splits: Splits, timeline: Timeline
 ) -> tuple[Result, list[dict[str, Any]]]:
     """The blend, and its held-out error and coverage by horizon."""
-    contest = Contest.run(task, _families(task, timeline), splits)
+    validation = CrossValidation.run(task, forecasters(task, timeline), splits)
     times = _times(task)
     ends = np.array([times[train].max() for train, _ in splits])
-    origins = ends[np.searchsorted(ends, times[contest.rows]) - 1]
-    horizons = times[contest.rows] - origins
-    entries = dict(contest.entries)
-    series = entries[Series.name].model if Series.name in entries else None
-    if series is not None:
-        entries[Series.name] = entries[Series.name]._replace(doubt=DOUBT)
+    origins = ends[np.searchsorted(ends, times[validation.rows]) - 1]
+    horizons = times[validation.rows] - origins
+    learners = dict(validation.learners)
     if len(timeline.clock):
-        for name, entry in entries.items():
-            entries[name] = _widened(task, entry, timeline, horizons, origins)
-    contest = replace(contest, entries=entries)
-    if isinstance(series, SeriesModel):
+        for name, learner in learners.items():
+            learners[name] = _widened(task, learner, timeline, horizons, origins)
+    validation = replace(validation, learners=learners)
+    if (timeliness := next(iter(learners.values())).timeliness) is not None:
         progress("Weighing the models")
         by_origin = as_splits(ranks(origins))
-        blend, latent = leaning_blend(contest.trial(), by_origin, series.timeliness)
-        result = describe(contest, blend, latent, by_origin)
+        blend, latent = _leaning_blend(validation.trial(), by_origin, timeliness)
+        result = describe(validation, blend, latent, by_origin)
     else:
-        result = settle(contest)
-    return result, _by_horizon(result, task.take(contest.rows), horizons, timeline)
+        result = settle(validation)
+    return result, _by_horizon(result, task.take(validation.rows), horizons, timeline)
 
 
 def forecast_probe(task: Task, timeline: Timeline) -> float:
@@ -87,23 +89,14 @@ def forecast_probe(task: Task, timeline: Timeline) -> float:
     rows = np.flatnonzero(np.isin(series, even_sample(series.max() + 1, _PROBE_SERIES)))
     if len(rows) > _PROBE_ROWS:
         rows = rows[even_sample(len(rows), _PROBE_ROWS)]
-    probe = task.take(rows)
+    probe, pilots = task.take(rows), forecast_pilots(timeline)
     y, step = probe.data.y, probe.target.step or 0.0
     if task.data.y.min() > _FINE_STEPS * step:
         slopes = 1 / y if probe.target.logged else np.ones(len(y))
-        if (loss := Series(timeline).loss(probe, slopes)) is not None:
+        if (loss := pilots[0].loss(probe, slopes)) is not None:
             return loss * len(y)
     splits = [(train, test) for train, test in forward_splits(_times(probe)) if len(train) > 1]
-    return held_out_loss(Contest.run(probe, [Series(timeline), Linear()], splits or None))
-
-
-def _families(task: Task, timeline: Timeline) -> list[Family]:
-    """The series model comes first, as the one that the blend leans on."""
-    series = Series(timeline)
-    if series.inputs(task).any():
-        return [series, Corrected(series, Trees()), *FAMILIES]
-    # With nothing but the time to learn from, networks take most of the fit and add nothing.
-    return [series, *(family for family in FAMILIES if not isinstance(family, Networks))]
+    return held_out_loss(CrossValidation.run(probe, pilots, splits or None))
 
 
 def _times(task: Task) -> Array:
@@ -112,14 +105,14 @@ def _times(task: Task) -> Array:
 
 
 def _widened(
-    task: Task, entry: Entry, timeline: Timeline, horizons: Array, origins: Array
-) -> Entry:
-    errors = (task.observed.value[entry.rows] - entry.dist.mean()) / entry.dist.std()
-    widening = Widening.fit(errors, horizons, origins, task.data.weights[entry.rows])
+    task: Task, learner: BaseLearner, timeline: Timeline, horizons: Array, origins: Array
+) -> BaseLearner:
+    errors = (task.observed.value[learner.rows] - learner.dist.mean()) / learner.dist.std()
+    widening = Widening.fit(errors, horizons, origins, task.data.weights[learner.rows])
     if not widening.power:
-        return entry
-    model = ByHorizon(entry.model, timeline, float(_times(task).max()), widening)
-    return entry._replace(model=model, dist=widening.apply(entry.dist, horizons))
+        return learner
+    model = ByHorizon(learner.model, timeline, float(_times(task).max()), widening)
+    return learner._replace(model=model, dist=widening.apply(learner.dist, horizons))
 
 
 def _by_horizon(
@@ -146,3 +139,53 @@ def _in_units(horizons: Array, timeline: Timeline) -> tuple[str, Array]:
     nearest = np.quantile(horizons, 0.01, method="lower")
     unit = next((u for u, days in _UNITS.items() if nearest >= _SHORTEST_MONTH * days), "seconds")
     return unit, np.round(horizons / _UNITS[unit])
+
+
+def _leaning_blend(trial: Trial, splits: Splits, timeliness: float) -> tuple[Blend, Mixture]:
+    """The blend, and each row under one that was chosen without the row's origin.
+
+    The errors from one origin move together, so that sixty held-out rows may be worth five. So it
+    leans on the first model, as far as the origins leave free weights in doubt.
+    `timeliness` is how much time matters, from 0 to 1. Where it does not, rows are independent.
+    """
+    whole = trial.blend()
+    blends = [trial.take(train).blend(start=whole) for train, _ in splits]
+    tests = [trial.take(test) for _, test in splits]
+    gains = [_gain(blend, test) for blend, test in zip(blends, tests, strict=True)]
+    trust = 1 - timeliness * (1 - _trust(gains))
+    pairs = zip(blends, tests, strict=True)
+    dist = concatenate([_leaned(blend, trust).apply(test.parts) for blend, test in pairs])
+    return _leaned(whole, trust), dist[np.argsort(np.concatenate([test for _, test in splits]))]
+
+
+def _gain(blend: Blend, test: Trial) -> float:
+    """In mean log score, over the first model alone."""
+    blended = _log_scores(test, blend.apply(test.parts))
+    alone = _log_scores(test, _leaned(blend, 0.0).apply(test.parts))
+    return float(
+        np.average(np.clip(blended - alone, -_MOST_GAIN, _MOST_GAIN), weights=test.weights)
+    )
+
+
+def _log_scores(test: Trial, dist: Mixture) -> Array:
+    chances = likelihood(test.observed, dist.means, dist.stds).value
+    return np.log(np.maximum((dist.weights * chances).sum(1), np.finfo(float).tiny))
+
+
+def _trust(gains: list[float]) -> float:
+    if len(gains) < 2 or np.mean(gains) <= 0:
+        return _LEAST_TRUST
+    squared_error = np.var(gains, ddof=1) / len(gains)
+    square = np.mean(gains) ** 2
+    return float(max(square / (square + _HALFWAY**2 * squared_error), _LEAST_TRUST))
+
+
+def _leaned(blend: Blend, trust: float) -> Blend:
+    shares = trust * blend.shares
+    shares[0] += 1 - trust
+    shares[shares < _LEAST_SHARE] = 0
+    scales = blend.scales.copy()
+    scales[0] **= trust
+    return replace(
+        blend, shares=shares / shares.sum(), scales=scales, tail_share=trust * blend.tail_share
+    )

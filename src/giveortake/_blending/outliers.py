@@ -7,12 +7,17 @@ however heavy, would hardly leave, and nothing explains it: no twin, no season a
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
+from giveortake._blending.families import PILOTS
+from giveortake._blending.result import Result
+from giveortake._blending.validation import CrossValidation
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._data.training import TrainingSet
+from giveortake._families.family import Task
 from giveortake._inference.loop import Fit, State, iterate
 from giveortake._model.noise import ScaledNoise
 from giveortake._model.observations import Observations
@@ -42,6 +47,10 @@ _PILOT_FEATURES, _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_SETTLED = 100, 2000, 8, 0.1
 # In variances of y: a prior that only tells collinear inputs apart.
 _PILOT_PRIOR = 1e3
 _MAD_TO_STD = 1.4826
+# Among fewer rows, one wild row bends the fit enough to hide behind its neighbours' errors.
+_FEW_ROWS = 500
+# The worst error of 500 normal ones is about five times their median.
+_SUSPICIOUS = 7.0
 
 
 def screen(data: TrainingSet) -> Array:
@@ -163,3 +172,39 @@ def _pilot_errors(data: TrainingSet) -> Array:
     errors, leverage = y - fitted.mean, fitted.variance / fit.sites.variances.min()
     errors = np.where(np.abs(errors) > 1e-6 * np.median(np.abs(y)), errors, 0.0)
     return errors / (1 + leverage)
+
+
+def outliers_of_blend(task: Task, result: Result) -> Array:
+    """The rows of the task whose held-out errors are wild."""
+    data, dist = task.data, result.held_out.dist
+    order = np.argsort(data.positions, stable=True)
+    rows = order[np.searchsorted(data.positions[order], result.held_out.rows)]
+    errors = task.observed.value[rows] - task.target.latent(dist.median())
+    errors[task.observed.open[rows] | ~np.isfinite(errors)] = 0.0
+    wild = find_outliers(data, rows, errors * _trust(dist.aleatoric_std(), dist.std()))
+    worst = np.argmax(np.abs(errors))
+    suspicious = abs(errors[worst]) > _SUSPICIOUS * np.median(np.abs(errors))
+    if len(wild) or not suspicious or not 20 <= len(data.y) <= _FEW_ROWS:
+        return wild
+    return _judged_without(task, rows[worst])
+
+
+def _judged_without(task: Task, suspect: int) -> Array:
+    """The wild rows, by the errors of the best pilot fit that never saw the suspect."""
+    others = np.delete(np.arange(len(task.data.y)), suspect)
+    validation = CrossValidation.run(replace(task.take(others), final=False), PILOTS)
+    rows = np.append(others[validation.rows], suspect)
+    candidates = []
+    for learner in validation.learners.values():
+        own = learner.model.predict(task.data.features[[suspect]])
+        means = np.append(learner.dist.mean(), own.mean())
+        noise = np.append(learner.dist.aleatoric_std(), own.aleatoric_std())
+        trust = _trust(noise, np.append(learner.dist.std(), own.std()))
+        errors = np.where(task.observed.open[rows], 0.0, task.observed.value[rows] - means)
+        candidates.append((np.mean(np.abs(errors)), errors * trust))
+    return find_outliers(task.data, rows, min(candidates, key=lambda pair: pair[0])[1])
+
+
+def _trust(noise: Array, total: Array) -> Array:
+    """Where a model knows that it does not know, a large error is no surprise."""
+    return noise / np.maximum(total, 1e-300)

@@ -1,4 +1,4 @@
-"""From a contest to one calibrated model, and the held-out figures that describe it."""
+"""From a cross-validation to one calibrated model, and the held-out figures that describe it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from giveortake._blending.blend import Blend
-from giveortake._blending.contest import Contest
 from giveortake._blending.stack import Stack
+from giveortake._blending.validation import CrossValidation
 from giveortake._core.messages import progress
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Splits
@@ -39,23 +39,27 @@ class Result:
     """The ensemble's line, then each family's, best first."""
 
 
-def settle(contest: Contest, with_board: bool = True) -> Result:
+def settle(validation: CrossValidation, with_board: bool = True) -> Result:
     """No held-out row is scored by weights that it helped to choose."""
     progress("Weighing the models")
-    trial = contest.trial()
-    n_folds = _FOLDS_FOR_FEW if len(contest.rows) < _FEW_ROWS else _FOLDS_FOR_MANY
-    splits = random_splits(trial.units, n_folds, contest.task.rng)
+    trial = validation.trial()
+    n_folds = _FOLDS_FOR_FEW if len(validation.rows) < _FEW_ROWS else _FOLDS_FOR_MANY
+    splits = random_splits(trial.clusters, n_folds, validation.task.rng)
     blend = trial.blend()
     kept = np.flatnonzero(blend.shares)
     latent = trial.only(kept).cross_fitted(splits, start=blend.only(kept))
-    return describe(contest, blend, latent, splits, with_board)
+    return describe(validation, blend, latent, splits, with_board)
 
 
 def describe(
-    contest: Contest, blend: Blend, latent: Mixture, splits: Splits, with_board: bool = True
+    validation: CrossValidation,
+    blend: Blend,
+    latent: Mixture,
+    splits: Splits,
+    with_board: bool = True,
 ) -> Result:
     """From a blend, and the held-out rows under blends that were chosen on the `splits`."""
-    trial, held = contest.trial(), contest.task.data.take(contest.rows)
+    trial, held = validation.trial(), validation.task.data.take(validation.rows)
     target = trial.target.judged(latent, held.censored, far_rows_drift=held.times is not None)
     dist = target.finish(latent)
 
@@ -65,22 +69,22 @@ def describe(
 
     def family_line(index: int) -> dict[str, Any]:
         alone = target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
-        return line(list(contest.entries)[index], float(blend.shares[index]), alone)
+        return line(list(validation.learners)[index], float(blend.shares[index]), alone)
 
     board = []
     if with_board:
         jobs = [partial(line, "ensemble", 1.0, dist)]
-        jobs += [partial(family_line, index) for index in range(len(contest.entries))]
+        jobs += [partial(family_line, index) for index in range(len(validation.learners))]
         first, *others = map_parallel(lambda job: job(), jobs)
         board = [first, *sorted(others, key=lambda scores: scores["nll"])]
-    entries = contest.entries.values()
+    learners = validation.learners.values()
     # A subject's rows err together. Replicates each have noise of their own.
-    n_rows = trial.evidence() if contest.task.encoding.groupings else len(contest.rows)
-    stretches = _optimism(n_rows) * np.array([entry.stretch for entry in entries])
-    model = Stack.of([entry.model for entry in entries], blend.stretched(stretches))
+    n_rows = trial.evidence() if validation.task.encoding.groupings else len(validation.rows)
+    stretches = _optimism(n_rows) * np.array([learner.stretch for learner in learners])
+    model = Stack.of([learner.model for learner in learners], blend.stretched(stretches))
     # A row at the edge lies further out once the model has seen it. Censoring hides any beyond.
-    if target.doubtful and not contest.task.data.censored.any():
-        seen = contest.task.data.features
+    if target.doubtful and not validation.task.data.censored.any():
+        seen = validation.task.data.features
         target = target.holding_for(model.predict(seen[even_sample(len(seen), HELD_OUT_ROWS)]))
     return Result(model, target, HeldOut(held.positions, held.y, dist), board)
 

@@ -95,7 +95,6 @@ def _noise(model: Model, features: Array) -> Array:
 
 
 def _side_by_side(parts: list[Shared], factors: list[Array]) -> Shared:
-    pairs = list(zip(parts, factors, strict=True))
-    dense = np.hstack([part.dense * factor for part, factor in pairs])
-    grouped = [(keys, own * factor) for part, factor in pairs for keys, own in part.grouped]
-    return Shared(dense, tuple(grouped))
+    scaled = [part.times(factor) for part, factor in zip(parts, factors, strict=True)]
+    grouped = tuple(pair for part in scaled for pair in part.grouped)
+    return Shared(np.hstack([part.dense for part in scaled]), grouped)

@@ -15,7 +15,7 @@ from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture, mixture
 
 # The prior std of the power. A model that takes a random walk for a constant needs 0.5.
-_POWER_DOUBT = 0.15
+_POWER_PRIOR_STD = 0.15
 _STEEPEST = 1.0
 # Errors are scored as Student-t, so that one wild row does not set the power.
 _DEGREES = 8.0
@@ -44,7 +44,7 @@ class Widening:
         left_out = [_power(*rows[:, origins != origin]) for origin in each]
         independent = 1 / max(2 * len(logs) * logs.var(), 1e-9)
         variance = max(np.var(left_out) * (len(each) - 1), independent)  # the jackknife's
-        trust = _POWER_DOUBT**2 / (_POWER_DOUBT**2 + variance)
+        trust = _POWER_PRIOR_STD**2 / (_POWER_PRIOR_STD**2 + variance)
         return cls(usual, float(max(trust * _power(*rows), 0.0)))
 
     def factors(self, horizons: Array) -> Array:
@@ -75,8 +75,7 @@ class ByHorizon:
 
     def shared(self, features: Array) -> Shared:
         factors = self.widening.factors(self._horizons(features))[:, None]
-        dense, grouped = self.model.shared(features)
-        return Shared(dense * factors, tuple((keys, own * factors) for keys, own in grouped))
+        return self.model.shared(features).times(factors)
 
     def _horizons(self, features: Array) -> Array:
         horizons = self.timeline.times(features) - self.origin

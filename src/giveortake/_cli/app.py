@@ -12,8 +12,7 @@ from typer import Option
 import giveortake as gt
 from giveortake._cli import options, production
 from giveortake._cli.fit import ModelOutput, fit
-from giveortake._cli.group import Commands
-from giveortake._cli.help import Command
+from giveortake._cli.help import Command, Commands
 from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.predict import predict, total
@@ -65,6 +64,7 @@ def evaluate(
 ) -> None:
     """Score a model on rows whose target is known."""
     from giveortake._cli.summaries import show_json, show_scores
+    from giveortake._estimators.several import targets_of
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([report], [model])
@@ -82,7 +82,7 @@ def evaluate(
         )
     if json:
         show_json(scores)
-    elif target is None and hasattr(estimator, "targets_"):
+    elif target is None and targets_of(estimator):
         for name, own in scores.items():
             show_scores(own, name, coverage, by)
     else:

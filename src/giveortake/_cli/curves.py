@@ -45,8 +45,9 @@ def check_flags(curves: list[str] | None, given: dict[str, Any], model: str) -> 
         return
     if model != "auto":
         raise ValueError(f"--curve does not go with --model {model}.")
-    for flag in given.keys() - _OWN_FLAGS - {"y-std", "robust"}:
-        raise ValueError(f"--{flag} does not go with --curve.")
+    for flag in given.keys() - _OWN_FLAGS - {"y-std", "robust", "group"}:
+        hint = " --group gives each subject an intercept." if flag == "random" else ""
+        raise ValueError(f"--{flag} does not go with --curve.{hint}")
 
 
 def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
@@ -76,9 +77,9 @@ def limits_risk(lod: bool, alpha: float | None) -> float | None:
 
 def show_curve(model: Any) -> None:
     """The parameters, in place of a linear model's coefficients."""
+    from giveortake._core.messages import number
     from giveortake._estimators.curve import result_of
-    from giveortake._report.curve_words import equation, fit_sentence, noise_sentence
-    from giveortake._report.findings import number
+    from giveortake._report.curve_words import equation
 
     if len(ranking := model.ranking_) > 1:
         show_table(
@@ -99,7 +100,6 @@ def show_curve(model: Any) -> None:
             for name, value, error, lower, upper in model.summary().rows()
         ),
     )
-    say(f"{noise_sentence(model)} {fit_sentence(model)}")
 
 
 def show_limits(model: Any, alpha: float) -> None:

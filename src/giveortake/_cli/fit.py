@@ -28,11 +28,12 @@ ModelOutput = Annotated[
 
 # The flags that only some models have.
 _LINEAR_ONLY = {"y-std", "degree", "flat", "random"}
+_EXACT = {"y-std", "random", "robust", "group", "log"}
 _ALLOWED = {
     "auto": {"time-limit", "time", "group", "robust", "log"},
-    "linear": _LINEAR_ONLY | {"robust"},
-    "map": _LINEAR_ONLY | {"robust"},
-    "kernel": set(),
+    "linear": _EXACT | _LINEAR_ONLY,
+    "map": _EXACT | _LINEAR_ONLY,
+    "kernel": _EXACT,
 }
 _FOR_NETWORKS = {"group", "device"}
 
@@ -63,11 +64,11 @@ def fit(
     weight: options.Weight = None,
     bounds: Annotated[str | None, _target("Such as 0:1, 0: or none.", "LOW:HIGH")] = None,
     step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
-    log: Annotated[bool | None, _target("Model its logarithm (auto).", None)] = None,
-    censored: Annotated[str | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
-    y_std: Annotated[str | None, _target("Known errors (linear).", "COLUMN")] = None,
-    group: Annotated[str | None, _rows("The subject or series (auto, networks).")] = None,
-    random: Annotated[list[str] | None, _rows("Random effects (linear).", "GROUP[:SLOPE]")] = None,
+    log: Annotated[bool | None, _target("Model its logarithm.", None)] = None,
+    censored: Annotated[list[str] | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
+    y_std: Annotated[list[str] | None, _target("Known errors of each target.", "COLUMN")] = None,
+    group: Annotated[str | None, _rows("The subject, or the series.")] = None,
+    random: Annotated[list[str] | None, _rows("Random effects.", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
     model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = _AUTO,
     robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
@@ -121,14 +122,19 @@ def fit(
         "features": split_names(features, source.columns),
         "ignore": split_names(ignore, source.columns),
         "weight": weight,
-        "y_std": y_std,
-        "censored": censored,
         "report": report,
     }
     targets = split_names(target, source.columns)
     if curve and by:
         if len(targets) > 1:
             raise ValueError("--curve with --by takes one --target.")
+        if len(y_std or ()) > 1 or len(censored or ()) > 1:
+            raise ValueError("One --target takes one column for --y-std or --censored.")
+        reading |= {
+            "y_std": y_std and y_std[0],
+            "censored": censored and censored[0],
+            "groups": group,
+        }
         curves.fit_each(shared, estimator, source, targets[0], by, output, risk, reading)
         return
     output = output or Path("model.gt")
@@ -141,6 +147,8 @@ def fit(
             source,
             targets,
             groups=groups,
+            y_std=split_names(y_std, source.columns),
+            censored=split_names(censored, source.columns),
             output=output,
             by=by,
             alpha=risk,
@@ -152,18 +160,19 @@ def fit(
 
 
 def _family_for(model: Family, given: dict[str, Any]) -> Family:
-    """The model that has all the given flags. Some of them only the linear one has."""
+    """The model that has all the given flags. Some ask for the linear one, if none is named."""
     cause = f"--model {model}"
     if model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
         model, cause = Family("linear"), f"--{implying[0]}, which asks for --model linear"
     for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):
-        hint = " Name its subjects with --random." if (flag, model) == ("group", "linear") else ""
-        raise ValueError(f"--{flag} does not go with {cause}.{hint}")
+        raise ValueError(f"--{flag} does not go with {cause}.")
     return model
 
 
 def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
-    passed_on = {name: given[name] for name in ("robust", "random", "device") if name in given}
+    passed_on: dict[str, Any] = {
+        name: given[name] for name in ("robust", "random", "device") if name in given
+    }
     if family == "auto":
         cv = "time" if "time" in given else None
         scale = {None: "auto", True: "log", False: None}[given.get("log")]
@@ -174,6 +183,8 @@ def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
             random_state=seed,
             **passed_on,
         )
+    if given.get("log"):
+        passed_on["target_transform"] = "log"
     if family in ("linear", "map"):
         return gt.BayesianLinearRegressor(
             basis=gt.Polynomial(given["degree"]) if "degree" in given else None,
@@ -182,7 +193,7 @@ def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
             **passed_on,
         )
     if family == "kernel":
-        return gt.KernelRegressor()
+        return gt.KernelRegressor(**passed_on)
     return gt.NeuralRegressor(head=family.value, random_state=seed, **passed_on)
 
 

@@ -1,12 +1,14 @@
-"""A command's help: one line for each flag, under headings, so that it fits a tall screen."""
+"""How commands are parsed and shown: no flag is dropped in silence, and help fits a screen."""
 
 from __future__ import annotations
 
 import re
 import shutil
+from collections import Counter
 from typing import Any
 
-from typer.core import TyperCommand
+import typer
+from typer.core import TyperCommand, TyperGroup
 
 _WIDEST = 100
 # The width of the flags' column, which holds the longest flag with its value.
@@ -47,3 +49,35 @@ def _terse(text: str) -> str:
     for pattern, short in _TERSE.items():
         text = re.sub(pattern, short, text)
     return text
+
+
+class Commands(TyperGroup):
+    """Of a flag that takes one value and is given twice, the parser keeps only the last."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """As plain as each command's help."""
+        formatter.write_usage(ctx.command_path, "COMMAND ... | --version")
+        formatter.write_paragraph()
+        formatter.write_text(self.help or "")
+        summaries = [(name, (own.help or "").split("\n")[0]) for name, own in self.commands.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl(summaries)
+        formatter.write_paragraph()
+        formatter.write_text(f"{ctx.command_path} COMMAND --help lists a command's flags.")
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            lenient = typer.Context(command, resilient_parsing=True)  # errors are reported later
+            given = command.make_parser(lenient).parse_args(list(rest))[2]
+            for flag, count in Counter(given).items():
+                if count > 1 and not flag.multiple:
+                    _object_to(flag.opts[0], name)
+        return name, command, rest
+
+
+def _object_to(flag: str, command: str | None) -> None:
+    if flag == "--target":  # the others would become inputs
+        typer.echo(f"Error: {command} takes one --target.", err=True)
+        raise typer.Exit(1)
+    typer.echo(f"{flag} is given more than once. The last one counts.", err=True)

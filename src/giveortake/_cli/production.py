@@ -36,7 +36,7 @@ def explain(
 
     For the reasons behind single rows, use predict --explain.
     """
-    from giveortake._report.findings import number
+    from giveortake._core.messages import number
 
     estimator, source = gt.load(model), shared.scan(table)
     with shared.client() as client:

@@ -39,7 +39,7 @@ def suggest(
 ) -> None:
     """Pick the rows to measure next."""
     from giveortake._core.messages import fold
-    from giveortake._jobs.chosen import model_for
+    from giveortake._jobs.samples import model_for
     from giveortake._jobs.tables import check_outputs, encoding_of
 
     if table is None:

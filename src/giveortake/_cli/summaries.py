@@ -6,10 +6,12 @@ import json
 import math
 from typing import Any
 
+import polars as pl
+
 from giveortake._cli.curves import show_curve, show_limits
 from giveortake._cli.terminal import say, show_table
-from giveortake._estimators.base import censoring_of
-from giveortake._estimators.several import targets_of
+from giveortake._estimators.base import describe
+from giveortake._estimators.several import censoring_of, targets_of
 from giveortake._metrics import evaluate
 from giveortake._report import findings, notes
 from giveortake._report.findings import Share, number
@@ -31,23 +33,26 @@ def show_fit(model: Any, alpha: float | None) -> None:
 
 
 def _show_target(model: Any, alpha: float | None) -> None:
-    n_left_out = len(model.outliers_) if hasattr(model, "leaderboard_") else 0
+    description = describe(model)
+    n_left_out = description.n_left_out
     counted = f"{model.n_rows_ - n_left_out:,} of " if n_left_out else ""
-    say(f"Fitted to {counted}{model.n_rows_:,} rows. {findings.winner(model)}\n")
-    if hasattr(model, "leaderboard_"):
+    say(f"Fitted to {counted}{model.n_rows_:,} rows. {description.headline}\n")
+    if description.leaderboard is not None:
         show_table(
             ["model", "weight", "NLL", "CRPS", "RMSE", "90% held"],
             (
                 [name, f"{weight:.0%}", f"{nll:.3f}", number(crps), number(rmse), f"{held:.0%}"]
-                for name, weight, nll, crps, rmse, held in model.leaderboard_.rows()
+                for name, weight, nll, crps, rmse, held in description.leaderboard.rows()
             ),
         )
-    if lines := notes.horizon_lines(model):
+    if lines := notes.horizon_lines(description.horizons):
         show_table(notes.HORIZON_HEADINGS, lines)
-    if hasattr(model, "curve_"):
+    if description.curve:
         show_curve(model)
-    elif hasattr(model, "summary"):
-        show_coefficients(model)
+    elif description.terms:
+        _show_terms(description.terms(0.95))
+    if description.noise:
+        say(description.noise)
     if alpha is not None:
         show_limits(model, alpha)
     if model.held_out_ is None:
@@ -57,20 +62,19 @@ def _show_target(model: Any, alpha: float | None) -> None:
     scores = evaluate(dist, y, censored=censoring_of(model, rows))
     say(findings.error_finding(scores, model.target_name_).sentence)
     say(findings.coverage_finding(Share.of(scores, len(y), 0.9), "held out").sentence)
-    say(findings.noise_finding(dist, notes.remedy(model, "held out")).sentence)
+    say(findings.noise_finding(dist, notes.remedy(description, "held out")).sentence)
     for sentence in notes.subject_note(model):
         say(sentence)
 
 
-def show_coefficients(model: Any) -> None:
+def _show_terms(terms: pl.DataFrame) -> None:
     show_table(
         ["term", "estimate", "std error", "95% from", "to"],
         (
             [term, number(estimate, 7), number(error, 4), number(lower, 7), number(upper, 7)]
-            for term, estimate, error, lower, upper in model.summary().rows()
+            for term, estimate, error, lower, upper in terms.rows()
         ),
     )
-    say(f"The noise has a standard deviation of {number(model.noise_std_, 4)}.")
 
 
 def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:
@@ -85,7 +89,8 @@ def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:
     if test_scores is not None:
         say(f"Test score (mean log density): {-test_scores['nll']:.6f}.")
     say("")
-    show_coefficients(best)
+    _show_terms(best.summary())
+    say(describe(best).noise)
 
 
 def show_scores(scores: dict[str, Any], target: str, coverage: float, by: str | None) -> None:

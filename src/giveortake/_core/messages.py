@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import logging
+import math
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -108,6 +109,13 @@ def fold(text: str) -> str:
     """The form in which two spellings of a name or a level are compared."""
     plain = " ".join(text.translate(_NARROW).split()).casefold().removesuffix(".")
     return unicodedata.normalize("NFC", plain)
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A few significant digits, without an exponent at everyday sizes."""
+    if math.isfinite(value) and 10**digits <= abs(value) + 0.5 < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

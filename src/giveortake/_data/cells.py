@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import numbers
-import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -13,16 +12,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import log
 from giveortake._core.types import Array
-from giveortake._data.dates import to_dates
+from giveortake._data.dates import as_days, mostly_dates, plain_days
 
-DAY_SECONDS = 86_400
-PLAIN_DATE = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d)|Q[1-4][- /]\d{4})$"
-"""Text that can only be a date, in one reading: ISO dates, quarters, and months as in 2021M03."""
-_NUMPY_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
-# Text is a column of dates if this share of it is written as dates: the rest are slips.
-_DATE_SHARE = 0.9
 # Up to this many cells, Python labels a column before polars has set out.
 _FEW_CELLS = 64
 
@@ -72,7 +64,7 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
     if series.null_count() == len(series):
         return "empty", np.full(len(series), np.nan)
     if series.dtype in (pl.Date, pl.Datetime):
-        return "date", _days(series)
+        return "date", as_days(series)
     if series.dtype in (pl.Duration, pl.Time):
         return "number", series.cast(pl.Duration("us")).dt.total_microseconds().to_numpy() / 1e6
     if series.dtype == pl.Boolean:
@@ -82,37 +74,9 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
     if series.dtype.is_nested():
         name = getattr(values, "name", "")
         raise ValueError(f"Column {name!r} holds {series.dtype}; a cell must hold one value.")
-    if infer and series.dtype == pl.String and _mostly_dates(series):
+    if infer and series.dtype == pl.String and mostly_dates(series):
         return "date", plain_days(series, str(getattr(values, "name", "")))
     return "text", Labels.of(series.cast(pl.String))
-
-
-def plain_days(text: pl.Series, name: str) -> Array:
-    """Dates that were left as text, as a frame read from CSV has them. Others become gaps."""
-    shaped = text.zip_with(text.str.contains(PLAIN_DATE).fill_null(False), text.clear(len(text)))
-    dates = to_dates(shaped, None)
-    lost = (dates.is_null() & text.is_not_null()).arg_true()
-    if len(lost):
-        log.warning(
-            "Column %r has %d cell(s) that are no date, such as %r. They count as gaps.",
-            name,
-            len(lost),
-            text[lost[0]],
-        )
-    return _days(dates)
-
-
-def few_days(labels: Labels) -> Array | None:
-    """The days of a few sound ISO dates, without polars' millisecond of setting out."""
-    spellings = [level for level in labels.levels if level is not None]
-    if len(spellings) > _FEW_CELLS or not all(map(_NUMPY_DATE.fullmatch, spellings)):
-        return None
-    try:
-        moments = np.array(labels.levels, "datetime64[us]")
-    except ValueError:  # such as 30 February, which `plain_days` will name
-        return None
-    days = moments.astype(np.int64) / (DAY_SECONDS * 1e6)
-    return np.where(np.isnat(moments), np.nan, days)[labels.codes]
 
 
 def as_labels(kind: str, data: Array | Labels) -> Labels:
@@ -158,17 +122,6 @@ def unmasked(values: Any) -> Array:
 
 def _all_gaps(floats: Array) -> bool:
     return not len(floats) or bool(floats[0] != floats[0] and np.isnan(floats).all())
-
-
-def _days(dates: pl.Series) -> Array:
-    return dates.dt.epoch("us").to_numpy() / (DAY_SECONDS * 1e6)
-
-
-def _mostly_dates(text: pl.Series) -> bool:
-    present = text.drop_nulls()
-    if not present.head(_FEW_CELLS).str.contains(PLAIN_DATE).any():
-        return False
-    return present.str.contains(PLAIN_DATE).sum() >= _DATE_SHARE * len(present)
 
 
 def _number_label(value: float) -> str | None:

@@ -17,8 +17,8 @@ import polars as pl
 from giveortake._core.messages import fold
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.cells import PLAIN_DATE, Labels, as_labels, few_days, plain_days
-from giveortake._data.dates import to_dates
+from giveortake._data.cells import Labels, as_labels
+from giveortake._data.dates import few_days, is_plain, plain_days, to_dates
 
 CODE = " (level)"
 """The suffix of the feature that holds a level's position, for models that learn by level."""
@@ -129,11 +129,11 @@ class NumberColumn:
         return f"numbers from {self.low:.6g} to {self.high:.6g}{gaps}"
 
     def _from_text(self, data: Labels) -> Array:
-        if self.kind == "date" and (days := few_days(data)) is not None:
-            return days
+        if self.kind == "date" and (days := few_days(data.levels)) is not None:
+            return days[data.codes]
         text = data.series().str.strip_chars()
         if self.kind == "date":
-            refused = ~text.str.contains(PLAIN_DATE)
+            refused = ~is_plain(text)
             if self.gaps and refused.any():  # a word is a gap, as at fit; 3/4/25 is ambiguous
                 refused &= to_dates(text, None).is_not_null()
         else:

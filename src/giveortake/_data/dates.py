@@ -1,11 +1,24 @@
-"""Dates as people type them."""
+"""All that recognises a date: as people type it, as a frame keeps it in text, or as a number."""
 
 from __future__ import annotations
 
 import datetime as dt
 import re
 
+import numpy as np
 import polars as pl
+
+from giveortake._core.messages import log
+from giveortake._core.types import Array
+
+DAY_SECONDS = 86_400
+# Text that can only be a date, in one reading: ISO dates, quarters, and months as in 2021M03.
+_PLAIN_DATE = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d)|Q[1-4][- /]\d{4})$"
+_NUMPY_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
+# Text is a column of dates if this share of it is written as dates: the rest are mistakes.
+_DATE_SHARE = 0.9
+# So many cells are looked at one by one before polars has set out.
+_FEW_CELLS = 64
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -77,6 +90,76 @@ def order_votes(text: pl.Series) -> tuple[int, int, str | None]:
         elif day != month:
             either = either or spelling
     return day_first, month_first, either
+
+
+def plain_days(text: pl.Series, name: str) -> Array:
+    """Dates that were left as text, as a frame read from CSV has them. Others become gaps."""
+    shaped = text.zip_with(text.str.contains(_PLAIN_DATE).fill_null(False), text.clear(len(text)))
+    dates = to_dates(shaped, None)
+    lost = (dates.is_null() & text.is_not_null()).arg_true()
+    if len(lost):
+        log.warning(
+            "Column %r has %d cell(s) that are no date, such as %r. They count as gaps.",
+            name,
+            len(lost),
+            text[lost[0]],
+        )
+    return as_days(dates)
+
+
+def few_days(levels: list[str | None]) -> Array | None:
+    """The days of a few sound ISO dates, without polars' millisecond of setting out."""
+    spellings = [level for level in levels if level is not None]
+    if len(spellings) > _FEW_CELLS or not all(map(_NUMPY_DATE.fullmatch, spellings)):
+        return None
+    try:
+        moments = np.array(levels, "datetime64[us]")
+    except ValueError:  # such as 30 February, which `plain_days` will name
+        return None
+    days = moments.astype(np.int64) / (DAY_SECONDS * 1e6)
+    return np.where(np.isnat(moments), np.nan, days)
+
+
+def as_days(dates: pl.Series) -> Array:
+    return dates.dt.epoch("us").to_numpy() / (DAY_SECONDS * 1e6)
+
+
+def mostly_dates(text: pl.Series) -> bool:
+    present = text.drop_nulls()
+    if not present.head(_FEW_CELLS).str.contains(_PLAIN_DATE).any():
+        return False
+    return present.str.contains(_PLAIN_DATE).sum() >= _DATE_SHARE * len(present)
+
+
+def is_plain(text: pl.Series) -> pl.Series:
+    """Which cells can only be a date, in one reading."""
+    return text.str.contains(_PLAIN_DATE)
+
+
+def date_digits(numbers: Array) -> int:
+    """6 or 8 if these are dates in so many digits, and 0 if they may be a plain count."""
+    if np.any(numbers % 1):
+        return 0
+    for digits in (6, 8):
+        years, months, days = _parts(numbers, digits)
+        valid = (years >= 1600) & (years < 2200) & (months >= 1) & (months <= 12)
+        valid &= (days >= 1) & (days <= 31)
+        # Only the leap into a new year or month tells the two apart.
+        if valid.all() and np.ptp(numbers // 100) > 0:
+            return digits
+    return 0
+
+
+def days_of(numbers: Array, digits: int) -> Array:
+    """Since 1970, as the cells of a date are."""
+    years, months, days = _parts(numbers, digits)
+    since = np.nan_to_num(12 * (years - 1970) + months - 1).clip(-1e6, 1e6).astype(int)
+    return since.astype("datetime64[M]").astype("datetime64[D]").astype(int) + days - 1
+
+
+def _parts(numbers: Array, digits: int) -> tuple[Array, Array, Array]:
+    dates = numbers if digits == 8 else 100 * numbers + 1
+    return dates // 10_000, dates // 100 % 100, dates % 100
 
 
 def _read(text: str, order: str | None) -> dt.datetime | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from giveortake._data.columns import Column, Cycle, NumberColumn, TextColumn
 
-STAND_INS = (np.arange(8) + 0.5) / 8
+TYPICAL_LEVELS = (np.arange(8) + 0.5) / 8
 """The quantiles of a column that are tried in place of a value that the model cannot read."""
 DISTINCT_SHARE = 0.9
 """With more levels than this for each row, a level will hardly come again."""
@@ -69,7 +69,7 @@ def _decide_text(column: TextColumn) -> TextColumn:
         flagged = np.arange(0)
     else:
         flagged = np.arange(n_levels)
-    typical = np.searchsorted(counts.cumsum(), STAND_INS * counts.sum())
+    typical = np.searchsorted(counts.cumsum(), TYPICAL_LEVELS * counts.sum())
     return replace(
         column,
         ignored=ignored,

@@ -41,20 +41,20 @@ def ranks(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def deal(units: Array, n_folds: int, rng: np.random.Generator) -> Array:
-    """Each row's fold. The units are shuffled, and then dealt out in turn."""
-    codes = ranks(units)
+def deal(clusters: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """Each row's fold. The clusters are shuffled, and then dealt out in turn."""
+    codes = ranks(clusters)
     return rng.permutation(codes.max() + 1)[codes] % n_folds
 
 
-def thin_folds(folds: Array, units: Array, rng: np.random.Generator) -> Array:
-    """The folds, with −1 for the units that judging does not need, and that always train."""
+def thin_folds(folds: Array, clusters: Array, rng: np.random.Generator) -> Array:
+    """The folds, with −1 for the clusters that judging does not need, and that always train."""
     if len(folds) <= HELD_OUT_ROWS:
         return folds
-    codes = ranks(units)
-    n_units = codes.max() + 1
-    needed = max(round(n_units * HELD_OUT_ROWS / len(folds)), 25 * FOLDS)
-    return np.where(rng.permutation(n_units)[codes] < needed, folds, -1)
+    codes = ranks(clusters)
+    n_clusters = codes.max() + 1
+    needed = max(round(n_clusters * HELD_OUT_ROWS / len(folds)), 25 * FOLDS)
+    return np.where(rng.permutation(n_clusters)[codes] < needed, folds, -1)
 
 
 def as_splits(folds: Array) -> Splits:
@@ -64,8 +64,8 @@ def as_splits(folds: Array) -> Splits:
     ]
 
 
-def random_splits(units: Array, n_folds: int, rng: np.random.Generator) -> Splits:
-    return as_splits(deal(units, n_folds, rng))
+def random_splits(clusters: Array, n_folds: int, rng: np.random.Generator) -> Splits:
+    return as_splits(deal(clusters, n_folds, rng))
 
 
 def forward_splits(times: Array, n_splits: int = 4) -> Splits:
@@ -80,7 +80,7 @@ def forward_splits(times: Array, n_splits: int = 4) -> Splits:
 
 
 def given_splits(
-    cv: Any, units: Array, positions: Array, n_given: int, groups: Array | None, seed: Any
+    cv: Any, clusters: Array, positions: Array, n_given: int, groups: Array | None, seed: Any
 ) -> Splits:
     """The splits that `cv` asks for, among the rows that had these `positions` in the call to fit.
 
@@ -89,13 +89,13 @@ def given_splits(
     if isinstance(cv, str) and cv == "time":
         splits = forward_splits(positions if groups is None else groups)
     elif isinstance(cv, Integral) and int(cv) >= 2:
-        splits = random_splits(units if groups is None else groups, int(cv), make_rng(seed))
+        splits = random_splits(clusters if groups is None else groups, int(cv), make_rng(seed))
     elif isinstance(cv, str | Integral):
         raise ValueError(f"cv must be 2 or more, 'time', or a splitter; got {cv!r}.")
     else:
         splits = _from_splitter(cv, positions, n_given, groups)
         if groups is None:
-            splits = [(_without_twins(train, test, units), test) for train, test in splits]
+            splits = [(_without_twins(train, test, clusters), test) for train, test in splits]
     kept = [(train, test) for train, test in splits if len(train) > 1 and len(test)]
     if not kept:
         raise ValueError(
@@ -114,7 +114,7 @@ def _from_splitter(cv: Any, positions: Array, n_given: int, groups: Array | None
     return [(train[train >= 0], test[test >= 0]) for train, test in placed]
 
 
-def _without_twins(train: Array, test: Array, units: Array) -> Array:
+def _without_twins(train: Array, test: Array, clusters: Array) -> Array:
     """Unless most rows would go: a splitter that tests every setting at once means to."""
-    kept = train[~np.isin(units[train], units[test])]
+    kept = train[~np.isin(clusters[train], clusters[test])]
     return kept if 2 * len(kept) >= len(train) else train

@@ -15,7 +15,7 @@ from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
 from giveortake._data.sampling import even_sample
 from giveortake._data.scaler import Scaler
-from giveortake._data.training import units_of
+from giveortake._data.training import clusters_of
 
 # Enough rows to place the 99% quantile of a distance, in a few milliseconds.
 _SAMPLE_ROWS = 1200
@@ -54,7 +54,7 @@ class Support:
         if not 2 <= len(encoding.numbers) <= _MOST_COLUMNS or len(cells) < _LEAST_ROWS:
             return None
         cells = cells[even_sample(len(cells), _SAMPLE_ROWS)]
-        cells = cells[np.unique(units_of(cells, encoding), return_index=True)[1]]
+        cells = cells[np.unique(clusters_of(cells, encoding), return_index=True)[1]]
         numbers = [
             (index, column)
             for index, column in enumerate(encoding.columns)

@@ -13,7 +13,7 @@ from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels
 from giveortake._data.columns import Column, NumberColumn, TextColumn
-from giveortake._data.decisions import DISTINCT_SHARE, IDENTIFIER_NAME, STAND_INS
+from giveortake._data.decisions import DISTINCT_SHARE, IDENTIFIER_NAME, TYPICAL_LEVELS
 from giveortake._data.table import Table
 
 # Blocks of a megabyte stay in the cache between the passes over them.
@@ -147,7 +147,11 @@ def _number_columns(table: Table, which: list[int], weights: Array | None) -> di
             low = high = count = 0.0
         mean = min(max(total / count, low), high) if count else 0.0
         seen = np.count_nonzero(values == values)
-        typical = values[(STAND_INS * seen).astype(int)] if seen else np.full(len(STAND_INS), mean)
+        typical = (
+            values[(TYPICAL_LEVELS * seen).astype(int)]
+            if seen
+            else np.full(len(TYPICAL_LEVELS), mean)
+        )
         name = table.names[j]
         column = NumberColumn(name, table.kinds[j], count, gaps, mean, low, high, typical.tolist())
         columns[name] = _with_details(column, table.columns[j], name in table.wanted)

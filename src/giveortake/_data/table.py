@@ -16,7 +16,8 @@ from sklearn.utils import check_array
 from giveortake._core import limits
 from giveortake._core.messages import find_column, quoted
 from giveortake._core.types import Array
-from giveortake._data.cells import DAY_SECONDS, Labels, read_column, unmasked
+from giveortake._data.cells import Labels, read_column, unmasked
+from giveortake._data.dates import DAY_SECONDS
 
 
 @dataclass(frozen=True)

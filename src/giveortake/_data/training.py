@@ -10,18 +10,18 @@ import numpy as np
 from giveortake._core.messages import log
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array, Splits
+from giveortake._data.clusters import find_clusters, find_copies
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import FOLDS, as_splits, deal, ranks, thin_folds
 from giveortake._data.rows import Data, Rows, Sample
 from giveortake._data.sampling import scatter
-from giveortake._data.units import find_copies, find_units
 
 MEMORY_ROWS = 200_000
 """Up to here all rows are held in memory, which at 100 features takes 160 MB."""
 # More than any family but the networks can use; they stream the others.
 _SAMPLE_ROWS = 50_000
 _BLOCK_ROWS = 50_000
-_BY_ROW = ("cells", "features", "y", "censored", "weights", "positions", "units", "folds")
+_BY_ROW = ("cells", "features", "y", "censored", "weights", "positions", "clusters", "folds")
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class TrainingSet:
     censored: Array
     weights: Array
     positions: Array
-    units: Array
-    """Rows of one unit, a group or a setting, are held out together."""
+    clusters: Array
+    """Rows of one cluster, a group or a setting, are held out together."""
     folds: Array
     """Each row's fold, or −1 if it is never held out."""
     used: Array
@@ -51,8 +51,8 @@ class TrainingSet:
         return np.flatnonzero(self.folds >= 0)
 
     @property
-    def n_units(self) -> int:
-        return len(np.unique(self.units))
+    def n_clusters(self) -> int:
+        return len(np.unique(self.clusters))
 
     @property
     def splits(self) -> Splits:
@@ -93,10 +93,10 @@ def training_set(
     if whole:
         keys = [key for key in (groups, times, sample.censored) if key is not None]
         copies = find_copies(np.column_stack([inputs, *keys]), sample.y, sample.weights)
-    units = find_units(inputs, continuous) if groups is None else ranks(groups)
-    if groups is None and copies is not None and units.max() + 1 == len(units):
-        units = copies
-    folds = deal(units, FOLDS, rng)
+    clusters = find_clusters(inputs, continuous) if groups is None else ranks(groups)
+    if groups is None and copies is not None and clusters.max() + 1 == len(clusters):
+        clusters = copies
+    folds = deal(clusters, FOLDS, rng)
 
     def others() -> Iterator[Sample]:
         for part in [data] if isinstance(data, Rows) else data:
@@ -109,8 +109,8 @@ def training_set(
         censored=sample.censored,
         weights=sample.weights,
         positions=sample.positions,
-        units=units,
-        folds=thin_folds(folds, units, rng),
+        clusters=clusters,
+        folds=thin_folds(folds, clusters, rng),
         used=encoding.used,
         n_rows=encoding.n_rows,
         others=_no_others if whole else others,
@@ -118,18 +118,18 @@ def training_set(
     )
     if copies is not None:
         rows = _without_copies(rows, copies)
-    if groups is None and times is None and rows.n_units <= 0.9 * len(rows.y):
+    if groups is None and times is None and rows.n_clusters <= 0.9 * len(rows.y):
         log.info(
             "The rows repeat %s settings of the inputs. Each setting is held out whole, so "
-            "held-out figures describe a new setting. --group names other units.",
-            f"{rows.n_units:,}",
+            "held-out figures describe a new setting. --group names other clusters.",
+            f"{rows.n_clusters:,}",
         )
     return rows
 
 
-def units_of(cells: Array, encoding: Encoding) -> Array:
-    """The units of rows that no column groups."""
-    return find_units(*_inputs(cells, encoding))
+def clusters_of(cells: Array, encoding: Encoding) -> Array:
+    """The clusters of rows that no column groups."""
+    return find_clusters(*_inputs(cells, encoding))
 
 
 def _inputs(cells: Array, encoding: Encoding) -> tuple[Array, Array]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,12 +14,16 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from giveortake._blending.default import fit_blend, fit_subjects
-from giveortake._blending.guesses import announce_limits, with_limits
+from giveortake._blending.guesses import (
+    announce_limits,
+    announce_scale,
+    choose_scale,
+    pilot_loss,
+    with_limits,
+)
 from giveortake._blending.horizon import fit_forecast, forecast_probe
-from giveortake._blending.outliers import screen
+from giveortake._blending.outliers import outliers_of_blend, screen
 from giveortake._blending.result import Result
-from giveortake._blending.scale import announce_scale, choose_scale, scouted
-from giveortake._blending.slips import find_slips
 from giveortake._core.messages import check_choice, progress
 from giveortake._core.records import record
 from giveortake._core.types import Array, Splits
@@ -26,8 +32,9 @@ from giveortake._data.folds import given_splits, make_rng, row_groups
 from giveortake._data.notices import hint_at_subjects
 from giveortake._data.rows import Data, Rows, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
-from giveortake._estimators.base import Regressor
-from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.base import Regressor, announce_outliers
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import (
     all_outcomes,
     check_target,
@@ -43,6 +50,15 @@ from giveortake._targets.links import Log
 from giveortake._targets.target import Target
 
 _GROUP_FOLDS = 5
+_TITLES = {
+    "series": "trend and seasons",
+    "series + trees": "trend and seasons with trees",
+    "linear": "the linear model",
+    "mixed": "the linear model with random effects",
+    "kernel": "the kernel model",
+    "trees": "the trees",
+    "neural": "the neural networks",
+}
 
 
 @record("auto regressor")
@@ -119,6 +135,7 @@ class AutoRegressor(Regressor):
         self.step = step
         self.robust = robust
 
+    @for_each_target
     def fit(
         self,
         X: Any,
@@ -161,6 +178,26 @@ class AutoRegressor(Regressor):
     def horizons_(self) -> pl.DataFrame:
         return pl.DataFrame(self._horizons)
 
+    def _describe(self) -> Description:
+        best, _, logged = self.leaderboard_["model"][1].partition(", ")
+        scale = ", on a log scale" if logged or self.target_transform_ else ""
+        headline = f"Best on held-out rows: {_TITLES.get(best, best)}{scale}."
+        found = Description(headline, self.leaderboard_, n_left_out=len(self.outliers_))
+        if "_horizons" not in vars(self):
+            return found
+        remedy = "That includes what happens after the last row, which only later rows can tell."
+        return replace(found, horizons=self.horizons_, held_out="forecasts", remedy=remedy)
+
+    def _fate_of_outliers(self) -> tuple[int, str]:
+        return (
+            logging.WARNING,
+            "They are left out of the fit; robust=False (--no-robust) keeps them.",
+        )
+
+    @property
+    def _streams(self) -> bool:
+        return self.cv is None
+
     @property
     def _timed(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "time"
@@ -190,7 +227,7 @@ class AutoRegressor(Regressor):
         task = self._task(data, encoding, rows, deadline)
         result = self._blend(task, self._splits(data, task, groups), subject)
         time_for_more = task.seconds_left > time.perf_counter() - start
-        if self.robust and time_for_more and len(wild := find_slips(task, result)):
+        if self.robust and time_for_more and len(wild := outliers_of_blend(task, result)):
             data = self._without(data, rows, wild)
             task = self._task(data, *self._rows(data, groups, subject), deadline)
             result = self._blend(task, self._splits(data, task, groups), subject)
@@ -205,7 +242,7 @@ class AutoRegressor(Regressor):
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, self.outliers_)))
         probe = partial(forecast_probe, timeline=timeline)
         task = self._task(data, encoding, rows, deadline, probe)
-        splits = given_splits("time", rows.units, rows.positions, len(times), rows.times, rng)
+        splits = given_splits("time", rows.clusters, rows.positions, len(times), rows.times, rng)
         result, self._horizons = fit_forecast(task, splits, timeline)
         return task, result
 
@@ -226,7 +263,7 @@ class AutoRegressor(Regressor):
         encoding: Encoding,
         rows: TrainingSet,
         deadline: float,
-        probe: Callable[[Task], float] = scouted,
+        probe: Callable[[Task], float] = pilot_loss,
     ) -> Task:
         """With the target's bounds and step, and on its best scale."""
         y, censored = all_outcomes(data, rows)
@@ -246,7 +283,7 @@ class AutoRegressor(Regressor):
         if keys is not None:
             keys = keys[np.searchsorted(given.positions, rows.positions)]
         cv = _GROUP_FOLDS if self.cv is None else self.cv
-        return given_splits(cv, rows.units, rows.positions, given.n_given, keys, task.rng)
+        return given_splits(cv, rows.clusters, rows.positions, given.n_given, keys, task.rng)
 
     def _blend(self, task: Task, splits: Splits | None, subject: str | None) -> Result:
         if splits is None or subject is None:

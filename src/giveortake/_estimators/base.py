@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn import get_config
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import log
@@ -23,18 +26,23 @@ from giveortake._data.partitions import from_collections
 from giveortake._data.profile import Profile
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
-from giveortake._estimators.inverse import Invertible
-from giveortake._estimators.joint import Joint
-from giveortake._estimators.production import InProduction
-from giveortake._estimators.scoring import Scored
-from giveortake._estimators.several import targets_of
+from giveortake._estimators.description import Description, as_html
+from giveortake._estimators.recalibration import describe_changes, recalibrated
+from giveortake._estimators.several import one_target_only, r_squared, targets_of
+from giveortake._families.mixed.model import MixedModel
 from giveortake._model_file import archive
+from giveortake._predictor.correlation import root_of
+from giveortake._predictor.draws import RandomState, sample
 from giveortake._predictor.predictor import Predictor
+from giveortake._predictor.readings import Domain, inputs_behind, limits_of
 from giveortake._predictor.sharing import with_sharing
+from giveortake._predictor.totals import sums_of, total
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import check_coverage, concatenate
 from giveortake.distributions._by_target import ByTarget
 from giveortake.distributions._doubted import count_undecided
+
+_NAMED_ROWS = 10
 
 
 class Saveable(BaseEstimator):
@@ -62,7 +70,7 @@ class Saveable(BaseEstimator):
             delattr(self, name)
 
 
-class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
+class Regressor(RegressorMixin, Saveable):
     """An estimator whose prediction is a distribution.
 
     Every `X` may be an array, a pandas or polars frame, a dict, a list of dicts or a Dask
@@ -80,6 +88,9 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
     n_features_in_: int
     feature_names_in_: Array
     held_out_: HeldOut | None
+    outliers_: Array
+    targets_: dict[str, Any]
+    correlation_: Array
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (n,); with `return_std`, also the total std."""
@@ -115,6 +126,229 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
         each = [p.gather(X, p.is_extrapolating, dtype=bool) for p in predictors_of(self)]
         return _stacked(each).any(axis=1) if targets_of(self) else each[0]
 
+    def sample(self, X: Any, n: int = 1, rng: int | np.random.Generator | None = None) -> Array:
+        """Joint draws of the target, noise included, of shape (n, rows), or (n, rows, targets).
+
+        Each row follows its own `predict_dist`, and the rows share the model's ignorance: where
+        a draw is too high for one row, it is too high for similar ones. Several targets move
+        together as their errors did on held-out rows.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        n : int, default 1
+        rng : int or numpy.random.Generator, optional
+
+        Examples
+        --------
+        >>> from giveortake import BayesianLinearRegressor
+        >>> x = np.linspace(0, 1, 12)[:, None]
+        >>> model = BayesianLinearRegressor().fit(x, np.cos(9 * x[:, 0]))
+        >>> draws = model.sample([[20.0], [21.0]], 1000, rng=0)
+        >>> draws.shape, bool(np.corrcoef(draws.T)[0, 1] > 0.8)
+        ((1000, 2), True)
+        """
+        predictors, random_state = predictors_of(self), RandomState.of(n, rng)
+        X = X.compute() if is_dask(X) else X
+        cells = [predictor.read(X) for predictor in predictors]
+        if not targets_of(self):
+            return sample(predictors, cells, random_state)[..., 0]
+        return sample(predictors, cells, replace(random_state, mixing=root_of(self.correlation_)))
+
+    def predict_total(
+        self, X: Any, weights: Any = None, by: Any = None, *, mean: bool = False
+    ) -> Any:
+        """The distribution of the sum of the rows' outcomes; of several targets, each by name.
+
+        Noise averages out over many rows, and ignorance does not. Rows are read a block at a
+        time, and a Dask collection is summed where it lies.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        weights : array-like of shape (rows,) or the name of a column of X, optional
+            A factor on each row's outcome. 1 and −1 give the difference between two scenarios.
+        by : array-like of shape (rows,) or the name of a column of X, optional
+            The result has a row for each sorted value, and a last one for any gaps.
+        mean : bool, default False
+            Divide each total by the sum of its weights.
+
+        Examples
+        --------
+        >>> from giveortake import BayesianLinearRegressor
+        >>> model = BayesianLinearRegressor(prior_precision=0, noise_precision=1.0)
+        >>> model = model.fit([[-1.0], [0.0], [1.0], [0.0]], [1.0, 2.0, 3.0, 2.0])
+        >>> total = model.predict_total(np.zeros((100, 1)))
+        >>> total.mean().round(), total.aleatoric_std().round(), total.epistemic_std().round()
+        (array([200.]), array([10.]), array([50.]))
+        """
+        predictors = predictors_of(self)
+        sums = sums_of(predictors, X, weights, by)
+        totals = [total(*pair, mean) for pair in zip(predictors, sums, strict=True)]
+        names = targets_of(self)
+        return ByTarget(dict(zip(names, totals, strict=True))) if names else totals[0]
+
+    def invert(
+        self,
+        y: ArrayLike,
+        coverage: float = 0.9,
+        replicates: ArrayLike = 1,
+        *,
+        X: Any = None,
+        unknown: str | int | None = None,
+        censored: ArrayLike | None = None,
+        alpha: float | None = 0.05,
+        extrapolate: bool = False,
+    ) -> pl.DataFrame:
+        """The input behind each reading, such as the concentration behind an absorbance.
+
+        The interval holds every input whose prediction band holds the reading.
+
+        Parameters
+        ----------
+        y : number or array-like of shape (n,)
+        coverage : float, default 0.9
+        replicates : int or array-like of shape (n,), default 1
+            Each y is the mean of so many readings.
+        X : frame or dict, optional
+            The other inputs, if the model has several: one row for all readings, or one for each.
+        unknown : str or int, optional
+            The input to solve for. By default, the one column of numbers that `X` lacks.
+        censored : array-like of shape (n,), optional
+            −1 where the reading is known only to lie below y, and +1 above.
+        alpha : float or None, default 0.05
+            Results under the `detection_limits` at this level get a note. None turns that off.
+        extrapolate : bool, default False
+            Give an estimate outside the standards too. It keeps its note.
+
+        Returns
+        -------
+        polars.DataFrame
+            estimate, lower, upper and note. The estimate is null, and the note says why, for a
+            reading outside the standards, past a plateau, or with more than one solution. An open
+            side of an interval is infinite, and both ends are null if no input fits the reading.
+
+        Examples
+        --------
+        >>> import giveortake as gt
+        >>> model = gt.BayesianLinearRegressor(prior_precision=0)
+        >>> model = model.fit([[0], [10], [20], [30], [40]], [0.1, 20.3, 39.8, 60.1, 79.9])
+        >>> found = model.invert([50, 120])
+        >>> found["estimate"].round(1).to_list(), found["note"].to_list()
+        ([25.0, None], [None, 'above the standards'])
+        """
+        asked = y, coverage, replicates, X, unknown, censored, alpha, extrapolate
+        return inputs_behind(predictor_of(self), self._domain(), *asked)
+
+    def detection_limits(
+        self,
+        alpha: float = 0.05,
+        *,
+        beta: float | None = None,
+        replicates: int = 1,
+        X: Any = None,
+        unknown: str | int | None = None,
+    ) -> dict[str, float]:
+        """The least amounts that the calibration can tell from a blank, and can measure.
+
+        They are those of ISO 11843-2 and DIN 32645, in the units of the input, whose zero is the
+        blank. A limit that no amount among the standards reaches is infinite, with a warning.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            The chance that a blank gives a result above the decision limit.
+        beta : float, optional
+            The chance of missing an amount at the detection limit. By default, `alpha`.
+        replicates : int, default 1
+            How many readings of a sample will be averaged.
+        X, unknown
+            As for `invert`, with one row.
+
+        Returns
+        -------
+        dict
+            "decision", "detection" and "quantification". At the last, the interval that holds
+            1 − alpha reaches a third of the amount to each side.
+
+        Examples
+        --------
+        >>> import giveortake as gt
+        >>> model = gt.BayesianLinearRegressor(prior_precision=0)
+        >>> model = model.fit([[0], [10], [20], [30], [40]], [0.1, 20.3, 39.8, 60.1, 79.9])
+        >>> round(model.detection_limits()["detection"], 2)
+        0.59
+        """
+        return limits_of(predictor_of(self), self._domain(), alpha, beta, replicates, X, unknown)
+
+    def recalibrate(self, X: Any, y: ArrayLike, *, censored: ArrayLike | None = None) -> Self:
+        """A new model, whose bias and spread are corrected on fresh labelled rows.
+
+        Nothing is refitted, and this model stays as it is. From about 30 rows the correction may
+        depend on the prediction, or on an input, where the rows show that it should. It replaces
+        any earlier correction. Coefficients and leaderboards still describe the original fit.
+
+        A forecast gets only a shift and a stretch. Its error bars never narrow, nor do those of a
+        model with subjects: fresh rows show too few horizons, or subjects, to allow that.
+
+        Parameters
+        ----------
+        X, y : rows that the model has not seen, like those that it will now meet
+            Of several targets, y has a column for each, and may have gaps.
+        censored : array-like of shape (n,), optional
+            −1 where the truth is below y, and +1 where it is above.
+
+        Returns
+        -------
+        estimator
+            Its `recalibration_` is a dict of what changed on these rows: "rows"; "shift", of the
+            mean; "stretch", of the 90% interval; "depends_on"; and "before" and "after", the
+            scores of `evaluate`. Of several targets, each of `targets_` has its own.
+
+        Examples
+        --------
+        >>> from giveortake import BayesianLinearRegressor
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 400, 1))
+        >>> model = BayesianLinearRegressor().fit(x[:200], (x + noise)[:200, 0])
+        >>> fixed = model.recalibrate(x[200:], (5 + x + 3 * noise)[200:, 0])
+        >>> round(fixed.recalibration_["shift"]), round(fixed.recalibration_["stretch"])
+        (5, 3)
+        """
+        return recalibrated(self, X, y, censored)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`. `giveortake.evaluate` judges the error bars too.
+
+        Of several targets it is the mean, each over the rows that have it.
+        """
+        return r_squared(self, X, y, sample_weight)
+
+    if not TYPE_CHECKING:  # or else every misspelt attribute would pass
+
+        def __getattr__(self, name):
+            """What a model of one target has, one of several has for each."""
+            first = next(iter(targets_of(self).values()), None)
+            if first is not None and name == "_predictor":
+                raise one_target_only(self, "This")
+            if first is not None and not name.startswith("_") and hasattr(first, name):
+                raise one_target_only(self, name)
+            return object.__getattribute__(self, name)
+
+    def _repr_html_(self) -> str:
+        """For notebooks: scikit-learn's diagram and, once fitted, what the model found."""
+        diagram = estimator_html_repr(self)
+        for own in targets_of(self).values() or [self]:
+            if "_predictor" in vars(own):
+                target = getattr(own, "target_name_", "the target")
+                diagram += as_html(describe(own), target, own._predictor.encoding, own.notes_)
+        return diagram
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        bundle = {"text/plain": repr(self)}
+        if get_config()["display"] == "diagram":
+            bundle["text/html"] = self._repr_html_()
+        return bundle
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
@@ -123,6 +357,28 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_predictor") or bool(targets_of(self))
+
+    def _describe(self) -> Description:
+        """What is particular to this kind of model. Ask for it through `describe`."""
+        return Description(f"The model: {type(self).__name__}.")
+
+    def _fate_of_outliers(self) -> tuple[int, str]:
+        """The level of the notice that names them, and its end."""
+        if getattr(self, "robust", False):
+            return logging.INFO, "The fit shrugs them off; robust=False would follow them."
+        return logging.WARNING, "They move the fit; robust=True (--robust) shrugs them off."
+
+    @property
+    def _streams(self) -> bool:
+        """Whether it can be fitted to rows that are not in memory."""
+        return True
+
+    def _domain(self) -> Domain:
+        return None
+
+    def _check_original(self, user: str) -> None:
+        if "recalibration_" in vars(self):
+            raise ValueError(f"{user} would ignore the recalibration. Use the original model.")
 
     def _gather(self, X: Any, figures: Callable[[Distribution], Array], width: int | None) -> Any:
         """Figures of shape (n,) or (n, width) for each target, with any targets along axis 1."""
@@ -170,7 +426,7 @@ class Regressor(Joint, InProduction, Invertible, Scored, Saveable):
         self.n_features_in_ = len(encoding.columns)
         if encoding.named:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
-        if predictor.target.links or hasattr(self, "bounds"):
+        if predictor.target.links or "bounds" in vars(self):
             self.bounds_, self.step_ = predictor.target.bounds, predictor.target.step
         return self
 
@@ -194,6 +450,37 @@ def predictor_of(model: Any) -> Predictor:
     return model._predictor
 
 
+def describe(model: Any) -> Description:
+    """Of a fitted model of one target."""
+    predictor, found = predictor_of(model), model._describe()
+    if changes := vars(model).get("recalibration_"):
+        found = replace(found, recalibration=describe_changes(changes))
+    if found.held_out or not predictor.encoding.groupings:
+        return found
+    name = " and ".join(column.name for column in predictor.encoding.groupings)
+    if isinstance(predictor.model, MixedModel):
+        remedy = "That includes how a new group differs, which only its own rows can tell."
+        return replace(found, held_out=f"a new {predictor.model.outermost}", remedy=remedy)
+    return replace(found, held_out=f"a new {name}")
+
+
+def announce_outliers(model: Any, labels: Sequence[str] | None = None) -> None:
+    """`labels` name the rows as their file does; by default they are positions."""
+    if len(positions := getattr(model, "outliers_", ())):
+        level, text = outlier_notice(model, positions if labels is None else labels)
+        log.log(level, text, by_position=labels is None)
+
+
+def outlier_notice(model: Regressor, rows: Iterable[object]) -> tuple[int, str]:
+    """The level and the words."""
+    names = [str(row) for row in rows]
+    shown = ", ".join(names[:_NAMED_ROWS])
+    if len(names) > _NAMED_ROWS:
+        shown += f" and {len(names) - _NAMED_ROWS} more"
+    level, fate = model._fate_of_outliers()
+    return level, f"Rows whose target looks like a slip: {shown}. {fate}"
+
+
 def predictors_of(model: Any) -> list[Predictor]:
     """One for each target. `predictor_of` refuses a model of several."""
     return [predictor_of(own) for own in targets_of(model).values() or [model]]
@@ -209,14 +496,6 @@ def held_out_for(model: Regressor, cells: Array, y: Array) -> HeldOut | None:
     return held if same_y and same_cells else None
 
 
-def censoring_of(model: Regressor, rows: Array) -> Array | None:
-    """The flags that `fit` was given for held-out rows."""
-    sample = getattr(model, "_sample", None)
-    if sample is None or not sample.censored.any():
-        return None
-    return sample.censored[np.searchsorted(sample.positions, rows)]
-
-
 def renumber(model: Any, positions: Array) -> None:
     """Count the training rows as a larger table does, in which they had these positions."""
     for name in ("held_out_", "held_out_known_"):
@@ -224,7 +503,7 @@ def renumber(model: Any, positions: Array) -> None:
             setattr(model, name, held._replace(rows=positions[held.rows]))
     if (sample := getattr(model, "_sample", None)) is not None:
         model._sample = sample._replace(positions=positions[sample.positions])
-    if hasattr(model, "outliers_"):
+    if "outliers_" in vars(model):
         model.outliers_ = positions[model.outliers_]
 
 

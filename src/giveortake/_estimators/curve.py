@@ -15,25 +15,25 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from giveortake._core.deferred import Deferred
-from giveortake._core.messages import check_choice, log, note, quoted
+from giveortake._core.messages import check_choice, log, note, number, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.passes import over_sample
 from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, KnownErrors, Sample
 from giveortake._data.table import Table
-from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.base import Regressor, announce_outliers, predictor_of
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import with_group_column
-from giveortake._families.curve.candidate import Candidate, Choices
+from giveortake._families.curve.candidate import Candidate, Choices, rank, ranking_table
 from giveortake._families.curve.fitting import Readings
 from giveortake._families.curve.model import CurveModel
-from giveortake._families.curve.ranking import rank, ranking_table
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
 from giveortake._families.mixed.model import MixedModel, fixed_part
 from giveortake._families.mixed.options import check_layout
-from giveortake._families.mixed.tables import announce_spreads, spreads
+from giveortake._families.mixed.tables import announce_spreads, spreads, spreads_table
 from giveortake._model.groups import NO_GROUPS, RandomTerm, lay_out
 from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.student import Student
@@ -149,6 +149,7 @@ class CurveRegressor(Regressor):
         self.bounds = bounds
         self.step = step
 
+    @for_each_target
     def fit(
         self,
         X: Any,
@@ -222,7 +223,8 @@ class CurveRegressor(Regressor):
         """A table of the parameters: term, estimate, std_error, lower, upper.
 
         The intervals are by profile likelihood, so they need not be symmetric. A side that the
-        data do not limit is infinite, or 0 for a parameter that must be positive.
+        data do not limit is infinite, or 0 for a parameter that must be positive. With
+        `groups` they are symmetric, on the log scale of such a parameter, and the spread follows.
         """
         check_coverage(coverage)
         result = result_of(self)
@@ -235,11 +237,33 @@ class CurveRegressor(Regressor):
         }
         terms = pl.Series("term", list(result.values), pl.String)
         columns = [pl.Series(name, list(own), pl.Float64) for name, own in figures.items()]
-        return pl.DataFrame([terms, *columns])
+        table, predictor = pl.DataFrame([terms, *columns]), self._predictor
+        if not isinstance(predictor.model, MixedModel):
+            return table
+        return pl.concat(
+            [table, spreads_table(predictor.model.effects, predictor.encoding, coverage)]
+        )
 
     @property
     def ranking_(self) -> pl.DataFrame:
         return ranking_table(self._ranked)
+
+    def _describe(self) -> Description:
+        noise, chance = model_of(self).noise, self._result.misfit_chance
+        size = f"has a standard deviation of {number(self.noise_std_, 4)}"
+        if noise.relative:
+            size = f"is {100 * noise.relative**0.5:.3g}% of the signal"
+            size += (
+                f", on top of a constant {number(noise.constant**0.5)}" if noise.constant else ""
+            )
+        fit = f"Lack of fit against the replicates' scatter: p = {chance:.2g}."
+        if np.isnan(chance):
+            cause = "With groups" if self._predictor.encoding.groupings else "Without replicates"
+            fit = f"{cause}, lack of fit cannot be tested."
+        headline = f"The model: the curve {self.curve_}."
+        return Description(
+            headline, terms=self.summary, noise=f"The noise {size}. {fit}", curve=True
+        )
 
     def _announce(self, result: Result, chose_noise: bool) -> None:
         if result.named is None:

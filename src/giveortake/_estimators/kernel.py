@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._core.messages import check_choice, log, progress, quoted
+from giveortake._core.messages import check_choice, log, number, progress, quoted
 from giveortake._core.records import record
 from giveortake._core.threads import map_parallel, on_one_core, row_blocks
 from giveortake._core.types import Array
@@ -22,20 +22,26 @@ from giveortake._data.rows import HELD_OUT_ROWS, Data, HeldOut, KnownErrors, Sam
 from giveortake._data.sampling import even_sample, scatter
 from giveortake._data.scaler import moments
 from giveortake._data.training import training_set
-from giveortake._estimators.base import Regressor
-from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.base import Regressor, announce_outliers
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import given_scale, given_task, with_group_column
 from giveortake._families.family import Task
 from giveortake._families.latent.cases import Cases, usual_weight
-from giveortake._families.latent.entry import Learnt, held_out
 from giveortake._families.latent.export import whole_model, with_groups
 from giveortake._families.latent.fitting import ProcessFit
 from giveortake._families.latent.kernel import INDUCING_POINTS, KernelSearch
+from giveortake._families.latent.learner import Learnt, held_out
 from giveortake._families.latent.model import ExactModel
 from giveortake._families.mixed.held_out import have_company, new_groups
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.options import check_layout, encode_groups
-from giveortake._families.mixed.tables import announce_spreads, effects_table, spreads
+from giveortake._families.mixed.tables import (
+    announce_spreads,
+    effects_table,
+    spreads,
+    spreads_table,
+)
 from giveortake._inference.elimination import Products
 from giveortake._metrics import outcomes, pit_range
 from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
@@ -47,8 +53,8 @@ from giveortake.distributions import Normal, StudentT
 
 # The columns of so many rows stay in memory and fix the noise: 50 MB at 1,000 inducing points.
 _CORE_ROWS = 6_000
-# However many rows they have, so many units are needed to judge a curve.
-_CORE_UNITS = 50
+# However many rows they have, so many clusters are needed to judge a curve.
+_CORE_CLUSTERS = 50
 _BLOCK_ROWS, _BLOCKS_AT_ONCE = 2048, 8
 # The chance that a table whose noise is normal draws a warning that it is not.
 _FALSE_ALARM = 1e-4
@@ -115,6 +121,7 @@ class KernelRegressor(Regressor):
         self.robust = robust
         self.target_transform = target_transform
 
+    @for_each_target
     def fit(
         self,
         X: Any,
@@ -186,6 +193,17 @@ class KernelRegressor(Regressor):
             raise AttributeError("Only a model with `random` has random_effects_.")
         return effects_table(model.effects, self._predictor.encoding)
 
+    def _describe(self) -> Description:
+        predictor = self._predictor
+        scale = " of the target's logarithm" if predictor.target.logged else ""
+        if not isinstance(model := predictor.model, MixedModel):
+            return Description(f"The model: a kernel model{scale}.")
+        return Description(
+            f"The model: a kernel model{scale} with random effects.",
+            terms=partial(spreads_table, model.effects, predictor.encoding),
+            noise=f"The noise{scale} has a standard deviation of {number(self.noise_std_, 4)}.",
+        )
+
     def _task(self, data: Data, subject: str | None) -> tuple[Task, list[RandomTerm]]:
         encoding, terms, labels = encode_groups(data, self.random, subject, compact=True)
         rng = np.random.default_rng(0)
@@ -255,11 +273,11 @@ def _layout(data: Data, task: Task, terms: list[RandomTerm], errors: KnownErrors
 
 
 def _core(task: Task, layout: Layout) -> Array:
-    """The rows of a fair sample of whole units, or of whole groups."""
+    """The rows of a fair sample of whole clusters, or of whole groups."""
     rows = task.data
-    units = layout.chain[-1].locate(rows.features) if layout.chain else rows.units
-    share = max(_CORE_ROWS / len(rows.y), _CORE_UNITS / len(np.unique(units)))
-    return np.flatnonzero(scatter(units) < share)
+    clusters = layout.chain[-1].locate(rows.features) if layout.chain else rows.clusters
+    share = max(_CORE_ROWS / len(rows.y), _CORE_CLUSTERS / len(np.unique(clusters)))
+    return np.flatnonzero(scatter(clusters) < share)
 
 
 def _with_other_rows(

@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import check_choice, log, quoted
+from giveortake._core.messages import check_choice, log, number, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
 from giveortake._data.outcomes import name_of
 from giveortake._data.rows import Data, KnownErrors, Rows, fit_encoding
-from giveortake._estimators.base import Regressor
-from giveortake._estimators.suspects import announce_outliers
+from giveortake._estimators.base import Regressor, announce_outliers
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import for_each_target, for_one_target
 from giveortake._estimators.tasks import given_scale, with_group_column
 from giveortake._families.linear import chunks
 from giveortake._families.linear.coefficients import (
@@ -139,6 +140,7 @@ class BayesianLinearRegressor(Regressor):
         self.step = step
         self.target_transform = target_transform
 
+    @for_each_target
     def fit(
         self,
         X: Any,
@@ -160,6 +162,7 @@ class BayesianLinearRegressor(Regressor):
         data, subject, width = with_group_column(data, groups, hint=self.random is None)
         return self._fit(data, y_std, subject)._without_groups(width)
 
+    @for_one_target
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. Any chunking gives the model that one `fit` of all the rows gives.
 
@@ -244,6 +247,16 @@ class BayesianLinearRegressor(Regressor):
     def _reported(self) -> LinearModel | MixedModel:
         return getattr(self, "_unshrunk", None) or self._model  # an earlier release saved none
 
+    def _describe(self) -> Description:
+        grouped = " with random effects" if isinstance(self._model, MixedModel) else ""
+        scale = " of the target's logarithm" if self._predictor.target.logged else ""
+        return Description(
+            f"The model: a linear model{scale}{grouped}.",
+            terms=self.summary,
+            n_coefficients=int(np.count_nonzero([self.intercept_std_, *self.coef_std_])),
+            noise=f"The noise{scale} has a standard deviation of {number(self.noise_std_, 4)}.",
+        )
+
     def _coefficients(self, model: LinearModel | MixedModel) -> Coefficients:
         return Coefficients.of(linear_part(model), self._predictor.encoding, self._predictor.target)
 
@@ -315,7 +328,7 @@ class BayesianLinearRegressor(Regressor):
         if hasattr(self, "_chunks"):
             return self._chunks
         encoding, sample = self._predictor.encoding, getattr(self, "_sample", None)
-        sample = sample or chunks.stand_ins(self._predictor.profile, encoding)
+        sample = sample or chunks.typical_rows(self._predictor.profile, encoding)
         return chunks.Chunks(encoding, linear_part(self._model).design, self._summary, sample)
 
     def _publish(self, scatter: float) -> Self:

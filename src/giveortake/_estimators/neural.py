@@ -8,16 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from giveortake._blending.contest import Contest
 from giveortake._blending.default import fit_subjects
 from giveortake._blending.result import Result, settle
 from giveortake._blending.stack import BySubject, Stack
+from giveortake._blending.validation import CrossValidation
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.folds import make_rng, row_groups
 from giveortake._data.rows import Rows, fit_encoding
 from giveortake._data.training import training_set
 from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import given_task, group_values, with_subjects
 from giveortake._families.family import Task
 from giveortake._families.neural.family import Networks
@@ -101,6 +103,7 @@ class NeuralRegressor(Regressor):
         self.bounds = bounds
         self.step = step
 
+    @for_each_target
     def fit(
         self,
         X: Any,
@@ -134,11 +137,14 @@ class NeuralRegressor(Regressor):
         self._finish(predictor, result.held_out, rows.sample(), result.target.scale**2)
         return self._without_groups(width)
 
+    def _describe(self) -> Description:
+        return Description(f"The model: neural networks with the {self.head} head.", trained=True)
+
     def _train(self, networks: Networks, task: Task) -> Result:
         fitted = networks.train(task)
         self.history_ = fitted.history
-        contest = Contest(task, fitted.rows, {networks.name: networks.entry(fitted)})
-        return settle(contest, with_board=False)
+        validation = CrossValidation(task, fitted.rows, {networks.name: networks.learner(fitted)})
+        return settle(validation, with_board=False)
 
     def predict_params(self, X: Any) -> dict[str, Array]:
         """Each member's own head outputs in the target's units, before calibration.

@@ -20,9 +20,11 @@ from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import given_splits, ranks, row_groups
 from giveortake._data.rows import Data, Rows, fit_encoding
-from giveortake._data.training import units_of
+from giveortake._data.training import clusters_of
 from giveortake._estimators.base import Regressor, predictor_of
+from giveortake._estimators.description import Description
 from giveortake._estimators.linear import BayesianLinearRegressor
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import group_values
 from giveortake._families.linear.grid import Grid, factorise
 from giveortake._families.linear.prior import LinearPrior, check_precision
@@ -89,6 +91,7 @@ class LinearSearch(Regressor):
         self.criterion = criterion
         self.cv = cv
 
+    @for_each_target
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
@@ -141,6 +144,13 @@ class LinearSearch(Regressor):
             columns[key] = pl.Series(np.array(values, float)).fill_nan(None).gather(index)
         return pl.DataFrame(columns | {"score": self._scores.ravel()})
 
+    def _describe(self) -> Description:
+        return self.best_estimator_._describe()
+
+    @property
+    def _streams(self) -> bool:
+        return self.criterion == "evidence"
+
     def _axes(self) -> dict[str, list[Any]]:
         check_choice("criterion", self.criterion, ("evidence", "cv", "loo"))
         if not isinstance(self.estimator, BayesianLinearRegressor):
@@ -171,14 +181,14 @@ class LinearSearch(Regressor):
             raise ValueError("Only the criterion 'evidence' works on rows that are not in memory.")
         rows = data.sample(encoding)
         _check_uncensored(data)
-        units = units_of(rows.cells, encoding) if groups is None else ranks(groups)
+        clusters = clusters_of(rows.cells, encoding) if groups is None else ranks(groups)
         rows = rows._replace(cells=encoding.encode(rows.cells))
         if self.criterion == "loo":
-            return grid.score(factorise_all, rows, leave_one_out=True, units=units)
+            return grid.score(factorise_all, rows, leave_one_out=True, clusters=clusters)
         scores = [
             grid.score(partial(factorise, rows.take(train), len(encoding.numbers)), rows.take(test))
             for train, test in given_splits(
-                self.cv, units, data.positions, data.n_given, groups, seed=0
+                self.cv, clusters, data.positions, data.n_given, groups, seed=0
             )
         ]
         return np.mean(scores, axis=0)

@@ -7,13 +7,16 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 
 from giveortake._core.messages import RowError, log, noting, quoted, speaking_of
 from giveortake._core.types import Array
+from giveortake._data.cells import unmasked
+from giveortake._data.lazy import computed, numeric
 from giveortake._data.outcomes import (
     filled,
     gaps_as_weights,
@@ -27,39 +30,35 @@ from giveortake.distributions._by_target import find_target
 # From fewer rows than this, a correlation is uncertain by over 0.3.
 _FEW_COMMON_ROWS = 10
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 class OneTargetOnly(ValueError, AttributeError):
     """It is an AttributeError too, as NotFittedError is, so that `hasattr` says no."""
 
 
-class SeveralTargets:
-    """Lets the `fit` of every subclass, which is written for one target, take several, and keep
-    its notes."""
-
-    targets_: dict[str, Any]
-    correlation_: Array
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        for name, wrap in (("fit", _for_each_target), ("partial_fit", _for_one_target)):
-            if name in vars(cls):
-                setattr(cls, name, wrap(vars(cls)[name]))
-        super().__init_subclass__(**options)
-
-    if not TYPE_CHECKING:  # or else every misspelt attribute would pass
-
-        def __getattr__(self, name):
-            """What a model of one target has, one of several has for each."""
-            first = next(iter(targets_of(self).values()), None)
-            if first is not None and name == "_predictor":
-                raise one_target_only(self, "This")
-            if first is not None and not name.startswith("_") and hasattr(first, name):
-                raise one_target_only(self, name)
-            return object.__getattribute__(self, name)
-
-
 def targets_of(model: Any) -> dict[str, Any]:
     """Each target's own model, or nothing if the model has one target."""
     return getattr(model, "__dict__", {}).get("targets_", {})
+
+
+def censoring_of(model: Any, rows: Array) -> Array | None:
+    """The flags that `fit` was given for held-out rows."""
+    sample = getattr(model, "_sample", None)
+    if sample is None or not sample.censored.any():
+        return None
+    return sample.censored[np.searchsorted(sample.positions, rows)]
+
+
+def r_squared(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """scikit-learn's `score`, for every kind of input that `fit` takes."""
+    if targets := targets_of(model):
+        columns = zip(targets.values(), matching_columns(y, list(targets), "y"), strict=True)
+        scores = [own.score(X, *gaps_as_weights(one, sample_weight)) for own, one in columns]
+        return float(np.mean(scores))
+    predictions, y, weights = computed(X, {"y": y, "sample_weight": sample_weight}, model.predict)
+    weights = None if weights is None else unmasked(numeric(weights))
+    return float(r2_score(unmasked(numeric(y)), predictions, sample_weight=weights))
 
 
 def one_target_only(model: Any, subject: str) -> OneTargetOnly:
@@ -116,7 +115,9 @@ def _options_by_target(model: Any, names: list[str]) -> dict[str, dict[str, Any]
     return own
 
 
-def _for_each_target(fit: Callable[..., Any]) -> Callable[..., Any]:
+def for_each_target(fit: Method) -> Method:
+    """Lets a `fit` that is written for one target take several, and keeps its notes."""
+
     @functools.wraps(fit)
     def fit_any(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
         if not has_several(y):
@@ -132,10 +133,12 @@ def _for_each_target(fit: Callable[..., Any]) -> Callable[..., Any]:
         fit_each(self, fits)
         return self
 
-    return fit_any
+    return cast(Method, fit_any)
 
 
-def _for_one_target(partial_fit: Callable[..., Any]) -> Callable[..., Any]:
+def for_one_target(partial_fit: Method) -> Method:
+    """Refuses several targets, and adds to the notes."""
+
     @functools.wraps(partial_fit)
     def fit_more(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
         if targets_of(self):
@@ -147,7 +150,7 @@ def _for_one_target(partial_fit: Callable[..., Any]) -> Callable[..., Any]:
         self.notes_ = notes
         return self
 
-    return fit_more
+    return cast(Method, fit_more)
 
 
 def _fit_one(fit: Callable[..., Any], arguments: dict[str, Any], n_gaps: int, model: Any) -> None:
@@ -187,8 +190,6 @@ def _speaking_of(name: str) -> Iterator[None]:
 
 
 def _correlation(targets: Mapping[str, Any]) -> Array:
-    from giveortake._estimators.base import censoring_of
-
     scores = {
         name: Scores.of(held, censoring_of(model, held.rows))
         for name, model in targets.items()

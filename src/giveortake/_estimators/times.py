@@ -11,13 +11,14 @@ from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.cells import read_column
 from giveortake._data.columns import NumberColumn
+from giveortake._data.dates import date_digits, days_of
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import row_groups
 from giveortake._data.notices import announce
 from giveortake._data.rows import Data, Rows, in_memory
 from giveortake._estimators.tasks import group_values
 from giveortake._families.series.layout import Clock, find_clock, find_names
-from giveortake._families.series.timeline import Timeline, date_digits, days_of
+from giveortake._families.series.timeline import Timeline
 
 
 class Timed(NamedTuple):

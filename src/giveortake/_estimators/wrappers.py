@@ -12,8 +12,8 @@ import polars as pl
 
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
-from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column
+from giveortake._data.dates import DAY_SECONDS
 from giveortake._data.encoding import Encoding
 from giveortake._data.table import as_table
 from giveortake._estimators.base import Regressor, predictor_of

@@ -36,6 +36,10 @@ class Shared(NamedTuple):
     grouped: tuple[tuple[Array, Array], ...] = ()
     """Pairs of keys, of shape (rows,), and loadings, of shape (rows, j). NaN equals no key."""
 
+    def times(self, factors: Array | float) -> Shared:
+        """`factors` has the shape (rows, 1)."""
+        return Shared(self.dense * factors, tuple((k, own * factors) for k, own in self.grouped))
+
 
 class Model(Protocol):
     """The fitted mathematics of a family: a frozen record of arrays."""
@@ -92,24 +96,27 @@ class Task:
     def take(self, rows: Array) -> Task:
         return replace(self, data=self.data.take(rows))
 
-    def after(self, entry: Entry) -> Task:
-        """The task for the families that follow this entry."""
-        errors = entry.dist.mean() - self.observed.value[entry.rows]
+    def after(self, learner: BaseLearner) -> Task:
+        """The task for the families that follow this learner."""
+        errors = learner.dist.mean() - self.observed.value[learner.rows]
         error = float(np.sqrt(np.mean(errors**2)) / self.target.scale)
         return replace(self, least_error=min(self.least_error, error))
 
 
-class Entry(NamedTuple):
-    """A fitted model, with predictions of rows made without any row of their own unit."""
+class BaseLearner(NamedTuple):
+    """A fitted model, with predictions of rows made without any row of their own cluster."""
 
     model: Model
     rows: Array
     """Sorted positions in the task's data: all of `data.held`, or whole folds of it."""
     dist: Mixture
-    doubt: float
+    prior_std: float
     """The prior std of the log of the factor by which calibration may stretch its spread."""
     stretch: float = 1.0
     """The factor that takes a spread calibrated on `dist` to one that suits `model`."""
+    timeliness: float | None = None
+    """Of a model that forecasts by itself, which a blend leans on: how much time matters, from 0
+    to 1. Its spread allows for the horizon already."""
 
 
 class Family(Protocol):
@@ -117,7 +124,7 @@ class Family(Protocol):
     def name(self) -> str:
         """Its line in the leaderboard."""
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
-        """Whether it is worth its time, given the entries of the families before it."""
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
+        """Whether it is worth its time, given the learners of the families before it."""
 
-    def fit(self, task: Task) -> Entry: ...
+    def fit(self, task: Task) -> BaseLearner: ...

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import Entry, Family, Model, Shared, Task
+from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
 from giveortake._targets.target import Target
 from giveortake.distributions import LogTransformed, Mixture, Normal, StudentT
 from giveortake.distributions._log import LOG_ROOM
@@ -25,17 +25,17 @@ class OnLogScale:
     def name(self) -> str:
         return f"{self.family.name}, log scale"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         return task.rival_scale is not None and self.family.suits(task, rivals)
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         assert task.rival_scale is not None
         logged = task.through(task.rival_scale)
-        entry = self.family.fit(logged)
+        learner = self.family.fit(logged)
         model = Exponentiated(
-            entry.model, replace(logged.target, links=[task.rival_scale], least_std=0.0)
+            learner.model, replace(logged.target, links=[task.rival_scale], least_std=0.0)
         )
-        return entry._replace(model=model, dist=model.as_normals(entry.dist))
+        return learner._replace(model=model, dist=model.as_normals(learner.dist))
 
 
 @record("exponentiated")
@@ -51,9 +51,7 @@ class Exponentiated:
     def shared(self, features: Array) -> Shared:
         """To first order: the slope of exp is its value."""
         dist = self._finished(self.model.predict(features))
-        slopes = (dist.mean() + dist.shift)[:, None]
-        dense, grouped = self.model.shared(features)
-        return Shared(dense * slopes, tuple((keys, own * slopes) for keys, own in grouped))
+        return self.model.shared(features).times((dist.mean() + dist.shift)[:, None])
 
     def as_normals(self, latent: Normal | StudentT | Mixture) -> Mixture:
         return self._finished(latent)._as_normals()

@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     @classmethod
     def first(cls, layout: Layout, priors: list[Prior], scale: float) -> Settings:
         diagonals = [np.eye(g.width)[np.tril_indices(g.width)] for g in layout.groupings]
-        spreads = _START * np.concatenate(diagonals or [[]])
+        spreads = _START * np.concatenate([np.zeros(0), *diagonals])
         return cls(tuple(prior.variance for prior in priors), spreads, scale)
 
 
@@ -72,10 +72,10 @@ class Evidence:
     def best_spreads(self, start: Settings) -> Point:
         if not self.layout.chain:
             return self.at(start)
-        point = self._climbed(start)
+        point = self._optimised(start)
         if (spreads := self._unstuck(point)) is None:
             return point
-        other = self._climbed(point.settings._replace(spreads=spreads))
+        other = self._optimised(point.settings._replace(spreads=spreads))
         return max(point, other, key=lambda found: found.log_evidence)
 
     def at(self, settings: Settings) -> Point:
@@ -141,7 +141,7 @@ class Evidence:
         rounding = self.least_scale * self.products.n_rows
         return max(_ROUNDING * self.products.corner[-1, -1], rounding)
 
-    def _climbed(self, start: Settings) -> Point:
+    def _optimised(self, start: Settings) -> Point:
         last: list[Point] = []
         # The stopping rule is relative, and must not depend on the units of y.
         size = start.scale if self.least_scale is None else self._least_misfit() / _ROUNDING

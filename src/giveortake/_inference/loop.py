@@ -202,7 +202,7 @@ class Fit:
             spare = 2 * rows.counts @ (information / self.residuals.kept)
             # Satterthwaite: only the learnt share of the variance is uncertain.
             share = np.average(self.scatter / rows.noise(self.scatter), weights=rows.counts)
-            df = least_df(spare, rows.counts @ self.residuals.kept) / share**2
+            df = least_df(spare, float(rows.counts @ self.residuals.kept)) / share**2
         return Estimate(self.solution.mean, self.solution.root, noise.size, float(df))
 
     def further(self, rows: Observations) -> tuple[Products, float]:

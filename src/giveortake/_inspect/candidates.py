@@ -10,8 +10,8 @@ import polars as pl
 
 from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
-from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column, TextColumn
+from giveortake._data.dates import DAY_SECONDS
 from giveortake._inspect.ranges import Range, is_whole, rounded, settings
 from giveortake._inspect.suggest import Pool, Request
 from giveortake._predictor.predictor import Predictor

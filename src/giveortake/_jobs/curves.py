@@ -47,6 +47,7 @@ def fit_curves(
     weight: str | None = None,
     y_std: str | None = None,
     censored: str | None = None,
+    groups: str | None = None,
     coverage: float = 0.95,
     alpha: float | None = None,
     report: FilePath | None = None,
@@ -58,7 +59,7 @@ def fit_curves(
     model : CurveRegressor
     table : path or the result of `scan_table`
     target, by : str
-    features, ignore, weight, y_std, censored
+    features, ignore, weight, y_std, censored, groups
         As for `fit_table`.
     coverage : float, default 0.95
         Of the parameters' intervals.
@@ -92,18 +93,18 @@ def fit_curves(
     check_outputs([report], source.files)
     check_page_name(report)
     outcome = Outcome.find(source, target, censored)
-    given = {"sample_weight": weight, "y_std": y_std}
+    given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
     with naming(source.label):
         by = find_column(by, source.columns)
         roles = Roles.of(model, source, outcome, features, [*as_list(ignore), by], given)
         if by in [*outcome.columns, *roles.extras.values()]:
             raise ValueError(f"The column {by!r} cannot both split the rows and be fitted.")
-    groups = _groups(source, roles, by)
+    parts = _parts(source, roles, by)
     if report is not None:
-        limits.check_limit("curves for one report", len(groups), _MOST_REPORTED)
+        limits.check_limit("curves for one report", len(parts), _MOST_REPORTED)
     lines, models = [], {}
-    for done, (key, rows) in enumerate(groups.items()):
-        progress(f"Fitting curve {done + 1} of {len(groups)}", done / len(groups))
+    for done, (key, rows) in enumerate(parts.items()):
+        progress(f"Fitting curve {done + 1} of {len(parts)}", done / len(parts))
         try:
             fitted = _fitted(model, roles, rows, source)
             lines.append(_line(fitted, coverage, alpha))
@@ -122,10 +123,10 @@ def fit_curves(
         )
     if n_noted := sum(line["note"] is not None for line in lines):
         warnings.warn(f"{n_noted} of {len(lines)} curves have a note.", Doubt, stacklevel=2)
-    parameters = _tabled(pl.Series(by, list(groups), pl.String), lines)
+    parameters = _tabled(pl.Series(by, list(parts), pl.String), lines)
     if report is not None:
         sheets = [
-            curve_sheet(fitted, groups[key], source, outcome.target, f"{by} {key}")
+            curve_sheet(fitted, parts[key], source, outcome.target, f"{by} {key}")
             for key, fitted in models.items()
         ]
         with atomic_write(report) as file:
@@ -156,7 +157,7 @@ def curve_page(
     return render_curves(sheets, alpha=alpha or 0.05, footer=footer, overview=overview)
 
 
-def _groups(source: TableSource, roles: Roles, by: str) -> dict[str | None, pl.DataFrame]:
+def _parts(source: TableSource, roles: Roles, by: str) -> dict[str | None, pl.DataFrame]:
     """The rows that have a target, for each label, in the order in which labels first appear."""
     source.expect({by: "text"})
     with_labels = replace(roles, features=[*roles.features, by])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.lazy import is_dask
-from giveortake._data.sampling import even_sample
 from giveortake._data.survey import infinite
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
@@ -21,7 +20,7 @@ from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import sources
 from giveortake._inspect.drift import STILL, Comparison
 from giveortake._inspect.explain import training_profile
-from giveortake._jobs.samples import is_table, sample_table
+from giveortake._jobs.samples import TableSample, is_table, merged, sample_table, thinned
 from giveortake._jobs.tables import open_table
 from giveortake._predictor.predictor import Predictor
 
@@ -125,11 +124,12 @@ def _sampled(predictor: Predictor, X: Any, size: int) -> tuple[Array, int]:
         blocks: Iterable[Array] = (block.compute() for block in lazy.to_delayed().ravel())
     else:
         blocks = [predictor.read(X)]
-    cells, positions, n_rows = np.empty((0, width)), np.arange(0), 0
-    for block in blocks:
-        own = even_sample(n_rows + np.arange(len(block)), size)
-        positions = np.append(positions, n_rows + own)
-        kept = even_sample(positions, size)
-        cells, positions = np.vstack([cells, block[own]])[kept], positions[kept]
-        n_rows += len(block)
-    return cells, n_rows
+
+    def parts() -> Iterator[TableSample]:
+        start = 0
+        for block in blocks:
+            yield thinned(pl.DataFrame(block, orient="row"), start + np.arange(len(block)), size)
+            start += len(block)
+
+    sample = merged(parts(), size)
+    return sample.frame.to_numpy(order="c"), sample.n_rows

@@ -12,11 +12,10 @@ import polars as pl
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
-from giveortake._data.sampling import even_sample
 from giveortake._estimators.base import Regressor, predictor_of
-from giveortake._estimators.curve import CurveRegressor
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.curves import curve_page, curve_sheet
+from giveortake._jobs.samples import TableSample, outcome_of, sample_rows
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
@@ -24,14 +23,14 @@ from giveortake._jobs.tables import (
     map_chunks,
     model_inputs,
     open_table,
-    row_label,
+    row_labels,
 )
 from giveortake._metrics import Tally, row_scores
 from giveortake._report.evidence import Evidence
 from giveortake._report.findings import REPORT_ROWS
 from giveortake._report.notes import check_page_name
 from giveortake._report.segments import Segmenter
-from giveortake._tables.source import Chunk, TableSource, concatenate, naming
+from giveortake._tables.source import Chunk, TableSource, naming
 from giveortake.distributions._base import check_coverage
 from giveortake.distributions._by_target import find_target
 
@@ -85,7 +84,7 @@ def evaluate_table(
     if censored is not None and targets_of(model):
         raise ValueError("censored describes one target. Name it with --target.")
     models = list(targets_of(model).values()) or [model]
-    outcomes = [_outcome(own, source, target, censored) for own in models]
+    outcomes = [outcome_of(own, source, target, censored) for own in models]
     with naming(source.label):
         by = by and find_column(by, source.columns)
     scored = [
@@ -100,15 +99,6 @@ def evaluate_table(
     return dict(zip(model.targets_, results, strict=True)) if targets_of(model) else results[0]
 
 
-def _outcome(model: Any, source: TableSource, target: str | None, censored: str | None) -> Outcome:
-    target = target or getattr(model, "target_name_", None)
-    if target is None:
-        raise ValueError("The model does not know the name of its target. Give --target.")
-    if censored is None and getattr(model, "censored_name_", None) in source.columns:
-        censored = model.censored_name_
-    return Outcome.find(source, target, censored)
-
-
 def _evaluate(
     model: Regressor,
     source: TableSource,
@@ -119,7 +109,7 @@ def _evaluate(
 ) -> tuple[dict[str, Any], str]:
     """One target's scores, and whether the rows are "new" to the model or "seen"."""
     names, target = model_inputs(model, source), outcome.target
-    segmenter = Segmenter.fit(_sampled(source, [by], outcome, None)[0][by]) if by else None
+    segmenter = Segmenter.fit(_sampled(source, [by], outcome).frame[by]) if by else None
     totals: dict[str | None, Tally] = {}
     work = partial(_tallies, model, names, outcome, by, segmenter, coverage)
     for tallies in map_chunks(work, source, "Scoring", client):
@@ -137,7 +127,7 @@ def _evaluate(
     predictor = predictor_of(model)
     seen = predictor.encoding.has_seen(overall.count, overall.y_mean)
     if seen:
-        cells = predictor.read(_sampled(source, names, outcome, None)[0])
+        cells = predictor.read(_sampled(source, names, outcome).frame)
         seen = not predictor.encoding.is_extrapolating(cells).any()
     if seen:
         log.warning("These look like the rows that the model was fitted to, which flatter it.")
@@ -157,13 +147,14 @@ def report_page(
     alpha: float | None = None,
 ) -> bytes:
     """For each target, the report on held-out training rows or on an even sample of the table."""
+    from giveortake._report.curve import has_sheet
     from giveortake._report.page import render
 
     models = list(targets_of(model).values()) or [model]
-    if isinstance(model, CurveRegressor) and set(origins) == {"held out"} and by is None:
+    if has_sheet(model) and set(origins) == {"held out"} and by is None:
         sheets = []
         for own, outcome in zip(models, outcomes, strict=True):
-            frame = _sampled(source, model_inputs(own, source), outcome, None)[0]
+            frame = _sampled(source, model_inputs(own, source), outcome).frame
             sheets.append(curve_sheet(own, frame, source, outcome.target))
         return curve_page(sheets, source, alpha)
     each = zip(models, outcomes, origins, strict=True)
@@ -180,7 +171,7 @@ def _evidence(
 ) -> Evidence:
     held_out = model.held_out_ if origin == "held out" else None
     names = [*model_inputs(model, source), *([by] if by else [])]
-    frame, positions, labels = _sampled(
+    frame, positions, *_ = _sampled(
         source, names, outcome, None if held_out is None else held_out.rows
     )
     y = frame[outcome.target].cast(pl.Float64).to_numpy()
@@ -194,7 +185,7 @@ def _evidence(
         X=frame,
         y=y,
         dist=dist,
-        labels=labels,
+        labels=row_labels(source, positions),
         target=outcome.target,
         coverage=coverage,
         origin=origin,
@@ -205,24 +196,16 @@ def _evidence(
 
 
 def _sampled(
-    source: TableSource, names: list[str], outcome: Outcome, wanted: Array | None
-) -> tuple[pl.DataFrame, Array, list[str]]:
-    """The wanted rows or an even sample, with their positions and their numbers in their files."""
-    frames: list[pl.DataFrame] = []
-    positions, labels = np.arange(0), np.array([], dtype=object)
-    for chunk in source.chunks("Sampling"):
-        frame, more = outcome.read(chunk, names)
-        some = np.flatnonzero(np.isin(more, wanted)) if wanted is not None else _thinned(more)
-        numbers = [row_label(source, chunk, at - chunk.start) for at in more[some]]
-        positions, labels = np.append(positions, more[some]), np.append(labels, numbers)
-        kept = _thinned(positions)
-        frames = [concatenate([*frames, frame[some]])[kept]]
-        positions, labels = positions[kept], labels[kept]
-    return frames[0], positions, list(labels)
+    source: TableSource, names: list[str], outcome: Outcome, wanted: Array | None = None
+) -> TableSample:
+    """An even sample of the rows that have a target, or of the `wanted` ones."""
 
+    def read(chunk: Chunk) -> tuple[pl.DataFrame, Array]:
+        frame, positions = outcome.read(chunk, names)
+        some = np.full(len(positions), True) if wanted is None else np.isin(positions, wanted)
+        return frame.filter(some), positions[some]
 
-def _thinned(positions: Array) -> Array:
-    return even_sample(positions, REPORT_ROWS)
+    return sample_rows(source, read, REPORT_ROWS)
 
 
 def _tallies(

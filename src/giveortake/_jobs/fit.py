@@ -15,13 +15,18 @@ from giveortake._core.messages import RowError, find_column, log, noting, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import Partitions
 from giveortake._data.rows import Stream
-from giveortake._data.sampling import even_sample
 from giveortake._data.training import MEMORY_ROWS
-from giveortake._estimators.base import Regressor, predictor_of, renumber
+from giveortake._estimators.base import (
+    Regressor,
+    announce_outliers,
+    describe,
+    predictor_of,
+    renumber,
+)
 from giveortake._estimators.several import fit_each, targets_of
-from giveortake._estimators.suspects import announce_outliers
 from giveortake._jobs.evaluate import report_page
 from giveortake._jobs.roles import Roles
+from giveortake._jobs.samples import sample_rows
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
@@ -46,9 +51,9 @@ def fit_table(
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     weight: str | None = None,
-    y_std: str | None = None,
+    y_std: str | Sequence[str] | None = None,
     groups: str | Sequence[str] | None = None,
-    censored: str | None = None,
+    censored: str | Sequence[str] | None = None,
     output: FilePath | None = None,
     report: FilePath | None = None,
     by: str | None = None,
@@ -73,7 +78,8 @@ def fit_table(
         and `groups` may then list the time's column and those that name the series.
     censored : str, optional
         A column of < or −1 where the truth is below the target, and > or 1 where it is above.
-        Cells of the target such as `<0.05` need no such column.
+        Cells of the target such as `<0.05` need no such column. For several targets, this and
+        `y_std` list a column for each, or "" for none.
     output : path, optional
         Where to save the model.
     report : path, optional
@@ -88,11 +94,20 @@ def fit_table(
     check_outputs([output, report], source.files)
     check_page_name(report)
     check_model_name(output)
-    outcomes = [Outcome.find(source, name, censored) for name in as_list(target)]
-    given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
-    _check_targets(model, outcomes, given)
-    with naming(source.label), noting() as chosen:
-        each = Roles.of_each(model, source, outcomes, features, ignore, given)
+    names = as_list(target)
+    with noting() as chosen:
+        sides, errors = _for_each("censored", censored, names), _for_each("y_std", y_std, names)
+    outcomes = [Outcome.find(source, *pair) for pair in zip(names, sides, strict=True)]
+    _check_targets(model, outcomes)
+    with naming(source.label), noting(chosen) as chosen:
+        # No target is an input to another, nor is what describes one.
+        left_out = [*as_list(ignore), *(own.target for own in outcomes), *filter(None, sides)]
+        left_out += [] if features else filter(None, errors)
+        given = {"sample_weight": weight, "groups": groups}
+        each = [
+            Roles.of(model, source, outcome, features, left_out, given | {"y_std": own})
+            for outcome, own in zip(outcomes, errors, strict=True)
+        ]
         by = by and find_column(by, source.columns)
     fits = {roles.target: partial(_fit_target, source, roles, client, chosen) for roles in each}
     if len(fits) == 1:
@@ -115,19 +130,27 @@ def fit_table(
     return model
 
 
-def _check_targets(model: Any, outcomes: list[Outcome], given: dict[str, Any]) -> None:
+def _for_each(
+    role: str, columns: str | Sequence[str] | None, targets: list[str]
+) -> list[str | None]:
+    given = as_list(columns)
+    if len(given) == 1 and len(targets) > 1:
+        log.warning(
+            "Column %r serves as %s for every target. Name one for each, in order, if they differ.",
+            *(given[0], role),
+        )
+        given *= len(targets)
+    if given and len(given) != len(targets):
+        raise ValueError(f"{role} needs a column for each of the targets {quoted(targets)}.")
+    return [name or None for name in given or [""] * len(targets)]
+
+
+def _check_targets(model: Any, outcomes: list[Outcome]) -> None:
     names = [outcome.target for outcome in outcomes]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"Name each target once; got {quoted(names) or 'none'}.")
-    if len(names) == 1:
-        return
-    if not isinstance(model, Regressor):
+    if len(names) > 1 and not isinstance(model, Regressor):
         raise ValueError(f"{type(model).__name__} takes one target. Fit one for each.")
-    if outcomes[0].censored or given["y_std"]:
-        raise ValueError(
-            "A column for censored or y_std describes one target, so it does not go with several. "
-            "Cells such as <0.05 do."
-        )
 
 
 def _fit_target(
@@ -164,7 +187,9 @@ def _save(model: Any, output: FilePath | None) -> None:
 
 def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[int, int]:
     """Fit in memory or from a stream. Returns how many rows there are, and how many served."""
-    streams = _streams(model, roles)
+    streams = (
+        isinstance(model, Regressor) and model._streams and set(roles.extras) <= {"sample_weight"}
+    )
     most = min(MEMORY_ROWS, _MEMORY_CELLS // len(roles.features))
     bounded = streams or "groups" in roles.extras
     frame, positions, n_read, whole = _load(source, roles, most if bounded else None)
@@ -176,11 +201,11 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
         del frame
         with _naming_rows(source):
             model.fit(_stream(source, roles, client), None)
-        left_out = len(model.outliers_) if hasattr(model, "leaderboard_") else 0
-        return source.n_rows, predictor_of(model).encoding.n_rows + left_out
+        return source.n_rows, predictor_of(model).encoding.n_rows + describe(model).n_left_out
     n_rows = len(frame)
     if not whole:
-        frame, positions, n_rows = _sample(source, roles, most)
+        frame, positions, n_rows, _ = sample_rows(source, roles.read, most)
+        log.warning("Holding out groups or times needs rows in memory: using a sample of %d.", most)
         n_read = source.n_rows
     if not n_rows:
         raise ValueError(f"{source.label}: No row has a value in the target {roles.target!r}.")
@@ -189,14 +214,6 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
         model.fit(X, frame[roles.target], **roles.arguments(frame))
     renumber(model, positions)
     return n_read, n_rows
-
-
-def _streams(model: Any, roles: Roles) -> bool:
-    if not isinstance(model, Regressor) or set(roles.extras) - {"sample_weight"}:
-        return False
-    if hasattr(model, "criterion"):
-        return model.criterion == "evidence"
-    return getattr(model, "cv", None) is None
 
 
 @contextmanager
@@ -223,18 +240,6 @@ def _load(
                 break
     frames, positions = zip(*parts, strict=True)
     return concatenate(list(frames)), np.concatenate(positions), n_read, whole
-
-
-def _sample(source: TableSource, roles: Roles, size: int) -> tuple[pl.DataFrame, Array, int]:
-    """An even sample of the rows with a target, their positions, and how many there are in all."""
-    frames: list[pl.DataFrame] = []
-    positions, n_rows = np.arange(0), 0
-    for frame, more in map(roles.read, source.chunks("Sampling")):
-        positions, n_rows = np.append(positions, more), n_rows + len(more)
-        kept = even_sample(positions, size)
-        frames, positions = [concatenate([*frames, frame])[kept]], positions[kept]
-    log.warning("Holding out groups or times needs rows in memory: using a sample of %d.", size)
-    return frames[0], positions, n_rows
 
 
 def _stream(source: TableSource, roles: Roles, client: Any) -> Stream:

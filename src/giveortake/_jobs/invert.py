@@ -13,12 +13,11 @@ from giveortake._core import limits
 from giveortake._core.messages import find_column, fold, log
 from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import predictor_of
-from giveortake._estimators.inverse import needed_inputs, unknown_input
-from giveortake._jobs.beside import beside
-from giveortake._jobs.chosen import model_for
 from giveortake._jobs.predict import _plain_numbers
-from giveortake._jobs.tables import check_outputs, open_table
+from giveortake._jobs.samples import model_for
+from giveortake._jobs.tables import beside, check_outputs, open_table
 from giveortake._predictor.band import as_finite
+from giveortake._predictor.readings import needed_inputs, unknown_input
 from giveortake._tables.source import TableSource, concatenate, naming
 from giveortake._tables.write import table_form, write_table
 from giveortake.distributions._base import check_coverage

@@ -7,7 +7,7 @@ from typing import Any
 from giveortake._core.messages import RowError, find_column, log
 from giveortake._core.types import FilePath
 from giveortake._estimators.base import predictor_of
-from giveortake._estimators.production import RECALIBRATION_ROWS, with_targets
+from giveortake._estimators.recalibration import RECALIBRATION_ROWS, with_targets
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.samples import observations, outcome_of, sample_table
 from giveortake._jobs.tables import check_outputs, open_table, row_labels

@@ -14,6 +14,7 @@ from giveortake._core.messages import caution, find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.table import Table, as_table
+from giveortake._families.mixed.options import grouping_columns, read_terms
 from giveortake._jobs.tables import FLAGS, Outcome
 from giveortake._tables.options import as_list
 from giveortake._tables.source import Chunk, TableSource, naming
@@ -68,7 +69,7 @@ class Roles:
             left_out |= _stored_index(source, {*left_out, *wanted})
         named = find(features) or source.columns
         chosen = [name for name in dict.fromkeys(named) if name not in left_out]
-        chosen += [name for name in find(_random_columns(model)) if name not in chosen]
+        chosen += [name for name in _random_columns(model, source) if name not in chosen]
         chosen += [name for name in dict.fromkeys(timed or ()) if name not in chosen]
         if not chosen:
             raise ValueError("No column is left to learn from.")
@@ -77,20 +78,6 @@ class Roles:
         takes_flags = has_fit_parameter(model, "censored")
         ignores_groups = forecasts and extras.get("groups") in find(ignore)
         return cls(outcome, chosen, extras, frozenset(wanted), takes_flags, timed, ignores_groups)
-
-    @classmethod
-    def of_each(
-        cls,
-        model: Any,
-        source: TableSource,
-        outcomes: list[Outcome],
-        features: Sequence[str] | None,
-        ignore: Sequence[str],
-        given: Mapping[str, str | Sequence[str] | None],
-    ) -> list[Roles]:
-        """No target is an input to another."""
-        left_out = [*as_list(ignore), *(outcome.target for outcome in outcomes)]
-        return [cls.of(model, source, own, features, left_out, given) for own in outcomes]
 
     @property
     def target(self) -> str:
@@ -180,6 +167,6 @@ def _unusable(values: pl.Series, argument: str) -> pl.Series:
     return (values.cast(pl.Float64) < 0).fill_null(True)
 
 
-def _random_columns(model: Any) -> list[str]:
+def _random_columns(model: Any, source: TableSource) -> list[str]:
     random = getattr(model, "random", None)
-    return [random] if isinstance(random, str) else list(random or ())
+    return [] if random is None else grouping_columns(read_terms(random, source.columns))

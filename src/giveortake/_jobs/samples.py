@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from giveortake._data.sampling import even_sample
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.tables import FLAGS, Outcome, map_chunks, model_inputs
 from giveortake._tables.source import Chunk, TableSource, concatenate
+
+Read = Callable[[Chunk], tuple[pl.DataFrame, Array]]
+"""From a chunk to some of its rows, and their positions in the whole table."""
 
 
 class TableSample(NamedTuple):
@@ -55,8 +58,8 @@ def sample_table(
     model: Any, source: TableSource, size: int, client: Any, outcome: Outcome | None = None
 ) -> TableSample:
     """With an outcome, only rows that have a target."""
-    work = partial(_sample_chunk, model_inputs(model, source), outcome, size)
-    sample = _merged(map_chunks(work, source, "Reading", client), size)
+    names = model_inputs(model, source)
+    sample = sample_rows(source, partial(_read, names, outcome), size, client, outcome)
     source.announce()
     if outcome is not None and not sample.n_rows:
         raise ValueError(f"{source.label}: No row has a value in the target {outcome.target!r}.")
@@ -70,27 +73,40 @@ def observations(sample: TableSample, outcome: Outcome) -> tuple[Array, Array]:
     return sample.frame[outcome.target].cast(pl.Float64).to_numpy(), sample.frame[FLAGS].to_numpy()
 
 
-def _sample_chunk(
-    names: list[str], outcome: Outcome | None, size: int, chunk: Chunk
+def sample_rows(
+    source: TableSource, read: Read, size: int, client: Any = None, outcome: Outcome | None = None
 ) -> TableSample:
-    y_sum = 0.0
-    if outcome is None:
-        frame = chunk.read(names)
-        positions = chunk.start + np.arange(len(frame))
-    else:
-        frame, positions = outcome.read(chunk, names)
-        y_sum = float(frame[outcome.target].cast(pl.Float64).to_numpy().sum())
+    """Of the rows that `read` gives. With an outcome, their targets are summed too."""
+    work = partial(_sample_chunk, read, outcome, size)
+    return merged(map_chunks(work, source, "Sampling", client), size)
+
+
+def thinned(frame: pl.DataFrame, positions: Array, size: int, y_sum: float = 0.0) -> TableSample:
     kept = even_sample(positions, size)
     return TableSample(frame[kept], positions[kept], len(positions), y_sum)
 
 
-def _merged(parts: Iterable[TableSample], size: int) -> TableSample:
+def merged(parts: Iterable[TableSample], size: int) -> TableSample:
     parts = iter(parts)
     whole = next(parts)
     for part in parts:
-        positions = np.append(whole.positions, part.positions)
-        kept = even_sample(positions, size)
-        frame = concatenate([whole.frame, part.frame])[kept]
-        n_rows = whole.n_rows + part.n_rows
-        whole = TableSample(frame, positions[kept], n_rows, whole.y_sum + part.y_sum)
+        frame, positions = (
+            concatenate([whole.frame, part.frame]),
+            np.append(whole.positions, part.positions),
+        )
+        both = thinned(frame, positions, size, whole.y_sum + part.y_sum)
+        whole = both._replace(n_rows=whole.n_rows + part.n_rows)
     return whole
+
+
+def _read(names: list[str], outcome: Outcome | None, chunk: Chunk) -> tuple[pl.DataFrame, Array]:
+    if outcome is not None:
+        return outcome.read(chunk, names)
+    frame = chunk.read(names)
+    return frame, chunk.start + np.arange(len(frame))
+
+
+def _sample_chunk(read: Read, outcome: Outcome | None, size: int, chunk: Chunk) -> TableSample:
+    frame, positions = read(chunk)
+    y_sum = 0.0 if outcome is None else frame[outcome.target].cast(pl.Float64).to_numpy().sum()
+    return thinned(frame, positions, size, float(y_sum))

@@ -18,9 +18,8 @@ from giveortake._inspect.candidates import as_frame, search
 from giveortake._inspect.goals import is_number
 from giveortake._inspect.ranges import Range, read_ranges
 from giveortake._inspect.suggest import Pool, Request
-from giveortake._jobs.beside import beside
 from giveortake._jobs.predict import _plain_numbers
-from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._jobs.tables import beside, check_outputs, map_chunks, model_inputs, open_table
 from giveortake._tables.chunk import Chunk, naming
 from giveortake._tables.source import TableSource
 from giveortake._tables.write import table_form, write_table

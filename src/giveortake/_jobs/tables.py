@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, fold, log
+from giveortake._core.messages import find_column, fold, log, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
@@ -187,3 +187,17 @@ def map_chunks(
             yield function(window.pop(0))
         tasks = [shared(delayed(chunk, traverse=False)) for chunk in window]
         yield from client.compute(tasks, sync=True)
+
+
+def beside(rows: pl.DataFrame, added: Sequence[pl.Series]) -> pl.DataFrame:
+    """The added columns get the prefix "gt_" if the rows have one of their names already."""
+    names = {column.name for column in added}
+    prefix, taken = "", set(map(fold, rows.columns))
+    while taken & {prefix + name for name in names}:
+        prefix += "gt_"
+    if prefix:
+        clashes = quoted(sorted(taken & names))
+        log.warning(
+            "The table has %s already, so the added columns start with %r.", clashes, prefix
+        )
+    return pl.DataFrame([*rows, *(column.alias(prefix + column.name) for column in added)])

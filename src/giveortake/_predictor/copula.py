@@ -17,7 +17,7 @@ from giveortake.distributions._scores import Core, squared_scales
 
 # N rows fix a pool's mean error to a variance of 1/N of a row's. Its models' own loadings carry
 # most of that. Where the level was not measured, this share of it is added for those that do not.
-_LEVEL_DOUBT = 0.25
+_LEVEL_VARIANCE = 0.25
 # Rows whose loadings have cosine c share exp(−9 (1 − c)) of their local ignorance: 0.9 at 0.99,
 # and next to nothing at the 0.3 that is usual between two rows. So many waves stand for that.
 _LOCAL_RATE, _LOCAL_WAVES = 3.0, 16
@@ -43,14 +43,12 @@ class Copula(NamedTuple):
         core = Core.of(dist).dist
         noise, ignorance = squared_scales(core)
         total = np.maximum(noise + ignorance, np.finfo(float).tiny)
-        share, units = ignorance / total, 1 / np.sqrt(total)[:, None]
-        dense, grouped = predictor.shared(cells)
-        given = Shared(dense * units, tuple((keys, own * units) for keys, own in grouped))
+        share, given = ignorance / total, predictor.shared(cells).times(1 / np.sqrt(total)[:, None])
         strangers, explained = _unseen_levels(predictor, cells), shared_variance(given)
         unseen = np.where(np.isnan(strangers), 0.0, np.maximum(share - explained, 0))
         if predictor.level is None or predictor.correction is not None:
-            doubt = _LEVEL_DOUBT / predictor.encoding.n_rows if is_pool(core) else 0.0
-            dense, grouped = _stretched(given, share - unseen, doubt)
+            level = _LEVEL_VARIANCE / predictor.encoding.n_rows if is_pool(core) else 0.0
+            dense, grouped = _stretched(given, share - unseen, level)
         else:
             dense, grouped = _levelled(given, share - unseen, predictor.level)
         shared = Shared(dense, (*grouped, (strangers, np.sqrt(unseen)[:, None])))
@@ -76,12 +74,12 @@ def shared_variance(shared: Shared) -> Array:
     return np.sum([np.einsum("nk,nk->n", part, part) for part in parts], axis=0)
 
 
-def _stretched(given: Shared, share: Array, doubt: float) -> Shared:
+def _stretched(given: Shared, share: Array, level: float) -> Shared:
     """Loadings that add up to each row's `share` of ignorance, and keep their directions."""
-    explained, wanted = shared_variance(given), np.maximum(share - doubt, 0)
+    explained, wanted = shared_variance(given), np.maximum(share - level, 0)
     if given.grouped:  # the rows of a group may have some of their noise in common too
-        wanted = np.clip(explained, wanted, 1 - doubt)
-    common = np.where(explained > 0, doubt, doubt + wanted)
+        wanted = np.clip(explained, wanted, 1 - level)
+    common = np.where(explained > 0, level, level + wanted)
     factors = np.sqrt(wanted / np.where(explained > 0, explained, np.inf))[:, None]
     dense = np.hstack([np.sqrt(common)[:, None], given.dense * factors])
     return Shared(dense, tuple((keys, own * factors) for keys, own in given.grouped))

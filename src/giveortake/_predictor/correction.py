@@ -65,8 +65,8 @@ class Corrected:
         centre = mean + design @ fix.shifts
         means = centre[:, None] + stretch * (parts.means - mean[:, None])
         noise = stretch**2 * parts.noise + fix.scatter**2
-        doubt = ((design @ fix.root) ** 2).sum(1, keepdims=True)
-        ignorance = stretch**2 * parts.ignorance + doubt
+        variance = ((design @ fix.root) ** 2).sum(1, keepdims=True)
+        ignorance = stretch**2 * parts.ignorance + variance
         return mixture(parts.weights, means, noise, ignorance, parts.members)
 
     def shared(self, features: Array) -> Shared:

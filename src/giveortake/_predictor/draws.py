@@ -38,7 +38,7 @@ _WELL_MATCHED, _LEAST_MATCHED = 0.75, 0.85
 
 
 @dataclass(frozen=True)
-class Luck:
+class RandomState:
     """The random numbers of some draws. Any block of rows can ask for them, in any order."""
 
     seed: int
@@ -50,7 +50,7 @@ class Luck:
     _kept: dict[tuple, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, n: int, rng: int | np.random.Generator | None) -> Luck:
+    def of(cls, n: int, rng: int | np.random.Generator | None) -> RandomState:
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n must be a number of draws, 1 or more; got {n!r}.")
         return cls(int(np.random.default_rng(rng).integers(2**63)), int(n))
@@ -103,45 +103,49 @@ class Luck:
         return stretch
 
 
-def sample(predictors: Sequence[Predictor], cells: Sequence[Array], luck: Luck) -> Array:
+def sample(
+    predictors: Sequence[Predictor], cells: Sequence[Array], random_state: RandomState
+) -> Array:
     """Joint draws of every target, of shape (n, rows, targets)."""
     n_rows = len(cells[0])
-    result = np.empty((len(predictors), n_rows, luck.n))
+    result = np.empty((len(predictors), n_rows, random_state.n))
     if len(predictors) > 1 and n_rows:
         anchors = even_sample(n_rows, _ANCHORS)
         pairs = zip(predictors, cells, strict=True)
-        luck = _anchored(luck, [Copula.of(p, own[anchors]).shared.dense for p, own in pairs])
+        random_state = _anchored(
+            random_state, [Copula.of(p, own[anchors]).shared.dense for p, own in pairs]
+        )
 
     def fill(rows: slice) -> None:
         copulas = [Copula.of(p, own[rows]) for p, own in zip(predictors, cells, strict=True)]
-        draw(copulas, luck, rows.start, result[:, rows])
+        draw(copulas, random_state, rows.start, result[:, rows])
 
     if n_rows:
         map_rows(fill, n_rows, min(predictor.block_rows for predictor in predictors))
     return result.T
 
 
-def draw(copulas: Sequence[Copula], luck: Luck, block: int, out: Array) -> None:
+def draw(copulas: Sequence[Copula], random_state: RandomState, block: int, out: Array) -> None:
     """Fill `out`, of shape (targets, rows, n). Each `block` has noise of its own."""
-    stream, owns = luck.stream(_OWN, block), [copula.own() for copula in copulas]
-    for rows in row_blocks(out.shape[1], max(_BLOCK_VALUES // luck.n, _LEAST_ROWS)):
+    stream, owns = random_state.stream(_OWN, block), [copula.own() for copula in copulas]
+    for rows in row_blocks(out.shape[1], max(_BLOCK_VALUES // random_state.n, _LEAST_ROWS)):
         noise = stream.standard_normal(out[:, rows].shape)
         if len(copulas) > 1:
-            noise = np.tensordot(luck.mixing, noise, 1)
+            noise = np.tensordot(random_state.mixing, noise, 1)
         for target, whole in enumerate(copulas):
             copula, scores = whole.take(rows), noise[target]
             scores *= owns[target][rows, None]
-            scores += copula.shared.dense @ luck.dense(target, copula.shared.dense.shape[1])
-            luck.add_grouped(scores, copula.shared, target)
-            values = _values(copula, scores, luck, stream)
+            scores += copula.shared.dense @ random_state.dense(target, copula.shared.dense.shape[1])
+            random_state.add_grouped(scores, copula.shared, target)
+            values = _values(copula, scores, random_state, stream)
             if isinstance(copula.dist, Doubted):
                 # In one draw, a bound is real for all rows or for none.
-                uniforms = luck.stream(_BOUNDS, target).random((luck.n, 1))
+                uniforms = random_state.stream(_BOUNDS, target).random((random_state.n, 1))
                 values = copula.dist._held(values.T, uniforms).T
             out[target, rows] = values
 
 
-def _anchored(luck: Luck, loadings: list[Array]) -> Luck:
+def _anchored(random_state: RandomState, loadings: list[Array]) -> RandomState:
     """With each target's frame, from its dense loadings at the anchor rows.
 
     A frame is the rotation after which each dense normal is that of one anchor: the loadings
@@ -155,16 +159,18 @@ def _anchored(luck: Luck, loadings: list[Array]) -> Luck:
     rest = np.sqrt(np.maximum(1 - (roots**2).sum(2), 0))
     matched = np.einsum("srk,trk->str", roots, roots) + rest[:, None] * rest
     kept = np.maximum(np.quantile(matched, _WELL_MATCHED, axis=2), _LEAST_MATCHED)
-    correlation = np.clip(luck.mixing @ luck.mixing.T / kept, -1, 1)
-    return replace(luck, frames=frames, mixing=root_of(correlation))
+    correlation = np.clip(random_state.mixing @ random_state.mixing.T / kept, -1, 1)
+    return replace(random_state, frames=frames, mixing=root_of(correlation))
 
 
-def _values(copula: Copula, scores: Array, luck: Luck, stream: np.random.Generator) -> Array:
+def _values(
+    copula: Copula, scores: Array, random_state: RandomState, stream: np.random.Generator
+) -> Array:
     core, finish = Core.of(copula.dist)
     if not isinstance(core, StudentT):
         return finish(at_scores(core, scores))
     if copula.one_scale:
-        scores *= luck.stretches(core.df)
+        scores *= random_state.stretches(core.df)
     else:
         df = core.df[:, None]
         scores *= np.sqrt(df / stream.chisquare(df, scores.shape))

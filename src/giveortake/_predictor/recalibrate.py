@@ -111,7 +111,7 @@ def fit_correction(fresh: Fresh, used: Array) -> Correction:
         if max(gains, default=0.0) <= 0:
             break
         best = options[int(np.argmax(gains))][1]
-    return _with_doubt(best, fresh)
+    return _with_covariance(best, fresh)
 
 
 def _mean(parts: Components) -> Array:
@@ -194,7 +194,7 @@ def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
     return _Fit(correction, float(cost), pull, precision, tilted, scattered)
 
 
-def _with_doubt(fit: _Fit, fresh: Fresh) -> Correction:
+def _with_covariance(fit: _Fit, fresh: Fresh) -> Correction:
     """Allow for what was learnt from so few rows: the shifts' errors, and a spread that was fitted
     to residuals. A normal that holds 90% of a Student-t has 1 + 1.85/df times its variance."""
     fix = fit.correction

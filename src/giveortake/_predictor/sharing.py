@@ -8,7 +8,7 @@ import numpy as np
 
 from giveortake._data.rows import HeldOut, Sample
 from giveortake._data.sampling import even_sample
-from giveortake._data.training import units_of
+from giveortake._data.training import clusters_of
 from giveortake._predictor.copula import LOCAL_COLUMNS, Copula, is_pool
 from giveortake._predictor.correlation import Scores
 from giveortake._predictor.predictor import Level, Predictor
@@ -54,7 +54,7 @@ def _level(predictor: Predictor, sample: Sample, held: HeldOut) -> Level:
     mean, bias = dense.mean(0), _bias(held, sample)
     judged = sample.cells[np.isin(sample.positions, held.rows)]
     # Replicates count as one row where the level is cut, and as many where it is raised.
-    most = bias + 1 / max(len(np.unique(units_of(judged, predictor.encoding))), 1)
+    most = bias + 1 / max(len(np.unique(clusters_of(judged, predictor.encoding))), 1)
     least, found = bias + 1 / len(held.rows), float(mean @ mean)
     if found > most:
         return Level((1 - max(np.sqrt(most / found), _LEAST_KEPT)) * mean, 0.0)

@@ -34,7 +34,7 @@ class Figures(NamedTuple):
     """Ignorance that the loadings leave out. It is negative where they carry noise too."""
     size: Array
     """The weights without their signs."""
-    doubt: Array
+    size_over_df: Array
     """The same over the degrees of freedom."""
     negative: Array
     fractional: Array
@@ -112,7 +112,7 @@ class Sums:
             noise_std=np.abs(weights) * np.sqrt(noise),
             unshared=weights**2 * ignorance - shared_variance(Shared(dense, grouped)),
             size=np.abs(weights),
-            doubt=np.abs(weights) / (dist.df if isinstance(dist, StudentT) else np.inf),
+            size_over_df=np.abs(weights) / (dist.df if isinstance(dist, StudentT) else np.inf),
             negative=weights < 0,
             fractional=weights % 1 != 0,
             unbounded=overshoot != 0,

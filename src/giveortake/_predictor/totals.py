@@ -17,7 +17,7 @@ from giveortake._data.rows import numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table, column_of
 from giveortake._predictor.copula import Copula
-from giveortake._predictor.draws import Luck, draw
+from giveortake._predictor.draws import RandomState, draw
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.sums import Figures, Kept, Sums, sum_by
 from giveortake._targets.links import Bounds, Log
@@ -80,9 +80,9 @@ def total(predictor: Predictor, sums: Sums, mean: bool = False) -> Distribution:
     noise, ignorance = (variance * factors**2 for variance in sums.variances())
     if sums.kept is None:
         df = np.full(len(noise), np.inf)
-        if figures.doubt.any():
-            df[:] = figures.size.sum() / figures.doubt.sum()
-            np.divide(figures.size, figures.doubt, out=df, where=figures.doubt > 0)
+        if figures.size_over_df.any():
+            df[:] = figures.size.sum() / figures.size_over_df.sum()
+            np.divide(figures.size, figures.size_over_df, out=df, where=figures.size_over_df > 0)
         return from_parts(df, figures.mean * factors, noise, ignorance)
     target = predictor.target.certain() if figures.unbounded.any() else predictor.target
     positive = _never_negative(target) and not figures.negative.any()
@@ -158,15 +158,15 @@ def _never_negative(target: Target) -> bool:
 def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive: bool) -> Mixture:
     """The kept rows are drawn one by one, and all the others as one."""
     n_segments = len(sums.labels)
-    luck = Luck(0, _DRAWS if n_segments <= _MANY_SEGMENTS else _DRAWS_FOR_MANY)
+    random_state = RandomState(0, _DRAWS if n_segments <= _MANY_SEGMENTS else _DRAWS_FOR_MANY)
     variances = np.add(*sums.variances())
     starts = np.searchsorted(kept.segments, np.arange(n_segments + 1))
 
     def some(segments: Array) -> Mixture:
         rows = kept.take(slice(starts[segments[0]], starts[segments[-1] + 1]))
         copula = Copula.of(predictor, rows.cells)
-        draws = np.empty((1, len(rows.cells), luck.n))
-        draw([copula], luck, int(segments[0]), draws)
+        draws = np.empty((1, len(rows.cells), random_state.n))
+        draw([copula], random_state, int(segments[0]), draws)
         values = draws[0] * rows.weights[:, None]
         totals = sum_by(rows.segments - segments[0], values, len(segments))
         errors = values - (rows.weights * copula.dist.mean())[:, None]
@@ -190,7 +190,7 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
                 totals[at] += rest.mean + own * np.sqrt(np.clip(left, 0, rest.noise))
                 continue
             own *= np.sqrt(max(variance - dense @ dense, 0))
-            common = dense @ luck.dense(0, len(dense))
+            common = dense @ random_state.dense(0, len(dense))
             totals[at] += _rest(rest.mean, own, common, predictor.target.logged and positive)
         floors = np.full(len(segments), 0.0 if positive else -np.inf)
         return smoothed(totals * factors[segments, None], floors)

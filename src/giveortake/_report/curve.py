@@ -15,10 +15,11 @@ from matplotlib.figure import Figure
 
 from giveortake._core.types import Array
 from giveortake._data.rows import censoring_for, numbers_for
-from giveortake._estimators.base import predictor_of
+from giveortake._estimators.base import describe, predictor_of
 from giveortake._estimators.curve import CurveRegressor, model_of, result_of
+from giveortake._estimators.several import targets_of
 from giveortake._families.curve.units import parameter_units
-from giveortake._report.curve_words import equation, fit_sentence, noise_sentence, parameter_lines
+from giveortake._report.curve_words import equation, parameter_lines
 from giveortake._report.findings import number, percent
 from giveortake._report.pictures import data_url
 from giveortake.plot._curve import curve, residuals
@@ -54,6 +55,12 @@ class Sheet:
     def label(self, column: str) -> str:
         unit = self.units.get(column)
         return f"{column} ({unit})" if unit and not _UNIT_IN_NAME.search(column) else column
+
+
+def has_sheet(model: Any) -> bool:
+    """Whether the sheet of a standard curve says what there is to say of each of its targets."""
+    each = map(describe, targets_of(model).values() or [model])
+    return all(description.curve and not description.held_out for description in each)
 
 
 def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Any) -> Sheet:
@@ -104,7 +111,7 @@ def units_of(sheet: Sheet) -> dict[str, str]:
 def _section(sheet: Sheet, coverage: float, alpha: float, footer: str) -> dict[str, Any]:
     model, result = sheet.model, result_of(sheet.model)
     columns = predictor_of(model).encoding.names
-    units = units_of(sheet)
+    units, description = units_of(sheet), describe(model)
     standards = _standards(sheet) if len(columns) == 1 else []
     return {
         "title": sheet.title or sheet.target,
@@ -112,7 +119,7 @@ def _section(sheet: Sheet, coverage: float, alpha: float, footer: str) -> dict[s
         "name": result.named.title if result.named else "formula",
         "equation": equation(model, sheet.target),
         "n_rows": len(sheet.y),
-        "doubts": [*result.doubts, *([_RECALIBRATED] if hasattr(model, "recalibration_") else [])],
+        "doubts": [*result.doubts, *([_RECALIBRATED] if description.recalibration else [])],
         "notes": [text for text in model.notes_ if text not in (*result.doubts, footer)],
         "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
         "parameters": [
@@ -120,7 +127,7 @@ def _section(sheet: Sheet, coverage: float, alpha: float, footer: str) -> dict[s
             | {"unit": units.get(line["term"], ""), "fixed": line["term"] in result.curve.fixed}
             for line in model.summary().to_dicts()
         ],
-        "noise": f"{noise_sentence(model)} {fit_sentence(model)}",
+        "noise": description.noise,
         "ranking": model.ranking_.to_dicts(),
         "input": sheet.label(columns[0]),
         "standards": standards,

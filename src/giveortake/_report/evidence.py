@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 from sklearn.pipeline import make_pipeline
 
 from giveortake._core.types import Array
+from giveortake._estimators.base import describe
+from giveortake._estimators.description import Description
 from giveortake.distributions import Distribution
 
 
@@ -30,6 +33,10 @@ class Evidence:
     reading: str = ""
     steps: list[Any] = field(default_factory=list)
     """The transformers that X passes on its way to the model."""
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.model)
 
     @property
     def reader(self) -> Any:

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
+from giveortake._core.messages import number
 from giveortake.distributions import Distribution
 
 REPORT_ROWS = 20_000
 # A smaller gain in coverage from tied outcomes changes no reader's verdict.
 _NOTABLE_TIES = 0.02
-_FAMILIES = {
-    "series": "trend and seasons",
-    "series + trees": "trend and seasons with trees",
-    "linear": "the linear model",
-    "mixed": "the linear model with random effects",
-    "kernel": "the kernel model",
-    "trees": "the trees",
-    "neural": "the neural networks",
-}
 _ROWS = {
     "held out": "held-out rows",
     "new": "rows that the model had not seen",
@@ -65,13 +57,6 @@ class Share:
         if high < self.promised - slack:
             return "too narrow"
         return "wider than needed" if low > self.promised + slack else "as promised"
-
-
-def number(value: float, digits: int = 3) -> str:
-    """A few significant digits, without an exponent at everyday sizes."""
-    if np.isfinite(value) and 10**digits <= abs(value) + 0.5 < 1e12:
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
 
 
 def percent(share: float) -> str:
@@ -126,19 +111,3 @@ def noise_finding(dist: Distribution, remedy: str | None = None) -> Finding:
         )
     sentence = f"About {share:.0%} of the uncertainty is noise, the rest the model's ignorance. "
     return Finding("Share that is noise", f"{share:.0%}", sentence + advice)
-
-
-def winner(model: Any) -> str:
-    """Which model this is, or which won."""
-    if hasattr(model, "leaderboard_"):
-        best, _, logged = model.leaderboard_["model"][1].partition(", ")
-        scale = ", on a log scale" if logged or model.target_transform_ else ""
-        return f"Best on held-out rows: {_FAMILIES.get(best, best)}{scale}."
-    if hasattr(model, "curve_"):
-        return f"The model: the curve {model.curve_}."
-    if hasattr(model, "history_"):
-        return f"The model: neural networks with the {model.head} head."
-    family = "kernel" if hasattr(model, "length_scales_") else "linear"
-    if hasattr(model, "random_std_"):
-        family = "mixed"
-    return f"The model: {_FAMILIES[family].replace('the', 'a', 1)}."

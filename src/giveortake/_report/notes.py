@@ -5,10 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
+from giveortake._core.messages import number
 from giveortake._core.types import Array, FilePath
-from giveortake._estimators.base import censoring_of, predictor_of
+from giveortake._estimators.base import describe, predictor_of
+from giveortake._estimators.description import Description
+from giveortake._estimators.several import censoring_of
 from giveortake._metrics import evaluate
-from giveortake._report.findings import number
 from giveortake._targets.links import Log
 
 HORIZON_HEADINGS = ["ahead", "rows", "typical error", "90% held", "width"]
@@ -31,25 +35,18 @@ def censoring_note(flags: Array | None) -> list[str]:
     return [f"Of {len(flags):,} targets, {count:,} {verb} known only to lie {side} a limit{rest}."]
 
 
-def remedy(model: Any, origin: str) -> str | None:
+def remedy(description: Description, origin: str) -> str | None:
     """What would lessen the ignorance, if more of the same rows would not."""
-    if hasattr(model, "horizons_"):
-        return "That includes what happens after the last row, which only later rows can tell."
-    if hasattr(model, "random_std_") and origin == "held out":
-        return "That includes how a new group differs, which only its own rows can tell."
-    return None
+    forecast = description.horizons is not None
+    return description.remedy if forecast or origin == "held out" else None
 
 
 def subject_note(model: Any) -> list[str]:
     """Which of the two cases the held-out figures describe, and the figures of the other."""
-    if hasattr(model, "horizons_"):
-        return ["The held-out figures describe forecasts."]
-    groupings = predictor_of(model).encoding.groupings
-    if not groupings:
+    if not (held_out := describe(model).held_out):
         return []
-    name = " and ".join(column.name for column in groupings)
-    new = getattr(predictor_of(model).model, "outermost", name)
-    sentence = f"The held-out figures describe a new {new}."
+    sentence = f"The held-out figures describe {held_out}."
+    name = " and ".join(column.name for column in predictor_of(model).encoding.groupings)
     if (known := getattr(model, "held_out_known_", None)) is not None:
         scores = evaluate(known.dist, known.y, censored=censoring_of(model, known.rows))
         sentence += (
@@ -59,10 +56,10 @@ def subject_note(model: Any) -> list[str]:
     return [sentence]
 
 
-def horizon_lines(model: Any) -> list[list[str]]:
+def horizon_lines(horizons: pl.DataFrame | None) -> list[list[str]]:
     """A forecast's held-out figures, as cells under `HORIZON_HEADINGS`."""
     lines = []
-    for line in model.horizons_.to_dicts() if hasattr(model, "horizons_") else []:
+    for line in [] if horizons is None else horizons.to_dicts():
         ahead = " to ".join(dict.fromkeys(number(line[end]) for end in ("from", "to")))
         unit = line["unit"].removesuffix("s") if ahead == "1" else line["unit"]
         figures = number(line["mae"]), f"{line['coverage']:.0%}", number(line["width"])

@@ -19,14 +19,12 @@ from giveortake._data.cells import as_series
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table, as_table
-from giveortake._estimators.base import censoring_of, held_out_for, predictor_of
-from giveortake._estimators.curve import CurveRegressor
-from giveortake._estimators.production import describe_changes
-from giveortake._estimators.several import targets_of
+from giveortake._estimators.base import held_out_for, predictor_of
+from giveortake._estimators.several import censoring_of, targets_of
 from giveortake._estimators.wrappers import sources, take_rows
 from giveortake._metrics import Tally, outcomes_by_target, row_scores
 from giveortake._report import findings, notes
-from giveortake._report.curve import render_curves, sheet_of
+from giveortake._report.curve import has_sheet, render_curves, sheet_of
 from giveortake._report.evidence import Evidence
 from giveortake._report.findings import REPORT_ROWS, Share
 from giveortake._report.pictures import galleries
@@ -67,7 +65,7 @@ def report(
     """
     notes.check_page_name(path)
     inner, steps = unwrapped(model)
-    if isinstance(inner, CurveRegressor) and by is None and not targets_of(inner):
+    if by is None and not targets_of(inner) and has_sheet(inner):
         page = render_curves([sheet_of(inner, transformed(steps, X), y, censored)], coverage)
     else:
         segments = None if by is None else _segments_of(as_table(X, infer=False), by)
@@ -146,24 +144,27 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
     rows = row_scores(dist, evidence.y, evidence.coverage, evidence.censored)
     scores = Tally.of(rows).scores()
     share = Share.of(scores, len(evidence.y), evidence.coverage)
-    linear, sentences = getattr(model, "best_estimator_", model), _notes(evidence)
+    description, sentences = evidence.description, _notes(evidence)
     return {
         "evidence": evidence,
-        "winner": findings.winner(model),
+        "winner": description.headline,
         "findings": [
             findings.error_finding(scores, evidence.target),
             findings.coverage_finding(share, evidence.origin),
-            findings.noise_finding(dist, notes.remedy(model, evidence.origin)),
+            findings.noise_finding(dist, notes.remedy(description, evidence.origin)),
         ],
         "notes": sentences,
         "inferred": [text for text in model.notes_ if text not in (*sentences, evidence.reading)],
         "scores": scores,
-        "leaderboard": model.leaderboard_.to_dicts() if hasattr(model, "leaderboard_") else [],
-        "horizons": notes.horizon_lines(model),
+        "leaderboard": []
+        if description.leaderboard is None
+        else description.leaderboard.to_dicts(),
+        "horizons": notes.horizon_lines(description.horizons),
         "horizon_headings": [heading.capitalize() for heading in notes.HORIZON_HEADINGS],
-        "coefficients": linear.summary().to_dicts() if hasattr(linear, "summary") else [],
-        "noise_std": getattr(linear, "noise_std_", None),
-        **galleries(evidence, linear),
+        "coefficients": description.terms(0.95).to_dicts() if description.terms else [],
+        "noise": description.noise,
+        "linear": description.n_coefficients > 0,
+        **galleries(evidence),
         "segments": _segments(evidence, rows),
         "surprises": _surprises(evidence, rows),
         "columns": _columns(evidence),
@@ -172,8 +173,7 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
 
 def _notes(evidence: Evidence) -> list[str]:
     sentences = notes.censoring_note(evidence.censored)
-    if hasattr(evidence.model, "recalibration_"):
-        sentences.append(describe_changes(evidence.model.recalibration_))
+    sentences += filter(None, [evidence.description.recalibration])
     if evidence.origin == "held out":
         sentences += notes.subject_note(evidence.model)
     return sentences

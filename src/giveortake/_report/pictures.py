@@ -12,11 +12,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from giveortake import plot
+from giveortake._core.types import Array
+from giveortake._data.profile import FEWEST_TYPICAL
 from giveortake._estimators.wrappers import predictor_on
+from giveortake._inspect.explain import Explainer
+from giveortake._predictor.predictor import Predictor
 from giveortake._report.evidence import Evidence
-from giveortake._report.reasons import uncertain_rows
 from giveortake.plot._effects import ranked_inputs
 from giveortake.plot._forecast import clock_of, forecast
+from giveortake.plot._reasons import labelled, waterfall
 from giveortake.plot._style import save
 
 Gallery = list[tuple[str, str]]
@@ -24,9 +28,14 @@ Gallery = list[tuple[str, str]]
 _EFFECTS = 6
 # In inches, for a picture that fills the page's width, half of it, or a third.
 _WHOLE, _HALF, _THIRD = (9.4, 3.6), (4.6, 3.5), (3.7, 2.8)
+_ROWS = 3
+# Each player costs 128 predictions for each row, so the lesser columns of a wide table act as one.
+_MOST_PLAYERS = 16
+# Spreads that differ by less than this share leave nothing to explain.
+_ALIKE = 0.1
 
 
-def galleries(evidence: Evidence, linear: Any) -> dict[str, Gallery]:
+def galleries(evidence: Evidence) -> dict[str, Gallery]:
     """Under the names that the page's template has for them."""
     names = ranked_inputs(evidence.reader, evidence.X)[:_EFFECTS]
     overview = _overview(evidence, names)
@@ -34,7 +43,7 @@ def galleries(evidence: Evidence, linear: Any) -> dict[str, Gallery]:
     return {
         "overview": overview,
         "checks": _checks(evidence),
-        "effects": [] if overview and len(names) == 1 else _effects(evidence, names, linear),
+        "effects": [] if overview and len(names) == 1 else _effects(evidence, names),
         "reasons": [(caption, _picture(draw, _THIRD)) for caption, draw in reasons.items()],
     }
 
@@ -80,15 +89,61 @@ def _checks(evidence: Evidence) -> Gallery:
         "Level bars are right. A U means too sure; a hump, too cautious.": of_rows(plot.pit),
         "Rows that claim more uncertainty should have larger errors.": of_rows(plot.errors),
     }
-    if hasattr(evidence.model, "history_"):
+    if evidence.description.trained:
         drawings["How training went."] = partial(plot.history, evidence.model)
     return [(caption, _picture(draw, _HALF)) for caption, draw in drawings.items()]
 
 
-def _effects(evidence: Evidence, names: list[str], linear: Any) -> Gallery:
+def _effects(evidence: Evidence, names: list[str]) -> Gallery:
     shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
     effect = partial(plot.effect, evidence.reader, evidence.X, **shared)
     pictures = [(name, _picture(partial(effect, name), _THIRD)) for name in names]
-    if hasattr(linear, "coef_") and np.size(linear.coef_) > 1 and names:
-        pictures.append(("Coefficients", _picture(partial(plot.coefficients, linear), _THIRD)))
+    if evidence.description.n_coefficients > 2 and names:
+        pictures.append(
+            ("Coefficients", _picture(partial(plot.coefficients, evidence.model), _THIRD))
+        )
     return pictures
+
+
+def uncertain_rows(
+    model: Any, X: Any, labels: list[str], target: str
+) -> dict[str, Callable[..., Any]]:
+    """For each caption, what draws the reasons for a row's std on an `ax`."""
+    predictor = predictor_on(model, X)
+    cells = predictor.read(X)
+    varied = sum(not column.ignored for column in predictor.encoding.columns)
+    stds = predictor.gather(X, lambda some: predictor.dist(some).std())
+    if varied < 2 or not np.isfinite(stds).all() or stds.max() < (1 + _ALIKE) * np.median(stds):
+        return {}
+    # Replicates have one std, and would give one picture three times.
+    rows = np.unique(stds.astype(np.float32), return_index=True)[1][::-1][:_ROWS]
+    background = cells if predictor.profile is None else None
+    players = _players(predictor, model, X, cells[rows])
+    explainer = Explainer.of(predictor, "std", background, players, FEWEST_TYPICAL)
+    try:
+        baseline, values = explainer.values(cells[rows])
+    except ValueError:  # a mixture of two rows lies where the model has no answer
+        return {}
+    return {
+        f"Row {labels[row]}": partial(
+            waterfall, labelled(explainer, cells[row]), baseline, own, f"std of {target}"
+        )
+        for row, own in zip(rows, values, strict=True)
+    }
+
+
+def _players(predictor: Predictor, model: Any, X: Any, rows: Array) -> list[str]:
+    """Of many columns, those that are new to the model in these rows, and then the strongest."""
+    encoding = predictor.encoding
+    if len(encoding.columns) <= _MOST_PLAYERS:
+        return encoding.names
+    strongest = ranked_inputs(model, X)
+    unlike = {
+        column.name
+        for column, values in zip(encoding.columns, rows.T, strict=True)
+        if np.any(column.unknown(values) | column.outside(values))
+    }
+    first = [name for name in strongest if name in unlike][: _MOST_PLAYERS // 2]
+    named = list(dict.fromkeys([*first, *strongest]))[:_MOST_PLAYERS]
+    rest = f"{len(encoding.columns) - len(named):,} lesser columns"
+    return [name if name in named else rest for name in encoding.names]

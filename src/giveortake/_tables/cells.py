@@ -111,7 +111,7 @@ class CellReader:
 
     def _stored_text(self, text: pl.Series, present: pl.Series, cells: Cells) -> pl.Series:
         """Text in a typed file stays text. Models read ISO dates, so those must be sound."""
-        if 2 * present.str.contains(r"^\d{4}-\d\d-\d\d($|[T ]\d)").sum() > present.count():
+        if 2 * dates.is_plain(present).sum() > present.count():
             _check(dates.to_dates(present, None), present, cells, "date")
             return present
         if present.count():
@@ -168,7 +168,7 @@ class CellReader:
             self._note(f"non-detects in {name!r} as half their limit")
         if (side > 0).any():
             self._note(f"cells above a limit in {name!r} as that limit")
-        return censoring.stand_ins(values, side)
+        return censoring.substitutes(values, side)
 
     def _measured(self, text: pl.Series, cells: Cells) -> pl.Series:
         """Numbers, once their unit and their marks are known."""

@@ -38,7 +38,7 @@ def bare(text: pl.Series) -> pl.Series:
     return text.str.replace(_SIGN, "").set(is_non_detect(text), None)
 
 
-def stand_ins(limits: pl.Series, side: Array) -> pl.Series:
+def substitutes(limits: pl.Series, side: Array) -> pl.Series:
     """A value for each cell of an input: the middle of 0 to a limit, or else the limit itself."""
     halved = (pl.Series(side < 0) & (limits > 0)).fill_null(False)
     return (limits / 2).zip_with(halved, limits)

@@ -171,8 +171,8 @@ class Target:
             reach = 10 * self.scale + 5
             means = np.clip(means, self.centre - reach, self.centre + reach)
             if np.isfinite(self.highest):
-                doubt = (ignorance / self.scale**2) ** 2
-                means = means - np.maximum(means - self.highest, 0) * doubt / (1 + doubt)
+                odds = (ignorance / self.scale**2) ** 2
+                means = means - np.maximum(means - self.highest, 0) * odds / (1 + odds)
             # Wider than this, a log-normal's mean lies beyond nearly all of its mass.
             widest = np.clip(1.5 * self.scale, 1.0, 3.0) ** 2
             noise, ignorance = np.minimum(noise, widest), np.minimum(ignorance, widest)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
+from scipy.spatial.distance import pdist, squareform
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
@@ -15,17 +17,33 @@ from giveortake._inference.spectrum import decompose
 from giveortake._inference.summary import Summary
 from giveortake.distributions import Distribution
 from giveortake.distributions._simple import from_parts
-from giveortake.nn._overfitting import LEAST_ROWS, MOST_ROWS, Smoother
 from giveortake.nn._sample import Outline, Sample, Seen
 
 # A curve that passes through noisy rows strays from the truth, between them, by about this share
 # of the noise's variance: two thirds for straight lines from row to row.
 _STRAYING = 2 / 3
+# With fewer rows, neither sign of overfitting can be told from chance.
+LEAST_ROWS = 20
+# Rows that the smoother is fitted to: a decomposition of this size takes 40 ms.
+MOST_ROWS = 500
+# The smoother's length scale is the typical distance between rows, over this.
+_SHARPNESS = 1.5
+# Its ratios of noise to signal: from a smoother that interpolates to one that is nearly flat.
+_RIDGES = np.geomspace(1e-7, 100, 28)
+# A network that is right to this share of the smoother's error has more likely learnt the rows by
+# heart than their law.
+_TOO_GOOD = 0.1
+# Errors on fresh rows are as strong in smooth patterns as in rough ones, or stronger. Training
+# takes out the smooth ones first. It has overfitted if they keep less than this share, and that
+# is beyond chance at this level.
+_DEPLETED, _CHANCE = 0.7, 0.002
+# The very smoothest patterns hold the jitter of the last training steps, and are passed over.
+_JITTER_SHARE = 0.08
 
 
 @record("fitted last layer")
 @dataclass(frozen=True)
-class Fitted:
+class LastLayerFit:
     """Lists and arrays have an entry for each target."""
 
     summaries: list[Summary]
@@ -39,7 +57,7 @@ class Fitted:
     @classmethod
     def of(
         cls, summaries: list[Summary], sample: Sample, overfitted: bool | str, n_weights: int
-    ) -> Fitted:
+    ) -> LastLayerFit:
         seen = sample.seen
         inputs = Outline.of_inputs(seen.inputs)
         least_noise = np.zeros(len(summaries))
@@ -86,3 +104,43 @@ def relative_noise(seen: Seen, n_targets: int) -> Array:
     if seen.noise.shape[1] == n_targets:
         return seen.noise
     return np.ones((len(seen.features), n_targets))
+
+
+@dataclass(frozen=True)
+class Smoother:
+    values: Array
+    patterns: Array
+    """The kernel's eigenvalues and eigenvectors, smoothest first."""
+
+    @classmethod
+    def of(cls, inputs: Array) -> Smoother:
+        """With a Matérn kernel, on standardised inputs."""
+        distances = squareform(pdist(inputs))
+        distances *= _SHARPNESS / (np.sqrt(np.mean(distances**2)) or 1.0)
+        values, patterns = np.linalg.eigh((1 + distances) * np.exp(-distances))
+        return cls(np.maximum(values[::-1], 0), patterns[:, ::-1])
+
+    def error_variance(self, y: Array) -> float:
+        """The mean squared error of its predictions of left-out rows."""
+        left = _RIDGES / (self.values[:, None] + _RIDGES)
+        residuals = self.patterns @ (left * ((y - y.mean()) @ self.patterns)[:, None])
+        return float(np.mean((residuals / (self.patterns**2 @ left)) ** 2, axis=0).min())
+
+    def is_depleted(self, residuals: Array) -> bool:
+        """Whether the residuals lack the smooth patterns that noise has."""
+        energies = (residuals @ self.patterns) ** 2
+        size = len(energies)
+        smooth = energies[int(_JITTER_SHARE * size) : size // 3]
+        rough = energies[size // 2 :]
+        if not smooth.mean() < _DEPLETED * rough.mean():
+            return False
+        return bool(special.fdtr(len(smooth), len(rough), smooth.mean() / rough.mean()) < _CHANCE)
+
+    def shows_overfitting(self, y: Array, outputs: Array) -> bool:
+        """`outputs` are the layer's own, in whatever units the network was trained in."""
+        design = np.column_stack([np.ones(len(y)), outputs])
+        if design.shape[1] > _JITTER_SHARE * len(y) + 3:  # fitting them would itself deplete
+            return False
+        residuals = y - design @ np.linalg.lstsq(design, y)[0]
+        too_good = residuals.var() < _TOO_GOOD**2 * self.error_variance(y)
+        return bool(too_good or self.is_depleted(residuals))

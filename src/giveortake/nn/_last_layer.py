@@ -19,7 +19,7 @@ from giveortake._inference.summary import Summary, summarise
 from giveortake._model_file import archive
 from giveortake.distributions import Distribution
 from giveortake.nn._batches import inputs_and_targets, inputs_of
-from giveortake.nn._fitted import Fitted, relative_noise
+from giveortake.nn._fitted import LastLayerFit, relative_noise
 from giveortake.nn._sample import Sample
 from giveortake.nn._watching import watching
 
@@ -37,7 +37,7 @@ class _Saved:
     target: str | None
     overfitted: bool | str
     marks: Array
-    fitted: Fitted
+    fitted: LastLayerFit
 
 
 class BayesianLastLayer:
@@ -82,7 +82,7 @@ class BayesianLastLayer:
         self.layer = layer
         self.target = target
         self.overfitted = overfitted
-        self._fitted: Fitted | None = None
+        self._fitted: LastLayerFit | None = None
 
     def fit(self, loader: Iterable[Any]) -> Self:
         """One pass over batches of (inputs, targets), or dicts, such as a DataLoader gives."""
@@ -148,7 +148,7 @@ class BayesianLastLayer:
         if sample is None:
             raise ValueError("The loader gave no rows.")
         n_weights = sum(weights.numel() for weights in self.network.parameters())
-        self._fitted = Fitted.of(summaries, sample, self.overfitted, n_weights)
+        self._fitted = LastLayerFit.of(summaries, sample, self.overfitted, n_weights)
         if self.overfitted == "auto" and self._fitted.least_noise.any():
             warnings.warn(
                 "The network seems to have overfitted these rows, so its errors on them are too "
@@ -161,7 +161,7 @@ class BayesianLastLayer:
     def _layer(self) -> torch.nn.Module | None:
         return self.network.get_submodule(self.layer) if isinstance(self.layer, str) else self.layer
 
-    def _require_fit(self, method: str) -> Fitted:
+    def _require_fit(self, method: str) -> LastLayerFit:
         if self._fitted is None:
             raise NotFittedError(f"Call fit before {method}.")
         return self._fitted

@@ -102,7 +102,7 @@ def _rows(model: Any, X: Any, y: ArrayLike, censored: Any) -> tuple[Array, Array
 
 
 def _fitted(model: CurveRegressor, cells: Array) -> Array:
-    if hasattr(model, "recalibration_"):
+    if predictor_of(model).correction is not None:
         return predictor_of(model).dist(cells).mean()
     return model_of(model).fitted(predictor_of(model).encoding.encode(cells))
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
 from giveortake._core.wrappers import unwrapped
-from giveortake._data.cells import DAY_SECONDS
 from giveortake._data.columns import Column, TextColumn
+from giveortake._data.dates import DAY_SECONDS
 from giveortake._estimators.wrappers import predictor_on
 from giveortake._predictor.predictor import Predictor
 from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, input_ticks, legend, shortened

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from giveortake._core.wrappers import unwrapped
+from giveortake._estimators.base import describe
 from giveortake.plot._style import BLUE, GREY, ORANGE, axes, legend, shortened
 
 _TERMS = 15
@@ -23,9 +24,10 @@ _CRITERIA = {
 def coefficients(model: Any, *, coverage: float = 0.95, ax: Axes | None = None) -> Axes:
     """A linear model's coefficients with intervals: at most 15, those most clearly not zero."""
     model = unwrapped(model)[0]
-    table = getattr(model, "best_estimator_", model).summary(coverage)
-    if hasattr(model, "random_std_"):  # the spreads between groups are no coefficients
-        table = table.filter(~pl.col("term").str.contains("^(std|correlation) of "))
+    description = describe(model)
+    if description.terms is None:
+        raise ValueError(f"This plots a table of terms, which {type(model).__name__} has not.")
+    table = description.terms(coverage)[: description.n_coefficients or None]
     table = table[int(table["term"][0] == "intercept") :]
     clearness = (table["estimate"] / table["std_error"]).abs().to_numpy()
     table = table[np.sort(np.argsort(-clearness)[:_TERMS])]

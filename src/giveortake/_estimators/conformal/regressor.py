@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
-from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
@@ -26,7 +26,7 @@ from giveortake._data.outcomes import name_of
 from giveortake._data.partitions import map_partitions
 from giveortake._data.rows import numbers_for
 from giveortake._data.table import as_table, column_of
-from giveortake._estimators.base import Saveable
+from giveortake._estimators.base import Regressor, Saveable, outlier_notice
 from giveortake._estimators.conformal.ranks import conformal_rank, pooled_rank, reachable
 from giveortake._estimators.conformal.spread import (
     Band,
@@ -34,14 +34,13 @@ from giveortake._estimators.conformal.spread import (
     possible_ends,
     possible_values,
 )
-from giveortake._estimators.scoring import Scored
-from giveortake._estimators.suspects import outlier_notice
+from giveortake._estimators.several import r_squared
 from giveortake._estimators.wrappers import ours
 from giveortake.distributions._base import check_coverage
 
 
 @record("conformal regressor")
-class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
+class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     """Intervals that hold with at least the asked probability, for rows exchangeable with the
     calibration rows, however wrong the model is. Around a model with bounds or a step, their ends
     are possible values.
@@ -140,7 +139,11 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
             model = (
                 clone(self.estimator).fit(*part(copied(train))) if len(train) else self.estimator
             )
-            if len(train) and len(wild := getattr(model, "outliers_", ())):
+            if (
+                len(train)
+                and isinstance(model, Regressor)
+                and len(wild := vars(model).get("outliers_", ()))
+            ):
                 note(outlier_notice(model, np.unique(copied(train)[wild]))[1])
             band = Band(model, kind)
             if kind == "learn":
@@ -160,6 +163,10 @@ class ConformalRegressor(MetaEstimatorMixin, Scored, Saveable):
             if hasattr(bands[0].model, name):
                 setattr(self, name, getattr(bands[0].model, name))
         self.n_calibration_rows_ = sum(len(s) for fold in scores for s in fold.values())
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`."""
+        return r_squared(self, X, y, sample_weight)
 
     @property
     def estimators_(self) -> list[Any]:

@@ -1,4 +1,4 @@
-"""From a specification and its rows to a fitted model, with all that is to be said about it."""
+"""From specifications and rows to fitted curves, ranked, with all that is to be said of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._families.curve import checks
@@ -18,6 +20,7 @@ from giveortake._families.curve.profile import Profile, Traced, straight, studen
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.solver import Problem, Tangent
 from giveortake._families.curve.specification import Options, Specification
+from giveortake._families.curve.standards import Standards
 from giveortake._families.curve.starts import best_point
 from giveortake._families.mixed.held_out import new_groups
 from giveortake._families.mixed.model import MixedModel
@@ -35,6 +38,7 @@ _EXPLORED_SETTINGS = 2000
 _FOLDS = 12
 # A built-in curve's 95% intervals open at about twice this share of a parameter's scale.
 _TIGHT = 0.5
+_COLUMNS = ["curve", "parameters", "aicc", "noise_std", "lack_of_fit"]
 
 
 class Choices(NamedTuple):
@@ -252,3 +256,45 @@ def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> N
             f"The curve {name!r} has {size} parameters to fit, and {n_measured:g} measured row(s) "
             "leave nothing to learn the noise from. Fix a parameter, give y_std, or measure more."
         )
+
+
+class Ranking(NamedTuple):
+    best: Candidate
+    result: Result
+    lines: list[tuple]
+    """One for each curve, best first."""
+
+
+def rank(standards: Standards, rows: Readings, choices: Choices) -> Ranking:
+    """A curve that cannot be fitted is passed over, unless none can."""
+    fitted, refusals = [], []
+    for specification in standards.specifications:
+        own = replace(rows, inputs=standards.features(specification))
+        try:
+            candidate = Candidate.of(specification, own, choices)
+        except ValueError as error:
+            refusals.append(error)
+        else:
+            fitted.append((candidate, candidate.result()))
+    if not fitted:
+        raise refusals[0]
+    for refusal in refusals:
+        log.warning("Not ranked: %s", refusal)
+    fitted.sort(key=lambda pair: (pair[1].aicc, len(pair[1].curve.parameters)))
+    best, result = fitted[0]
+    if len(fitted) > 1:
+        log.info("Of %d curves, %r ranks first by AICc.", len(fitted), result.name)
+    return Ranking(best, result, [_line(own) for _, own in fitted])
+
+
+def ranking_table(lines: list[tuple]) -> pl.DataFrame:
+    """With Akaike's weights."""
+    table = pl.DataFrame(lines, _COLUMNS, orient="row").fill_nan(None)
+    aicc = table["aicc"].to_numpy()
+    odds = np.exp((aicc[0] - aicc) / 2) if np.isfinite(aicc[0]) else np.full(len(aicc), np.nan)
+    return table.insert_column(3, pl.Series("weight", odds / odds.sum(), nan_to_null=True))
+
+
+def _line(result: Result) -> tuple:
+    size = len(result.curve.parameters)
+    return result.name, size, result.aicc, result.noise_std, result.misfit_chance

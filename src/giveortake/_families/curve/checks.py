@@ -17,9 +17,9 @@ _FLAT_CHANCE = 0.01
 _REACHED = 2 / 3
 # A positive parameter whose interval spans this factor is known to no useful degree.
 _VAGUE = 1000.0
-# A slip lies so many standard deviations out, and further than normal noise takes one row in all
-# but this share of tables. Real noise has longer tails than a normal, and may grow unnoticed.
-_SLIP_DISTANCE, _SLIP_CHANCE = 10.0, 0.002
+# An outlier lies so many standard deviations out, and further than normal noise takes one row in
+# all but this share of tables. Real noise has longer tails than a normal, and may grow unnoticed.
+_OUTLIER_DISTANCE, _OUTLIER_CHANCE = 10.0, 0.002
 # Fewer spare rows cannot say how large the noise would be without the suspect.
 _LEAST_SPARE_ROWS = 4
 # A row that sets more than 1 − this of its own fitted value cannot be checked by the others.
@@ -77,7 +77,7 @@ def wild_reading(fit: CurveFit) -> list[str]:
     noise = (squares.sum() - gains[worst]) / spare
     if rows.known is not None:  # the others may lie nearer than their errors say, by luck
         noise = max(noise, rows.known[worst] / fit.variances[worst])
-    limit = max(_SLIP_DISTANCE, -special.stdtrit(spare, _SLIP_CHANCE / 2 / len(y)))
+    limit = max(_OUTLIER_DISTANCE, -special.stdtrit(spare, _OUTLIER_CHANCE / 2 / len(y)))
     rounding = _ROUNDING * np.abs(y).max()
     if gains[worst] <= limit**2 * noise or abs(y[worst] - fit.signal[worst]) <= rounding:
         return []

@@ -16,8 +16,8 @@ from giveortake._model.groups import NO_GROUPS, Layout
 from giveortake._model.likelihood import GAUSSIAN, Likelihood
 from giveortake._model.observations import Observations, capped
 
-# With fewer units than this for each feature, a few features may do better than all.
-_UNITS_PER_FEATURE = 4
+# With fewer clusters than this for each feature, a few features may do better than all.
+_CLUSTERS_PER_FEATURE = 4
 _LEAST_FEATURES = 8
 _MOST_CHOSEN = 20
 
@@ -26,7 +26,7 @@ _MOST_CHOSEN = 20
 class Cases(Observations):
     """Standardised by the target's centre and scale, with weights of about one on average."""
 
-    units: Array
+    clusters: Array
     used: Array
     likelihood: Likelihood = GAUSSIAN
     layout: Layout = NO_GROUPS
@@ -35,11 +35,11 @@ class Cases(Observations):
     def of(cls, task: Task, rows: Array, weights: Array) -> Cases:
         observed = task.observed.take(rows).standardised(task.target.centre, task.target.scale)
         data, weights = task.data, weights / usual_weight(weights)
-        features, units = data.features[rows], data.units[rows]
-        return cls(features, observed, weights, units, data.used, frequencies=False)
+        features, clusters = data.features[rows], data.clusters[rows]
+        return cls(features, observed, weights, clusters, data.used, frequencies=False)
 
     def take(self, rows: Array | slice) -> Cases:
-        return replace(super().take(rows), units=self.units[rows])
+        return replace(super().take(rows), clusters=self.clusters[rows])
 
     @property
     def plain(self) -> bool:
@@ -48,14 +48,14 @@ class Cases(Observations):
         return own_sites and self.known is None and not self.layout.chain
 
     @property
-    def unit_weights(self) -> Array:
-        """Weights by which each unit counts as one row, to judge a curve by."""
-        sizes = np.bincount(self.units, self.weights > 0)[self.units]
+    def cluster_weights(self) -> Array:
+        """Weights by which each cluster counts as one row, to judge a curve by."""
+        sizes = np.bincount(self.clusters, self.weights > 0)[self.clusters]
         return self.counts / np.maximum(sizes, 1)
 
     @cached_property
-    def n_units(self) -> int:
-        return len(np.unique(self.units[self.weights > 0]))
+    def n_clusters(self) -> int:
+        return len(np.unique(self.clusters[self.weights > 0]))
 
 
 def usual_weight(weights: Array) -> float:
@@ -84,9 +84,9 @@ def views(cases: Cases) -> list[View]:
     if logged is not bent:
         found.append(View(logged))
     width = len(plain.columns)
-    if width >= max(_LEAST_FEATURES, cases.n_units / _UNITS_PER_FEATURE):
+    if width >= max(_LEAST_FEATURES, cases.n_clusters / _CLUSTERS_PER_FEATURE):
         inputs = found[0].scaler.transform(features)
-        chosen, cost = choose_few(inputs, fitted.observed.value, fitted.unit_weights)
+        chosen, cost = choose_few(inputs, fitted.observed.value, fitted.cluster_weights)
         if len(chosen):
             found.append(View(found[0].scaler.only(np.sort(chosen)), cost))
     return found
@@ -103,7 +103,7 @@ def choose_few(inputs: Array, y: Array, weights: Array) -> tuple[Array, float]:
     lengths = np.einsum("ij,ij->j", table, table)
     order: list[int] = []
     scores, costs = [0.0], [0.0]
-    for size in range(1, int(min(_MOST_CHOSEN, count / _UNITS_PER_FEATURE, width - 1)) + 1):
+    for size in range(1, int(min(_MOST_CHOSEN, count / _CLUSTERS_PER_FEATURE, width - 1)) + 1):
         left = np.einsum("ij,ij->j", table, table)
         spent = left <= 1e-10 * lengths
         if spent[-1] or spent[:-1].all():

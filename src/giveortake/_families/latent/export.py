@@ -69,7 +69,7 @@ def _diagonalised(fit: ProcessFit, spread: Spread, rank: int | None) -> tuple[Ex
 def lean_model(fit: ProcessFit, spread: Spread) -> ExactModel:
     """With the fewest columns and digits that leave the predictions all but the same."""
     model = _fewest_columns(fit, spread)
-    probes = fit.cases.features[even_sample(len(fit.cases.units), _PROBES)]
+    probes = fit.cases.features[even_sample(len(fit.cases.clusters), _PROBES)]
     exact = model.parts(probes)
     for basis in model.basis.rounded():
         rounded = replace(model, basis=basis)
@@ -94,7 +94,7 @@ def _fewest_columns(fit: ProcessFit, spread: Spread) -> ExactModel:
     some = even_sample(len(design), _MATCHED_ROWS)
     noise = np.tile(fit.noise.form(fit.by_row.mean[some], fit.inputs[some]), 2)
     # A new row may be of a known setting or of a new one.
-    wanted = noise + np.append(fit.by_row.variance[some], fit.by_unit.variance[some])
+    wanted = noise + np.append(fit.by_row.variance[some], fit.by_cluster.variance[some])
     knots, ramps = _ramps(fit, some)
     for rank in ranks:
         later = design[:, rank + 1 :]
@@ -118,7 +118,7 @@ def _fewest_columns(fit: ProcessFit, spread: Spread) -> ExactModel:
 
 
 def _ramps(fit: ProcessFit, rows: Array) -> tuple[Array, Array]:
-    """Knots among the gaps of these rows, left out first alone and then with their units, and
+    """Knots among the gaps of these rows, left out first alone and then with their clusters, and
     for each row how far it has come from each knot to the next."""
     basis = fit.basis
     if not isinstance(basis, KernelBasis):
@@ -128,8 +128,8 @@ def _ramps(fit: ProcessFit, rows: Array) -> tuple[Array, Array]:
     own = np.flatnonzero(with_own < 1e-6)
     raw[own, raw[own].argmax(1)] = 0.0
     without_own = basis.gaps(raw)
-    units = fit.cases.units
-    replicated = np.bincount(units)[units[rows]] > 1
+    clusters = fit.cases.clusters
+    replicated = np.bincount(clusters)[clusters[rows]] > 1
     gaps = np.append(np.where(replicated, with_own, without_own), without_own)
     knots = np.unique([0.0, *np.quantile(gaps, _GAP_LEVELS).clip(1e-6)])
     return knots, np.clip((gaps[:, None] - knots[:-1]) / np.diff(knots), 0, 1)

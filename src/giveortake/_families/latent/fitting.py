@@ -66,8 +66,8 @@ class ProcessFit:
         return self.fit.residuals.cavity
 
     @cached_property
-    def by_unit(self) -> Latent:
-        return self.fit.left_out(self.cases.units)
+    def by_cluster(self) -> Latent:
+        return self.fit.left_out(self.cases.clusters)
 
     def next_start(self) -> Start:
         ahead = self.fit.ahead()

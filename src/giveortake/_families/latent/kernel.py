@@ -10,11 +10,10 @@ import numpy as np
 from giveortake._core.messages import progress
 from giveortake._core.threads import on_one_core
 from giveortake._core.types import Array
+from giveortake._data.clusters import equal_rows
 from giveortake._data.scaler import Scaler
-from giveortake._data.units import equal_rows
-from giveortake._families.family import Entry, Task
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.latent.cases import Cases, View, views
-from giveortake._families.latent.entry import Learnt, effort, enter, spread_of
 from giveortake._families.latent.fitting import (
     LEAST_AMPLITUDE,
     LEAST_RATIO,
@@ -24,6 +23,7 @@ from giveortake._families.latent.fitting import (
     Start,
     infer,
 )
+from giveortake._families.latent.learner import Learnt, base_learner, effort, spread_of
 from giveortake._families.latent.tuning import Points, Readings, Tuned, tune
 from giveortake._inference.leave_out import without_cluster
 from giveortake._model.kernel import KernelBasis
@@ -42,8 +42,8 @@ _DRAFT_POINTS, _DRAFT_EFFORT = 150, 0.1
 _FIRST_AMPLITUDE, _FIRST_NOISE = 4.0, 0.3
 # With more half-lines than this share, their values would teach a bend that is not there.
 _MANY_OPEN = 0.05
-# Fewer units than this would shape the kernel that judges them.
-_SELF_JUDGING_UNITS = 100
+# Fewer clusters than this would shape the kernel that judges them.
+_SELF_JUDGING_CLUSTERS = 100
 # Of the prior variance. A place that others explain this well is a copy, to rounding error.
 _EXACT_TOLERANCE = 1e-11
 # With slack, a fit starts on this share of the usual number of points. It takes the usual number,
@@ -66,16 +66,16 @@ class GaussianProcess:
 
     name = "kernel"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         return True
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         progress("Fitting the Gaussian process")
         size = effort(task)
         n_trials = _TRIALS if task.final else _QUICK_TRIALS
         search = KernelSearch(size, n_trials, _LEAST_GAIN, _SLACK, task.within(0.15).deadline)
         learn = replace(search, n_trials=_PILOT_TRIALS).pilot if self.pilot else search
-        return on_one_core(lambda: enter(task, self.name, int(_MOST_ROWS * size), learn))
+        return on_one_core(lambda: base_learner(task, self.name, int(_MOST_ROWS * size), learn))
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class KernelSearch:
         fit = self._posterior(cases, scaler, tuned, inputs, start)
         grain = fit.amplitude * tuned.kernel.grain(inputs[:EXACT_POINTS])
         spread = spread_of(fit, settings=inputs.shape[1] + 1, grain=grain)
-        return Learnt(fit, spread, cases.n_units < _SELF_JUDGING_UNITS or view.cost > 0)
+        return Learnt(fit, spread, cases.n_clusters < _SELF_JUDGING_CLUSTERS or view.cost > 0)
 
     def pilot(self, cases: Cases) -> Learnt:
         """A rough fit, on one view and few points."""
@@ -221,12 +221,12 @@ class _Places:
 
 
 def _score(found: ProcessFit, n_columns: int) -> float:
-    """The mean log likelihood of left-out units, by a model on only the leading columns."""
+    """The mean log likelihood of left-out clusters, by a model on only the leading columns."""
     fit, size = found.fit, n_columns + 1
     solution, dense = fit.solution, fit.columns.dense
     leading = dense[:, :size] @ solution.root[:size, :size]
     fitted = leading @ (solution.triangle @ solution.mean)[:size] / np.sqrt(solution.scale)
-    left = without_cluster(fitted, leading, fit.sites.values, fit.precisions, found.cases.units)
+    left = without_cluster(fitted, leading, fit.sites.values, fit.precisions, found.cases.clusters)
     later = fit.missed + found.amplitude * np.einsum("ij,ij->i", dense[:, size:], dense[:, size:])
     scores = fit.score(Latent(left.mean, left.variance + later))
     return float(np.average(scores.log_likelihood, weights=found.cases.counts))

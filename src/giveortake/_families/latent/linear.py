@@ -15,10 +15,10 @@ from giveortake._core.threads import on_one_core
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._data.scaler import Scaler, moments
-from giveortake._families.family import Entry, Task
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.latent.cases import Cases, View, views
-from giveortake._families.latent.entry import Learnt, effort, enter, spread_of
 from giveortake._families.latent.fitting import LEAST_RATIO, MOST_SWEEPS, PILOT_SWEEPS, Start, infer
+from giveortake._families.latent.learner import Learnt, base_learner, effort, spread_of
 from giveortake._inference.spectrum import decompose_roughly
 from giveortake._model.basis import Polynomial, Spline
 from giveortake._model.design import Design
@@ -32,8 +32,8 @@ _RATIO_STEPS = 100
 _EFFORT = 0.3
 # A finer basis is tried only where a coarser one came within this much of the best log evidence.
 _WITHIN_REACH = 5.0
-# With fewer units than this, choosing among bases flatters the one that is chosen.
-_SELF_JUDGING_UNITS = 30
+# With fewer clusters than this, choosing among bases flatters the one that is chosen.
+_SELF_JUDGING_CLUSTERS = 30
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Linear:
 
     name = "linear"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         return True
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         progress("Fitting the linear model")
         size = int(_MOST_ROWS * effort(task))
         learn = partial(_learn, rough=self.pilot)
-        return on_one_core(lambda: enter(task, self.name, size, learn))
+        return on_one_core(lambda: base_learner(task, self.name, size, learn))
 
 
 @record("linear basis")
@@ -93,7 +93,7 @@ class Candidate(NamedTuple):
 
 def _learn(cases: Cases, rough: bool) -> Learnt:
     choices = views(cases)
-    y, say = cases.observed.value, cases.unit_weights
+    y, say = cases.observed.value, cases.cluster_weights
     if cases.observed.open.any():  # their values would fake a bend, so a line says where they lie
         line = _judge(choices[0], Polynomial(1), cases.features, y, say)
         fit = infer(cases, line.basis, line.start(cases), _EFFORT, steady=True).fit
@@ -106,8 +106,8 @@ def _learn(cases: Cases, rough: bool) -> Learnt:
     sweeps = PILOT_SWEEPS if rough else MOST_SWEEPS
     found = infer(cases, best.basis, start, _EFFORT, most_sweeps=sweeps)
     evidence, point = found.fit.solved
-    spread = spread_of(found, spent=min(evidence.determined(point)[1:].sum(), cases.n_units / 2))
-    return Learnt(found, spread, best.view.cost > 0 or cases.n_units < _SELF_JUDGING_UNITS)
+    spread = spread_of(found, spent=min(evidence.determined(point)[1:].sum(), cases.n_clusters / 2))
+    return Learnt(found, spread, best.view.cost > 0 or cases.n_clusters < _SELF_JUDGING_CLUSTERS)
 
 
 def _choose(cases: Cases, choices: list[View], y: Array, weights: Array, rough: bool) -> Candidate:
@@ -115,7 +115,7 @@ def _choose(cases: Cases, choices: list[View], y: Array, weights: Array, rough: 
     rows = np.flatnonzero(weights)
     rows = rows[even_sample(len(rows), _CHOOSING_ROWS)]
     some = cases.take(rows)
-    room = min(_WIDEST_BASIS, max(some.n_units // 3, min(some.n_units // 2, 4)))
+    room = min(_WIDEST_BASIS, max(some.n_clusters // 3, min(some.n_clusters // 2, 4)))
 
     def attempt(view: View, basis: Polynomial | Spline, width: int) -> list[Candidate]:
         if basis is not line and not 0 < width <= room:

@@ -12,8 +12,8 @@ from giveortake._core.messages import progress
 from giveortake._core.threads import on_one_core
 from giveortake._data.passes import over_sample
 from giveortake._data.rows import Sample
-from giveortake._families.family import Entry, Task
-from giveortake._families.latent.entry import DOUBT
+from giveortake._families.family import BaseLearner, Task
+from giveortake._families.latent.learner import PRIOR_STD
 from giveortake._families.linear.grid import factorise
 from giveortake._families.linear.inference import as_model
 from giveortake._families.linear.prior import LinearPrior
@@ -49,7 +49,7 @@ class Mixed:
 
     name = "mixed"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         """Only for further rows of known subjects: for new ones it is all but a linear model."""
         encoding = task.encoding
         if not encoding.groupings or task.data.times is not None or task.seconds_left <= 0:
@@ -62,12 +62,12 @@ class Mixed:
         enough = n_groups >= _LEAST_GROUPS and len(codes) - n_groups >= _LEAST_FURTHER_ROWS
         return enough and n_groups * int(task.data.used.sum()) <= _MOST_PAIRS
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         progress("Fitting the mixed model")
-        return on_one_core(partial(_entry, task))
+        return on_one_core(partial(_learner, task))
 
 
-def _entry(task: Task) -> Entry:
+def _learner(task: Task) -> BaseLearner:
     data, search = task.data, _Search(task)
     design, ordinary = search.best()
     fit = ordinary.fit(search.rows)
@@ -81,7 +81,7 @@ def _entry(task: Task) -> Entry:
     model = as_model(design, result)
     assert isinstance(model, MixedModel)
     dist = model.left_out(*without_folds(fit, data.folds, afresh=False))[data.held]
-    return Entry(model, data.held, as_mixture(dist), DOUBT)
+    return BaseLearner(model, data.held, as_mixture(dist), PRIOR_STD)
 
 
 class _Search:

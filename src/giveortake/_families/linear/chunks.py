@@ -59,7 +59,7 @@ def sample_of(rows: Rows, encoding: Encoding, first: int = 0) -> Sample:
     return rows.pick(encoding.read(rows.table), even_sample(rows.positions, _SAMPLE_ROWS))
 
 
-def stand_ins(profile: Profile | None, encoding: Encoding) -> Sample | None:
+def typical_rows(profile: Profile | None, encoding: Encoding) -> Sample | None:
     """Rows like those of a loaded model, unless it is too old to know what they were like."""
     return None if profile is None else profile.as_sample(encoding.n_rows, _SAMPLE_ROWS)
 

@@ -14,7 +14,7 @@ from giveortake._data.columns import CODE
 from giveortake._data.encoding import Encoding
 from giveortake._families.linear.model import LinearModel, linear_part
 from giveortake._families.mixed.model import MixedModel
-from giveortake._families.mixed.tables import spread_lines
+from giveortake._families.mixed.tables import spreads_table
 from giveortake._targets.target import Target
 from giveortake.distributions._simple import from_parts
 
@@ -73,8 +73,7 @@ def summary_table(
     )
     if not isinstance(model, MixedModel):
         return table
-    lines = spread_lines(model.effects, encoding, coverage)
-    return pl.concat([table, pl.DataFrame(lines, table.schema, orient="row")])
+    return pl.concat([table, spreads_table(model.effects, encoding, coverage)])
 
 
 def curves_of(model: LinearModel, n: int, rng: np.random.Generator) -> Callable[[Array], Array]:

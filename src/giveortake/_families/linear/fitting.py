@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from giveortake._core.types import Array
 from giveortake._data.passes import encoded
 from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, Sample, draw_sample
 from giveortake._data.sampling import even_sample
-from giveortake._data.training import MEMORY_ROWS, units_of
+from giveortake._data.training import MEMORY_ROWS, clusters_of
 from giveortake._families.linear.inference import Inferred
 from giveortake._families.linear.model import LinearModel, linear_part, with_posterior
-from giveortake._families.linear.outliers import find_outliers
 from giveortake._families.linear.study import Study
 from giveortake._families.mixed.held_out import group_folds, have_company, new_groups
 from giveortake._families.mixed.model import MixedModel
@@ -32,9 +32,26 @@ LeaveOut = Callable[[Sample, Array | None], Normal | StudentT]
 
 # With more clusters for each row than this, what the sample lacks of a cluster hardly matters.
 _DISTINCT_SHARE = 0.9
+Predict = Callable[[Sample], tuple[Array, Array]]
+"""Each row's mean and scale, to which the row itself has contributed little or nothing."""
+
+# The chance that a table with normal noise has a suspect.
+_FALSE_ALARM = 0.002
+# In scales of the bulk. Real noise has longer tails than a normal, and nearer rows do no harm.
+_LEAST_DISTANCE = 5.0
+# The bulk's scale is read at this quantile, so a fifth of the rows may be wild. It is about as
+# certain as a standard deviation of this share of the rows.
+_BULK, _EFFICIENCY = 0.8, 0.6
+# In the model's own scales: a row any nearer is no surprise, however tight the others are.
+_LEAST_SURPRISE = 2.5
+_LEAST_SPARE_ROWS = 4
+# Rows outside the sample are looked at once the noise variance exceeds the sample's this much.
+_TELLING_EXCESS = 1.1
+# Of y's size: a smaller miss is rounding.
+_ROUNDING = 1e-9
 
 
-class Fitted(NamedTuple):
+class LinearFit(NamedTuple):
     model: LinearModel | MixedModel
     unshrunk: LinearModel | MixedModel | None
     """The model whose terms are reported, if that is another."""
@@ -45,7 +62,7 @@ class Fitted(NamedTuple):
     held_out_known: HeldOut | None = None
 
 
-def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> Fitted:
+def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> LinearFit:
     """`groups`, one for each row in memory, are held out whole in place of replicates."""
     model, unshrunk, scatter, leave_out = (_closed_form if study.plain else _inferred)(
         study, plug_in
@@ -64,11 +81,11 @@ def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> Fitte
         return mean, np.sqrt(study.observations(some).noise(np.full(len(mean), scatter)))
 
     sample = encoded(study.sample, study.encoding)
-    outliers = find_outliers(study, predict, sample, _spare(model, unshrunk), not study.whole)
-    return Fitted(model, unshrunk, scatter, rows, held_out, outliers)
+    outliers = _outliers(study, predict, sample, _spare(model, unshrunk), not study.whole)
+    return LinearFit(model, unshrunk, scatter, rows, held_out, outliers)
 
 
-def fit_mixed(study: Study, terms: list[RandomTerm]) -> Fitted:
+def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
     inferred = Inferred.of(study, terms)
     model, rows = inferred.model, inferred.rows
     assert isinstance(model, MixedModel)
@@ -100,13 +117,13 @@ def fit_mixed(study: Study, terms: list[RandomTerm]) -> Fitted:
         return HeldOut(rows.positions[chosen], rows.y[chosen], study.target.finish(dist[chosen]))
 
     partial = not (study.whole or inferred.kept)
-    outliers = find_outliers(study, predict, rows, _spare(model, unshrunk), partial)
+    outliers = _outliers(study, predict, rows, _spare(model, unshrunk), partial)
     shown = np.isin(rows.positions, study.sample.positions)
     new = held_out(model.left_out(*new_groups(fit, fold_products if partial else None)), shown)
     known = shown & have_company(study.encoding, rows.cells, rows.weights)
     further = held_out(further_rows(rows), known) if known.any() else None
     scatter = inferred.result.estimate.scatter
-    return Fitted(model, unshrunk, scatter, study.sample, new, outliers, further)
+    return LinearFit(model, unshrunk, scatter, study.sample, new, outliers, further)
 
 
 def _closed_form(
@@ -169,9 +186,36 @@ def _clusters(study: Study, groups: Array | None) -> tuple[Sample, Array]:
     data, encoding, rows = study.data, study.encoding, study.sample
     if groups is not None:
         return draw_sample(data, encoding, 1.0), np.unique(groups, return_inverse=True)[1]
-    clusters = units_of(rows.cells, encoding)
+    clusters = clusters_of(rows.cells, encoding)
     replicated = clusters.max() < _DISTINCT_SHARE * len(clusters)
     if replicated and not study.whole and encoding.n_rows <= MEMORY_ROWS:
         rows = draw_sample(data, encoding, 1.0)
-        clusters = units_of(rows.cells, encoding)
+        clusters = clusters_of(rows.cells, encoding)
     return rows, clusters
+
+
+def _outliers(study: Study, predict: Predict, sample: Sample, spare: float, partial: bool) -> Array:
+    """Their positions. `spare` is the number of rows less the degrees of freedom that the fit
+    took. A `partial` sample is not all the rows."""
+    closed = ~study.observations(sample).observed.open
+    spare = min(spare, study.summary.count - 1)
+    if spare < _LEAST_SPARE_ROWS or not closed.any():
+        return np.arange(0)
+
+    def distances(rows: Sample) -> Array:
+        mean, scale = predict(rows)
+        _, low, high = study.observations(rows).observed
+        miss = np.abs(np.clip(mean, low, high) - mean)
+        return np.where(miss > _ROUNDING * np.abs(mean), miss / scale, 0.0)
+
+    found = distances(sample)
+    bulk = np.quantile(found[closed], _BULK, method="lower") / special.ndtri((1 + _BULK) / 2)
+    if not study.exact:  # a miss within an interval shows as none
+        bulk = max(bulk, 1.0)
+    rare = -special.stdtrit(_EFFICIENCY * spare, _FALSE_ALARM / 2 / spare)
+    limit = max(bulk * max(rare, _LEAST_DISTANCE), _LEAST_SURPRISE)
+    suspects = sample.positions[found > limit]
+    hidden = _TELLING_EXCESS * np.mean(found**2) < 1
+    if not partial or not (study.robust or hidden or len(suspects)):
+        return np.sort(suspects)
+    return np.sort(study.passes(lambda rows: rows.positions[distances(rows) > limit], np.append))

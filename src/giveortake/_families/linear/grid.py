@@ -43,15 +43,15 @@ class Grid:
         factorise: Factorise,
         rows: Sample | None = None,
         leave_one_out: bool = False,
-        units: Array | None = None,
+        clusters: Array | None = None,
     ) -> Array:
         """Shape (bases, pairs): the evidence per row, or else the mean log density of `rows`,
         whose cells are features. A model that the rows do not determine scores minus infinity.
 
-        With `leave_one_out`, `rows` are the training rows, each left out with all of its unit.
+        With `leave_one_out`, `rows` are the training rows, each left out with all of its cluster.
         """
-        if units is not None and len(np.unique(units)) == len(units):
-            units = None
+        if clusters is not None and len(np.unique(clusters)) == len(clusters):
+            clusters = None
         scores = np.full((len(self.bases), len(self.prior_precision)), -np.inf)
         flat = self.prior_precision == 0
         for pairs, precision in ((np.flatnonzero(~flat), None), (np.flatnonzero(flat), 0.0)):
@@ -61,7 +61,7 @@ class Grid:
             for group, widest in self._nested():
                 design, summary = factorise(widest, prior)
                 columns = design.columns(self.features)
-                measure = self._measure(design, summary, rows, leave_one_out, units)
+                measure = self._measure(design, summary, rows, leave_one_out, clusters)
                 for index in group:
                     try:
                         spectrum = prior.spectrum(
@@ -81,12 +81,12 @@ class Grid:
         summary: Summary,
         rows: Sample | None,
         leave_one_out: bool,
-        units: Array | None,
+        clusters: Array | None,
     ) -> Callable[[Spectrum, Precisions], Array]:
         if rows is None:
             return partial(_evidence, summary.count)
-        if units is not None:
-            return partial(self._density_of_units, design, rows, units)
+        if clusters is not None:
+            return partial(self._density_of_clusters, design, rows, clusters)
         matrix = design.matrix(rows.cells)
         if self.plug_in and not leave_one_out:
             return partial(_plug_in_density, summarise(matrix.__getitem__, rows.y, rows.weights))
@@ -101,14 +101,14 @@ class Grid:
         for group in groups.values():
             yield group, max((self.bases[i] for i in group), key=lambda b: getattr(b, "degree", 0))
 
-    def _density_of_units(
-        self, design: Design, rows: Sample, units: Array, spectrum: Spectrum, settled: Precisions
+    def _density_of_clusters(
+        self, design: Design, rows: Sample, clusters: Array, spectrum: Spectrum, settled: Precisions
     ) -> Array:
         scores = np.empty(len(settled.ratio))
         for index in range(len(scores)):
             point = Precisions(*(values[[index]] for values in settled))
             model = LinearModel(design, posterior_at(spectrum, point), self.plug_in)
-            dist = model.leave_out(rows.cells, rows.y, rows.weights, units)
+            dist = model.leave_out(rows.cells, rows.y, rows.weights, clusters)
             scores[index] = np.average(dist.logpdf(rows.y), weights=rows.weights)
         return scores
 

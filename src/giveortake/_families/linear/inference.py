@@ -17,8 +17,7 @@ from giveortake._families.linear.model import LinearModel, with_posterior
 from giveortake._families.linear.prior import unshrunk_term
 from giveortake._families.linear.study import Study
 from giveortake._families.mixed.model import MixedModel
-from giveortake._families.mixed.nesting import choose_nesting
-from giveortake._families.mixed.options import check_layout
+from giveortake._families.mixed.options import check_layout, choose_nesting
 from giveortake._inference.laplace import Mode
 from giveortake._inference.loop import Fit, State, iterate
 from giveortake._inference.ordinary import Ordinary

@@ -16,8 +16,9 @@ from giveortake._inference.posterior import Effects
 # A spread under this share of what one group's rows can measure is an estimate of zero.
 _NO_SPREAD = 1e-4
 
-Line = tuple[str, float, float, float, float]
-"""Term, estimate, standard error, and the two ends of an interval."""
+_SCHEMA = {"term": pl.String} | dict.fromkeys(
+    ["estimate", "std_error", "lower", "upper"], pl.Float64
+)
 
 
 def spreads(all_effects: list[Effects], encoding: Encoding) -> dict[str, float]:
@@ -50,9 +51,9 @@ def effects_table(all_effects: list[Effects], encoding: Encoding) -> pl.DataFram
     return pl.concat(frames)
 
 
-def spread_lines(all_effects: list[Effects], encoding: Encoding, coverage: float) -> list[Line]:
+def spreads_table(all_effects: list[Effects], encoding: Encoding, coverage: float) -> pl.DataFrame:
     """Each spread, and the correlation of each pair of a group's effects."""
-    lines: list[Line] = []
+    lines = []
     for effects in all_effects:
         to_units, terms = effects.grouping.to_units(), _terms(effects, encoding)
         root = to_units @ effects.spread
@@ -64,7 +65,7 @@ def spread_lines(all_effects: list[Effects], encoding: Encoding, coverage: float
             both = np.ix_(pair, pair)
             numbers = _correlation(covariance[both], blur[both], effects.df, coverage)
             lines.append((f"correlation of {terms[pair[0]]} and {terms[pair[1]]}", *numbers))
-    return lines
+    return pl.DataFrame(lines, _SCHEMA, orient="row")
 
 
 def _std(

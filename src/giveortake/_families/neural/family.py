@@ -10,16 +10,16 @@ from importlib.util import find_spec
 import numpy as np
 
 from giveortake._core.messages import log
-from giveortake._families.family import Entry, Task
-from giveortake._families.neural.fitting import Fitted, fit_ensemble
+from giveortake._families.family import BaseLearner, Task
+from giveortake._families.neural.fitting import EnsembleFit, fit_ensemble
 from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.recipe import Recipe
 from giveortake._targets.likelihood import likelihood
 
-DOUBT = 1.0
+PRIOR_STD = 1.0
 """A network's own spread can be far off, so calibration may move it freely."""
 # With fewer rows or settings, networks add time and nothing else.
-_LEAST_ROWS, _LEAST_UNITS = 100, 30
+_LEAST_ROWS, _LEAST_CLUSTERS = 100, 30
 # An error this far below the target's spread is beyond what networks reach.
 _SOLVED = 0.002
 # The simplest model's lead counts if it is over a smooth model and a rough one. From this many
@@ -37,10 +37,10 @@ class Networks:
     """By default, the one that suits a blend."""
     name = "neural"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         if not task.final:  # the choice was made on all the rows
             return len(np.unique(task.data.folds)) > 1
-        if len(task.data.y) < _LEAST_ROWS or task.data.n_units < _LEAST_UNITS:
+        if len(task.data.y) < _LEAST_ROWS or task.data.n_clusters < _LEAST_CLUSTERS:
             return False
         if find_spec("torch") is None:
             log.warning("PyTorch is not installed, so no networks compete.")
@@ -53,18 +53,18 @@ class Networks:
             return False
         return task.least_error >= _SOLVED and not _simplest_leads(task, rivals)
 
-    def fit(self, task: Task) -> Entry:
-        return self.entry(self.train(task))
+    def fit(self, task: Task) -> BaseLearner:
+        return self.learner(self.train(task))
 
-    def train(self, task: Task) -> Fitted:
+    def train(self, task: Task) -> EnsembleFit:
         recipe = self.recipe or Recipe.for_blend(task.data.n_rows, task.least_error)
         recipe = replace(recipe, deadline=task.deadline - _reserve(task))
         if not task.final:
             recipe = replace(recipe, n_members=_JUDGES)
         return fit_ensemble(recipe, task)
 
-    def entry(self, fitted: Fitted) -> Entry:
-        return Entry(fitted.model, fitted.rows, fitted.dist, DOUBT, fitted.to_all_members)
+    def learner(self, fitted: EnsembleFit) -> BaseLearner:
+        return BaseLearner(fitted.model, fitted.rows, fitted.dist, PRIOR_STD, fitted.to_all_members)
 
 
 def _reserve(task: Task) -> float:
@@ -72,7 +72,7 @@ def _reserve(task: Task) -> float:
     return 0.4 + min(len(task.data.y), 20_000) / 12_000
 
 
-def _simplest_leads(task: Task, rivals: Sequence[Entry]) -> bool:
+def _simplest_leads(task: Task, rivals: Sequence[BaseLearner]) -> bool:
     """Whether flexible models have tried on few rows, and found nothing that the first missed.
 
     None of them learns a curve for each level of a text, so they say nothing of such columns.
@@ -83,7 +83,7 @@ def _simplest_leads(task: Task, rivals: Sequence[Entry]) -> bool:
     return first > max(others)
 
 
-def _log_score(task: Task, rival: Entry) -> float:
+def _log_score(task: Task, rival: BaseLearner) -> float:
     dist = rival.dist
     chances = likelihood(task.observed.take(rival.rows), dist.means, dist.stds).value
     logs = np.log(np.maximum((dist.weights * chances).sum(1), np.finfo(float).tiny))

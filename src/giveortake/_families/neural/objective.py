@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from torch.nn import functional
 
 from giveortake._families.neural.heads import head_named
 from giveortake._families.neural.heads.head import Normals, Operations
-from giveortake._families.neural.likelihood import Seen, negative_log_likelihood
 from giveortake._families.neural.recipe import Recipe
 
 TORCH = Operations(
@@ -30,6 +30,15 @@ _LEAST_STRETCH, _MOST_STRETCH = 0.5, 4.0
 # A loss beyond this, 3.5 standard deviations out, grows as its logarithm, so that a single wild
 # row does not decide when to stop.
 _WILD_LOSS = 6.0
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_SQRT_HALF = math.sqrt(0.5)
+# In standard deviations. Narrower, float32 loses F(high) − F(low), while the density times the
+# width is right to 0.1% within three standard deviations.
+_NARROWEST = 0.05
+# In standard deviations. Farther out, erfc nears the smallest float32.
+_FARTHEST = 10.0
+# An interval that reaches this many standard deviations past its nearer end is as good as open.
+_OPEN = 1e4
 
 
 def normals_of(recipe: Recipe, raw: Tensor, floor: Tensor | None) -> Normals:
@@ -85,3 +94,81 @@ def averaged(normals: Normals, values: Tensor) -> Tensor:
     if normals.log_weight is None:
         return values
     return (values * normals.log_weight.exp()).sum(1, keepdim=True)
+
+
+class Seen(NamedTuple):
+    """What was seen of each row's latent value. Tensors have the shape (members, 1, rows)."""
+
+    value: Tensor
+    below: Tensor | None = None
+    above: Tensor | None = None
+    """How far its interval reaches each way, which may be infinite. None if no row has one."""
+
+
+def negative_log_likelihood(normals: Normals, seen: Seen) -> Tensor:
+    """For each row: of the density of a value, or of the chance of an interval."""
+    terms = _LogLikelihood.apply(normals.mean, normals.variance, *seen)
+    if normals.log_weight is None:
+        return -terms
+    terms = terms + normals.log_weight
+    top = terms.detach().amax(1, keepdim=True)
+    # exp is slow where it underflows, and what lies so far below the top adds nothing.
+    return -top - (terms - top).clamp(min=-50).exp().sum(1, keepdim=True).log()
+
+
+class _LogLikelihood(torch.autograd.Function):
+    """Under one normal. Its derivatives are the moments of the normal inside the interval, which
+    are cheaper than autograd's, and stay finite at open ends."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        mean: Tensor,
+        variance: Tensor,
+        value: Tensor,
+        below: Tensor | None,
+        above: Tensor | None,
+    ) -> Tensor:
+        inverse = variance.rsqrt()
+        z = (value - mean) * inverse
+        first, second = z, z * z
+        terms = torch.add(inverse.log(), second, alpha=-0.5).sub_(_LOG_SQRT_2PI)
+        if below is not None and above is not None:
+            span = below + above
+            terms += torch.where(span > 0, span, 1.0).log()
+            width = span * inverse
+            wide = width > _NARROWEST
+            low = torch.addcmul(z, below, inverse, value=-1)
+            high = torch.addcmul(z, above, inverse)
+            inside = _truncated(low, high, width.clamp_(_NARROWEST, _OPEN))
+            pairs = zip(inside, (terms, first, second), strict=True)
+            terms, first, second = (torch.where(wide, *pair) for pair in pairs)
+        ctx.save_for_backward(inverse, first, second)
+        return terms
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inverse, first, second = ctx.saved_tensors
+        scaled = gradient * inverse
+        return scaled * first, (second - 1).mul_(scaled).mul_(inverse).mul_(0.5), None, None, None
+
+
+def _truncated(low: Tensor, high: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The log of a standard normal's chance of an interval, and its first two moments there."""
+    # Mirrored so that it lies more above zero than below, where erfc keeps its digits.
+    side = (low + high).sign_().add_(0.5).sign_()
+    start = torch.maximum(low, -high).clamp_(min=-_OPEN / 2)
+    # Far out, the normal falls off as an exponential of rate `start`. An interval there is worked
+    # out at _FARTHEST, stretched to cover the same fall.
+    near = start.clamp(max=_FARTHEST)
+    stretch = (start / _FARTHEST).clamp_(min=1)
+    far = torch.addcmul(near, width, stretch).clamp_(max=_FARTHEST + 2)
+    near = near.clamp(min=-_FARTHEST)
+    chance = (near * _SQRT_HALF).erfc_().sub_((far * _SQRT_HALF).erfc_()).mul_(0.5)
+    at_near = near.square().mul_(-0.5).sub_(_LOG_SQRT_2PI).exp_().div_(chance)
+    at_far = far.square().mul_(-0.5).sub_(_LOG_SQRT_2PI).exp_().div_(chance)
+    beyond = (start - _FARTHEST).clamp_(min=0)
+    squares = beyond * (beyond + 2 * _FARTHEST)
+    first = (at_near - at_far).add_(beyond).mul_(side)
+    second = (near * at_near).addcmul_(far, at_far, value=-1).add_(1).add_(squares)
+    return chance.log_().sub_(squares, alpha=0.5).sub_(stretch.log_()), first, second

@@ -13,7 +13,7 @@ import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import Entry, Family, Model, Shared, Task
+from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
 from giveortake._families.series.family import Series, left_out
 from giveortake._families.series.model import SeriesModel
 from giveortake._targets.target import Target
@@ -54,24 +54,25 @@ class Corrected:
     def name(self) -> str:
         return f"{self.series.name} + {self.other.name}"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         if task.final and len(task.data.y) < _LEAST_ROWS:
             return False
         if not self.series.inputs(task).any() or task.observed.open.any():
             return False
         return self.series.suits(task, rivals) and self.other.suits(self._latest(task), rivals)
 
-    def fit(self, task: Task) -> Entry:
-        entry = self.series.fit(task)
-        assert isinstance(entry.model, SeriesModel)
+    def fit(self, task: Task) -> BaseLearner:
+        learner = self.series.fit(task)
+        assert isinstance(learner.model, SeriesModel)
         latest = self._latest(task)
         data = latest.data
         values = latest.observed.value
-        left = values - left_out(entry.model, data.features, values, _MOST_LEVERAGE)[0]
+        left = values - left_out(learner.model, data.features, values, _MOST_LEVERAGE)[0]
         residuals = replace(
             latest, data=replace(data, y=left), target=Target.fit([], left, data.weights)
         )
-        return entry._replace(model=CorrectedModel(entry.model, self.other.fit(residuals).model))
+        model = CorrectedModel(learner.model, self.other.fit(residuals).model)
+        return learner._replace(model=model, timeliness=None)
 
     def _latest(self, task: Task) -> Task:
         """Without the time as a feature, though with the seasons of its date."""

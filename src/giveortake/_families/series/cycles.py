@@ -28,7 +28,7 @@ _INFLATION = 1.3
 # Minus the log of the chance of a false find. Each further season must be that much surer.
 _CONVINCING = 3.0
 # A period is taken as whole if that moves its phase by less than this many turns over the data.
-_SLIP = 0.15
+_DRIFT = 0.15
 _FAR = 4.0
 
 
@@ -49,7 +49,7 @@ class Cycle:
         angles = 2 * np.pi * np.outer(times / self.period % 1, self.harmonics)
         return np.hstack([np.cos(angles), np.sin(angles)])
 
-    def slip(self, other: Cycle, span: float) -> float:
+    def drift(self, other: Cycle, span: float) -> float:
         """By how many turns over the span the other parts from the nearest of its harmonics."""
         return float(span * np.abs(self.harmonics / self.period - 1 / other.period).min())
 
@@ -98,9 +98,9 @@ def with_found_cycles(known: list[Cycle], series: list[tuple[Array, Array]]) -> 
         if score < _CONVINCING * (1 + len(known + found)):
             break
         new = Cycle.of(period)
-        if any(cycle.slip(new, span) < 1 for cycle in known + found):
+        if any(cycle.drift(new, span) < 1 for cycle in known + found):
             break  # a season that changes shape leaves some of itself behind
-        found = [cycle for cycle in found if new.slip(cycle, span) > 2 * _SLIP] + [new]
+        found = [cycle for cycle in found if new.drift(cycle, span) > 2 * _DRIFT] + [new]
     return known + found
 
 
@@ -178,6 +178,6 @@ def _best_wave(series: list[tuple[Array, Array]], span: float) -> float:
     if not explained[peak]:
         return 2.0
     period = float(span / turns[peak])
-    if abs(span / round(period) - turns[peak]) < _SLIP:
+    if abs(span / round(period) - turns[peak]) < _DRIFT:
         return float(round(period))
     return period

@@ -11,7 +11,7 @@ from scipy import linalg, optimize, special
 
 from giveortake._core.types import Array
 from giveortake._families.series.panel import Panel
-from giveortake._families.series.parts import DOUBT, NOISE, SHOCK
+from giveortake._families.series.parts import NOISE, PRIOR_STD, SHOCK
 
 # The evidence is that of a sample of cells, in stretches that are taken as independent.
 _ONE_STRETCH = 420
@@ -95,7 +95,7 @@ class Evidence:
         return sum(len(stretch.table) for stretch in self.stretches)
 
     def setting(self, point: Array) -> Array:
-        return self.panel.parts.usual * np.exp(DOUBT * point)
+        return self.panel.parts.usual * np.exp(PRIOR_STD * point)
 
     def cost(self, point: Array) -> float:
         """Minus the log of the evidence times the prior, but for a constant."""
@@ -127,7 +127,7 @@ class Evidence:
         slope[NOISE] += (panel.cells.repeats - squares) / setting[NOISE]
         prior = panel.parts.prior(setting)
         slope += panel.parts.pooled @ ((1 - np.diag(second_moment)[:-1] / prior) / prior)
-        return cost, DOUBT * setting * slope / 2 + point
+        return cost, PRIOR_STD * setting * slope / 2 + point
 
     def _solve(self, point: Array) -> tuple[float, Coefficients, list[Array]]:
         setting, panel = self.setting(point), self.panel

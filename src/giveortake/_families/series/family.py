@@ -10,7 +10,7 @@ import numpy as np
 from giveortake._core.messages import progress
 from giveortake._core.threads import on_one_core
 from giveortake._core.types import Array
-from giveortake._families.family import Entry, Task
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.evidence import Evidence
 from giveortake._families.series.fitting import fit_series
@@ -18,7 +18,7 @@ from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.panel import Panel
 from giveortake._families.series.timeline import Timeline
 
-DOUBT = 0.1
+PRIOR_STD = 0.1
 """Its spread rests on every training row, and the held-out ones on only a few origins."""
 _LEAST_TIMES = 4
 # The filter carries every input along. A wider table is left to the other families.
@@ -31,26 +31,27 @@ _MOST_LEVERAGE = 0.95
 
 @dataclass(frozen=True)
 class Series:
-    """It holds no fold out, so it competes only on splits, and in one contest."""
+    """It holds no fold out, so it competes only on splits, and in one cross-validation."""
 
     timeline: Timeline
     fitted: dict[int, SeriesModel] = field(default_factory=dict)
-    """By their number of rows: a contest asks twice for the model up to each origin."""
+    """By their number of rows: a cross-validation asks twice for the model up to each origin."""
     name = "series"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         times = task.data.times
         if times is None or len(np.unique(times)) < _LEAST_TIMES:
             return False
         return int(self.inputs(task).sum()) <= _MOST_FEATURES
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         progress("Fitting trend and seasons")
         n_rows = len(task.data.y)
         if n_rows not in self.fitted:
             self.fitted[n_rows] = on_one_core(lambda: self._model(task))
         model = self.fitted[n_rows]
-        return Entry(model, np.arange(0), model.predict(task.data.features[:0]), DOUBT)
+        none = model.predict(task.data.features[:0])
+        return BaseLearner(model, np.arange(0), none, PRIOR_STD, timeliness=model.timeliness)
 
     def _model(self, task: Task) -> SeriesModel:
         """Rows that give only a limit get values that they may have, by stochastic EM."""

@@ -17,7 +17,7 @@ from giveortake._families.series.process import Moments, Process
 _BLOCK = 96
 
 
-class Belief(NamedTuple):
+class FilteredState(NamedTuple):
     """Of the common coefficients, and of each series' state at its last time, in its jumps.
 
     A state is `states + leanings @ (coefficients − mean)`, plus an error of its own.
@@ -32,7 +32,7 @@ class Belief(NamedTuple):
     """Each cell's error when predicted from those before it, in standard deviations."""
 
 
-def believe(panel: Panel, setting: Array) -> Belief:
+def believe(panel: Panel, setting: Array) -> FilteredState:
     process = panel.parts.process(setting)
     noise = setting[NOISE] / panel.cells.weights + setting[SHOCK]
     white = np.empty(panel.table.shape)
@@ -46,7 +46,7 @@ def believe(panel: Panel, setting: Array) -> Belief:
     common = Coefficients.of(gram, panel.parts.prior(setting))
     residual = np.append(-common.mean, 1.0)
     filtered = np.array(means)
-    return Belief(
+    return FilteredState(
         common.mean,
         common.covariance,
         filtered @ residual,
@@ -81,11 +81,11 @@ def _filter(
     return mean, process.start
 
 
-def average(beliefs: list[Belief], shares: Array) -> Belief:
-    """The normal belief with the mean and the covariance of their mixture."""
-    if len(beliefs) == 1:
-        return beliefs[0]
-    each = Belief(*(np.array(field) for field in zip(*beliefs, strict=True)))
+def average(filtered_states: list[FilteredState], shares: Array) -> FilteredState:
+    """The normal state with the mean and the covariance of their mixture."""
+    if len(filtered_states) == 1:
+        return filtered_states[0]
+    each = FilteredState(*(np.array(field) for field in zip(*filtered_states, strict=True)))
     mean, states = shares @ each.mean, np.tensordot(shares, each.states, 1)
     moved, moved_states = each.mean - mean, each.states - states
     covariance = np.tensordot(shares, each.covariance, 1) + (moved.T * shares) @ moved
@@ -100,4 +100,6 @@ def average(beliefs: list[Belief], shares: Array) -> Belief:
     own = each.state_covariances + apart @ each.covariance[:, None] @ apart.swapaxes(2, 3)
     own += offsets[..., :, None] * offsets[..., None, :]
     surprises = shares @ each.surprises
-    return Belief(mean, covariance, states, leanings, np.tensordot(shares, own, 1), surprises)
+    return FilteredState(
+        mean, covariance, states, leanings, np.tensordot(shares, own, 1), surprises
+    )

@@ -188,9 +188,9 @@ class SeriesModel:
         """Rows before the end of their series, given the residuals of the cells around them."""
         history, timely = self.history, self.dial.n_common
         first, stop = history.edges[series : series + 2]
-        # Those cells also settle the common level and seasons, so their doubt joins the state's.
-        doubts = np.pad(self.season_prior, (0, self.dial.n_decaying))
-        process = self.process.starting(self.process.start + np.diag(doubts))
+        # Those cells also settle the common level and seasons, so their variance joins the state's.
+        variances = np.pad(self.season_prior, (0, self.dial.n_decaying))
+        process = self.process.starting(self.process.start + np.diag(variances))
         mean, variance = np.empty((2, len(design)))
         pages = np.searchsorted(history.times[first:stop], at.times) // _PAGE
         for rows in _runs(pages):

@@ -122,7 +122,8 @@ def _unexplained(cells: Cells, design: Array, values: Array) -> tuple[Array, flo
 
 
 def _excess(cells: Cells, left: Array) -> Array:
-    """How far each value lies beyond what is merely unusual, so that a slip cannot set a trend."""
+    """How far each value lies beyond what is merely unusual, so that an outlier cannot set a
+    trend."""
     excess = np.zeros(len(left))
     for part in cells.slices:
         if part.stop - part.start > 3 * _NEIGHBOURS:

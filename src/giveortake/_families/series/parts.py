@@ -25,7 +25,7 @@ _SLOPE_LIVES = (0.04, 0.4)
 # The powers of a harmonic's number by which its variance falls, in a smooth and a sharp season.
 _SMOOTH, _SHARP = 4.0, 0.5
 # The prior std of the log of a variance: a part may well be 3 times wider or narrower than usual.
-DOUBT = 2.5
+PRIOR_STD = 2.5
 # The intercept's prior variance, as a multiple of the variance of the values.
 _OPEN_LEVEL = 100.0
 

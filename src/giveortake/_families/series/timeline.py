@@ -10,6 +10,7 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import NO_CODE
+from giveortake._data.dates import days_of
 
 
 @record("series.timeline")
@@ -45,32 +46,6 @@ class Timeline:
             return np.zeros(len(features))
         codes = features[:, self.names].T
         return reduce(_paired, np.where(codes == NO_CODE, np.nan, codes))
-
-
-def date_digits(numbers: Array) -> int:
-    """6 or 8 if these are dates in so many digits, and 0 if they may be a plain count."""
-    if np.any(numbers % 1):
-        return 0
-    for digits in (6, 8):
-        years, months, days = _parts(numbers, digits)
-        valid = (years >= 1600) & (years < 2200) & (months >= 1) & (months <= 12)
-        valid &= (days >= 1) & (days <= 31)
-        # Only the leap into a new year or month tells the two apart.
-        if valid.all() and np.ptp(numbers // 100) > 0:
-            return digits
-    return 0
-
-
-def days_of(numbers: Array, digits: int) -> Array:
-    """Since 1970, as the cells of a date are."""
-    years, months, days = _parts(numbers, digits)
-    since = np.nan_to_num(12 * (years - 1970) + months - 1).clip(-1e6, 1e6).astype(int)
-    return since.astype("datetime64[M]").astype("datetime64[D]").astype(int) + days - 1
-
-
-def _parts(numbers: Array, digits: int) -> tuple[Array, Array, Array]:
-    dates = numbers if digits == 8 else 100 * numbers + 1
-    return dates // 10_000, dates // 100 % 100, dates % 100
 
 
 def _paired(first: Array, second: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._data.training import TrainingSet
-from giveortake._families.family import Entry, Task
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.trees import latent
 from giveortake._families.trees.model import TreeModel
 from giveortake._families.trees.neighbours import QUANTILES, fit_neighbours
@@ -33,19 +33,19 @@ _ROWS_PER_SECOND = 5_000
 _TREND_TIME = 0.3
 _FOREST_TIME = 0.6
 # The spread is that of held-out residuals already, so calibration has little to mend.
-_DOUBT = 0.25
+_PRIOR_STD = 0.25
 
 
 class Trees:
     name = "trees"
 
-    def suits(self, task: Task, rivals: Sequence[Entry]) -> bool:
+    def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
         data = task.data
         if len(data.y) < LEAST_ROWS or len(np.unique(data.folds)) < 2:
             return False
         return task.seconds_left > 0 and np.ptp(task.observed.value) > 0 and len(_varying(data)) > 0
 
-    def fit(self, task: Task) -> Entry:
+    def fit(self, task: Task) -> BaseLearner:
         data, rng = task.data, task.rng
         trend_deadline = task.within(_TREND_TIME).deadline
         forest_deadline = task.within(_FOREST_TIME).deadline
@@ -60,7 +60,7 @@ class Trees:
         # scikit-learn takes only NumPy's older kind of generator.
         streams = [np.random.RandomState(seed) for seed in rng.integers(2**32, size=MEMBERS)]
         fitted = fit_trend(sample, inputs.ordinary(sample.inputs), streams, trend_deadline)
-        values = latent.without_slips(latent.drawn(observed, fitted.held_out, fitted.std, rng))
+        values = latent.without_outliers(latent.drawn(observed, fitted.held_out, fitted.std, rng))
         rounds = (_ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL) - fitted.n_stages
         choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
         _, carry, squeeze, leaves = choice
@@ -88,7 +88,7 @@ class Trees:
         # rows chose to leave the values as they are, ties stay in place.
         if carry > 0 or squeeze < 1:
             model = replace(model, squeeze=squeeze * fitted.gain)
-        return Entry(model, held, dist, _DOUBT)
+        return BaseLearner(model, held, dist, _PRIOR_STD)
 
 
 def _varying(data: TrainingSet) -> Array:
@@ -96,11 +96,11 @@ def _varying(data: TrainingSet) -> Array:
 
 
 def _folds_for_all(data: TrainingSet) -> Array:
-    """The folds, numbered without gaps. Units that have none are dealt out among them."""
+    """The folds, numbered without gaps. Clusters that have none are dealt out among them."""
     held = data.folds >= 0
     folds = np.empty(len(held), dtype=int)
     folds[held] = np.unique(data.folds[held], return_inverse=True)[1]
-    dealt = np.unique(data.units[~held], return_inverse=True)[1]
+    dealt = np.unique(data.clusters[~held], return_inverse=True)[1]
     folds[~held] = dealt + folds[held].max(initial=0) + 1
     return folds % MEMBERS
 

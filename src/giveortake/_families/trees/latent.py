@@ -15,8 +15,8 @@ _CELL_CORE = 0.4
 _LEAST_STD = 1e-3
 # Up to this share of the rows at each end can be wild without bending the trend.
 _WILD = 0.01
-# A value this many times as far out as the third farthest is taken for a slip. A real tail, even
-# one as heavy as a Pareto's of index 1.5, holds such a value in one sample of 16.
+# A value this many times as far out as the third farthest is taken for an outlier. A real tail,
+# even one as heavy as a Pareto's of index 1.5, holds such a value in one sample of 16.
 _ISOLATED = 10.0
 
 
@@ -36,7 +36,7 @@ def tamed(values: Array) -> Array:
     return np.clip(values, low - (high - low), high + (high - low))
 
 
-def without_slips(values: Array) -> Array:
+def without_outliers(values: Array) -> Array:
     """With one or two isolated rows drawn in. The values are centred, and keep a heavy tail."""
     distances = np.sort(np.abs(snapped(values)))
     if len(distances) <= 3:

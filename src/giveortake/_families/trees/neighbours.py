@@ -15,7 +15,7 @@ from giveortake._core.types import Array
 from giveortake._families.trees.forest import Forest
 from giveortake._families.trees.growing import Grown, Ranked, grow, snapped
 from giveortake._families.trees.sample import MEMBERS, Sample
-from giveortake._families.trees.trend import Fitted, columns_to_try
+from giveortake._families.trees.trend import TrendFit, columns_to_try
 
 QUANTILES = 4
 """Saved for each leaf. Each tree takes other levels, so together they cover the tails too."""
@@ -113,7 +113,7 @@ class Leaves:
 
 def fit_neighbours(
     sample: Sample,
-    fitted: Fitted,
+    fitted: TrendFit,
     values: Array,
     streams: list[np.random.RandomState],
     rounds: int,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from giveortake._core.records import record
 from giveortake._core.threads import map_parallel
@@ -14,8 +15,8 @@ from giveortake._core.types import Array
 from giveortake._families.trees import latent
 from giveortake._families.trees.forest import Forest
 from giveortake._families.trees.growing import Grown, grow
-from giveortake._families.trees.ridge import Ridges
 from giveortake._families.trees.sample import MEMBERS, Sample
+from giveortake._inference.spectrum import decompose_roughly
 
 # For each stage of boosting, the fewest rows of a node that splits: the first fits the detail
 # and the later ones mend its bias.
@@ -35,6 +36,10 @@ _OWN_SHARE = 0.2
 # EM stops when the noise moves by less than this share. The more half-lines, the longer it takes.
 _EM_SETTLED = 0.003
 _MOST_EM_STEPS = 60
+# Wider tables are cut to this many principal components: the cost is its square, times the rows.
+_WIDEST = 200
+# Times the weight of the rows, for inputs of variance 1: from least squares to all but a constant.
+_PENALTIES = np.logspace(-6, 2, 17)
 
 
 @record("tree trend")
@@ -66,7 +71,7 @@ class Trend:
         return line + steps.reshape(len(inputs), rounds, line.shape[1]).sum(1, dtype=float)
 
 
-class Fitted(NamedTuple):
+class TrendFit(NamedTuple):
     trend: Trend
     held_out: Array
     """Each row's trend, from the members that never saw it."""
@@ -81,7 +86,7 @@ class Fitted(NamedTuple):
 
 def fit_trend(
     sample: Sample, ordinary: Array, streams: list[np.random.RandomState], deadline: float
-) -> Fitted:
+) -> TrendFit:
     """`streams` holds each member's random numbers."""
     slopes, intercepts, values, std = _fit_lines(sample, ordinary)
     by_member = ordinary @ slopes + intercepts
@@ -111,7 +116,7 @@ def fit_trend(
     averaged_away = sample.mean((first - second) ** 2) / 2 * (1 / 2 - 1 / MEMBERS)
     gain = float(np.sqrt(max(1 - averaged_away / std**2, 2 / MEMBERS)))
     trend = Trend(slopes, intercepts + offsets, forest, leaf_steps)
-    return Fitted(trend, held_out, values, std, gain, len(trees) // (MEMBERS * len(_TREES)))
+    return TrendFit(trend, held_out, values, std, gain, len(trees) // (MEMBERS * len(_TREES)))
 
 
 def half_precision(values: Array) -> Array:
@@ -180,3 +185,34 @@ def _rate(sample: Sample, residuals: Array, change: Array) -> float:
     if agreement <= 0 or agreement**2 <= _LEAST_GAIN * size * product(residuals, residuals):
         return 0.0
     return _RATE * min(agreement / max(size, agreement / 2), 1.2)
+
+
+class Ridges:
+    """Decomposed once, and then cheap to fit to any values."""
+
+    def __init__(self, ordinary: Array, sample: Sample) -> None:
+        self._sample = sample
+        self._components = None
+        self._design = ordinary
+        if ordinary.shape[1] > _WIDEST:
+            size = min(_WIDEST, len(ordinary))
+            self._components = randomized_svd(ordinary, size, n_iter=1, random_state=0)[2].T
+            self._design = ordinary @ self._components
+        self._spectra = map_parallel(
+            lambda weights: decompose_roughly(self._design, np.zeros(len(weights)), weights),
+            list(sample.member_weights),
+        )
+
+    def fit(self, values: Array) -> tuple[Array, Array]:
+        """Slopes, of shape (columns, members), and an intercept for each member."""
+        solutions, held_out = [], np.zeros((len(values), len(_PENALTIES)))
+        for spectrum, weights in zip(self._spectra, self._sample.member_weights, strict=True):
+            own = spectrum.for_target(self._design, values, weights)
+            slopes = own.axes[1:] @ own.coordinates(_PENALTIES * weights.sum()).T
+            solutions.append((slopes, intercepts := own.level - own.offset @ slopes))
+            held_out[weights == 0] += (self._design[weights == 0] @ slopes + intercepts) / 2
+        best = np.argmin(self._sample.weights @ (held_out - values[:, None]) ** 2)
+        slopes = np.column_stack([slopes[:, best] for slopes, _ in solutions])
+        if self._components is not None:
+            slopes = self._components @ slopes
+        return slopes, np.array([intercepts[best] for _, intercepts in solutions])

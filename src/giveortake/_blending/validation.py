@@ -13,76 +13,80 @@ from giveortake._core.messages import progress
 from giveortake._core.types import Array, Splits
 from giveortake._data.rows import HELD_OUT_ROWS
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Entry, Family, Task
+from giveortake._families.family import BaseLearner, Family, Task
 from giveortake.distributions import Mixture
 from giveortake.distributions._base import concatenate
 from giveortake.distributions._mixture import as_mixture, mixture
 
 # On a split, a family is fitted to fewer rows than in the end, or to earlier ones. Its spread may
 # then be far off, whatever the family.
-_SPLIT_DOUBT = 1.0
+_SPLIT_PRIOR_STD = 1.0
 # Held-out rows that a blend is chosen on in a second; with fewer than the least it is guesswork.
 _ROWS_PER_SECOND, _LEAST_ROWS = 2500, 300
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Each family's entry, all on the same held-out rows of the task."""
+class CrossValidation:
+    """Each family's learner, all on the same held-out rows of the task."""
 
     task: Task
     rows: Array
-    entries: dict[str, Entry]
+    learners: dict[str, BaseLearner]
 
     @classmethod
-    def run(cls, task: Task, families: Sequence[Family], splits: Splits | None = None) -> Contest:
+    def run(
+        cls, task: Task, families: Sequence[Family], splits: Splits | None = None
+    ) -> CrossValidation:
         """On the task's own folds or, with `splits`, by fitting each family again for each."""
         if splits is not None:
             task = replace(task, data=task.data.encoded_for(task.encoding, splits))
             size = max(HELD_OUT_ROWS // len(splits), 1)
             splits = [(train, test[even_sample(len(test), size)]) for train, test in splits]
-        entries: dict[str, Entry] = {}
+        learners: dict[str, BaseLearner] = {}
         for family in families:
-            if not family.suits(task, list(entries.values())):
+            if not family.suits(task, list(learners.values())):
                 continue
-            entry = family.fit(task) if splits is None else _on_splits(task, family, splits)
-            if entry is not None:
-                entries[family.name] = entry
-                task = task.after(entry)
+            learner = family.fit(task) if splits is None else _on_splits(task, family, splits)
+            if learner is not None:
+                learners[family.name] = learner
+                task = task.after(learner)
         if splits is not None:
             rows = np.concatenate([test for _, test in splits])
-            return cls(task, rows, entries)._affordable()
-        rows = reduce(np.intersect1d, (entry.rows for entry in entries.values()))
-        for name, entry in entries.items():
-            entries[name] = entry._replace(dist=entry.dist[np.searchsorted(entry.rows, rows)])
-        return cls(task, rows, entries)._affordable()
+            return cls(task, rows, learners)._affordable()
+        rows = reduce(np.intersect1d, (learner.rows for learner in learners.values()))
+        for name, learner in learners.items():
+            learners[name] = learner._replace(
+                dist=learner.dist[np.searchsorted(learner.rows, rows)]
+            )
+        return cls(task, rows, learners)._affordable()
 
     def trial(self) -> Trial:
-        """With the target's floor lowered as far as the best entry allows."""
-        data, entries = self.task.data, list(self.entries.values())
+        """With the target's floor lowered as far as the best learner allows."""
+        data, learners = self.task.data, list(self.learners.values())
         observed = self.task.observed.take(self.rows)
-        targets = [self.task.target.relaxed(observed.value, e.dist.mean()) for e in entries]
+        targets = [self.task.target.relaxed(observed.value, e.dist.mean()) for e in learners]
         return Trial(
-            parts=[entry.dist for entry in entries],
-            doubts=np.array([entry.doubt for entry in entries]),
+            parts=[learner.dist for learner in learners],
+            prior_stds=np.array([learner.prior_std for learner in learners]),
             observed=observed,
             weights=data.weights[self.rows],
-            units=data.units[self.rows],
+            clusters=data.clusters[self.rows],
             target=min(targets, key=lambda target: target.least_std),
         )
 
-    def _affordable(self) -> Contest:
+    def _affordable(self) -> CrossValidation:
         """On only as many rows as a blend can still be chosen on."""
         size = np.clip(self.task.seconds_left * _ROWS_PER_SECOND, _LEAST_ROWS, HELD_OUT_ROWS)
         some = even_sample(len(self.rows), int(size))
         rows = self.rows[some]
-        entries = {
-            name: entry._replace(rows=rows, dist=entry.dist[some])
-            for name, entry in self.entries.items()
+        learners = {
+            name: learner._replace(rows=rows, dist=learner.dist[some])
+            for name, learner in self.learners.items()
         }
-        return Contest(self.task, rows, entries)
+        return CrossValidation(self.task, rows, learners)
 
 
-def _on_splits(task: Task, family: Family, splits: Splits) -> Entry | None:
+def _on_splits(task: Task, family: Family, splits: Splits) -> BaseLearner | None:
     """The family's model of all rows, with predictions by its models of each split."""
     parts = []
     for index, (train, test) in enumerate(splits):
@@ -94,7 +98,9 @@ def _on_splits(task: Task, family: Family, splits: Splits) -> Entry | None:
         model = family.fit(turn.within(1 / (2 * (len(splits) - index + 2)))).model
         parts.append(as_mixture(model.predict(task.data.features[test])))
     rows = np.concatenate([test for _, test in splits])
-    return Entry(family.fit(task).model, rows, join(parts), _SPLIT_DOUBT)
+    final = family.fit(task)
+    prior_std = _SPLIT_PRIOR_STD if final.timeliness is None else final.prior_std
+    return BaseLearner(final.model, rows, join(parts), prior_std, timeliness=final.timeliness)
 
 
 def join(parts: list[Mixture]) -> Mixture:

@@ -1,4 +1,4 @@
-"""From a task to an exact family's model, and to its predictions of held-out units."""
+"""From a task to an exact family's model, and to its predictions of held-out clusters."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.rows import HELD_OUT_ROWS
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Entry, Task
+from giveortake._families.family import BaseLearner, Task
 from giveortake._families.latent.cases import Cases
 from giveortake._families.latent.export import lean_model, whole_model
 from giveortake._families.latent.fitting import ProcessFit
 from giveortake._families.latent.model import Parts, Spread
 from giveortake.distributions._mixture import as_mixture
 
-DOUBT = 0.25
+PRIOR_STD = 0.25
 """An exact model's spread is right if the model is, so calibration moves it with reluctance."""
 # At full effort, the exact models would want this many seconds of a time limit.
 _FULL_SECONDS = 40
 # From here a Student-t's 1% quantile is within 1.2% of a normal's of the same variance.
 _NORMAL_DF = 50
-# With fewer units, a fold leaves too little to learn from.
-_LEAST_UNITS = 5
+# With fewer clusters, a fold leaves too little to learn from.
+_LEAST_CLUSTERS = 5
 # In variance: what a fifth more rows can explain, even when they are few.
 _SURER = 2.0
 
@@ -38,7 +38,8 @@ class Learnt(NamedTuple):
     fit: ProcessFit
     spread: Spread
     self_judging: bool
-    """Whether they went so far that only choosing again without a unit can judge that unit."""
+    """Whether they went so far that only choosing again without a cluster can judge that
+    cluster."""
 
 
 Learn = Callable[[Cases], Learnt]
@@ -55,18 +56,18 @@ def spread_of(
     fit: ProcessFit, settings: float = 0.0, spent: float = 0.0, grain: float = 0.0
 ) -> Spread:
     """For a fit that tuned so many `settings`, and `spent` further degrees of freedom."""
-    n_rows, n_units = fit.cases.counts.sum(), fit.cases.n_units
-    settings = min(settings, n_units / 4)
+    n_rows, n_clusters = fit.cases.counts.sum(), fit.cases.n_clusters
+    settings = min(settings, n_clusters / 4)
     spare = (n_rows - 1 - settings - spent) / fit.noise.n_settings
     return Spread(
         df=float(max(spare, min(n_rows, 3))),
-        inflation=(n_units + settings) / (n_units - settings),
+        inflation=(n_clusters + settings) / (n_clusters - settings),
         noise_inflation=float((n_rows + settings) / (n_rows - settings)),
         grain=grain,
     )
 
 
-def enter(task: Task, name: str, size: int, learn: Learn) -> Entry:
+def base_learner(task: Task, name: str, size: int, learn: Learn) -> BaseLearner:
     """Fit at most `size` rows."""
     data = task.data
     fitted = even_sample(len(data.y), size)
@@ -83,13 +84,16 @@ def enter(task: Task, name: str, size: int, learn: Learn) -> Entry:
         spread = replace(spread, df=np.inf)
     export = lean_model if task.final else whole_model
     model = export(learnt.fit, spread).rescaled(task.target.centre, task.target.scale)
-    return Entry(
-        model, held, as_mixture(parts.dist(cases.likelihood)[np.searchsorted(rows, held)]), DOUBT
+    return BaseLearner(
+        model,
+        held,
+        as_mixture(parts.dist(cases.likelihood)[np.searchsorted(rows, held)]),
+        PRIOR_STD,
     )
 
 
 def held_out(task: Task, rows: Array, learnt: Learnt, learn: Learn) -> Parts:
-    """The latent values of these rows of the task, each from the units other than its own."""
+    """The latent values of these rows of the task, each from the clusters other than its own."""
     cases, folds = learnt.fit.cases, task.data.folds[rows]
     table = np.array(_left_out(learnt))
 
@@ -97,7 +101,7 @@ def held_out(task: Task, rows: Array, learnt: Learnt, learn: Learn) -> Parts:
         again = learn(cases.take(np.flatnonzero(folds != fold)))
         return whole_model(again.fit, again.spread).parts(cases.features[folds == fold])
 
-    if task.final and learnt.self_judging and cases.n_units >= _LEAST_UNITS:
+    if task.final and learnt.self_judging and cases.n_clusters >= _LEAST_CLUSTERS:
         some = [fold for fold in np.unique(folds[folds >= 0]) if cases.weights[folds != fold].any()]
         for fold, parts in zip(some, map_parallel(refitted, some), strict=True):
             table[:, folds == fold] = parts
@@ -119,11 +123,11 @@ def _no_surer(learnt: Learnt, judged: Parts, scale: float) -> Spread:
 def _left_out(learnt: Learnt) -> Parts:
     """In closed form. The settings did see each row, so its error grows as the error bars do."""
     fit, spread = learnt.fit, learnt.spread
-    mean, variance = fit.by_unit
-    scatter = fit.noise.form(mean, fit.inputs) * fit.noise.without_cluster(fit.cases.units)
+    mean, variance = fit.by_cluster
+    scatter = fit.noise.form(mean, fit.inputs) * fit.noise.without_cluster(fit.cases.clusters)
     noise = fit.cases.noise(scatter)
     parts = spread.parts(mean, noise, variance)
     std = np.sqrt(noise + variance)
     growth = np.sqrt(parts.noise + parts.ignorance) - std
-    values, variances = fit.cases.likelihood.sites(fit.cases.observed, fit.by_unit, noise)
+    values, variances = fit.cases.likelihood.sites(fit.cases.observed, fit.by_cluster, noise)
     return parts._replace(mean=mean - growth * (values - mean) * std / (variances + variance))

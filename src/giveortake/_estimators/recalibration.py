@@ -1,15 +1,12 @@
-"""What every fitted estimator offers once it is in use: recalibration, and a view for notebooks."""
+"""Correcting a fitted estimator on fresh rows."""
 
 from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn import get_config
-from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import log, noting, quoted
@@ -19,7 +16,6 @@ from giveortake._data.outcomes import matching_columns
 from giveortake._data.rows import Rows, Sample, censoring_for, numbers_for
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import as_table
-from giveortake._estimators.notebook import summary_html
 from giveortake._estimators.several import targets_of
 from giveortake._families.family import Shared
 from giveortake._metrics import evaluate
@@ -35,94 +31,35 @@ from giveortake.distributions._mixture import components
 RECALIBRATION_ROWS = 5_000
 """So many rows fix a 90% interval's coverage to within a point."""
 _LEAST_ROWS = 5
-# A row is a slip if it lies so many robust standard deviations out, and such rows are this rare.
+# A row is an outlier if it lies so many robust standard deviations out, and such rows are this
+# rare.
 _WILD, _WILD_SHARE = 10.0, 0.02
 
 
-class InProduction:
-    """For an estimator that holds a predictor."""
-
-    _predictor: Predictor
-    notes_: list[str]
-    recalibration_: dict[str, Any]
-    bounds_: tuple[float | None, float | None] | None
-    step_: float | None
-
-    def recalibrate(self, X: Any, y: ArrayLike, *, censored: ArrayLike | None = None) -> Self:
-        """A new model, whose bias and spread are corrected on fresh labelled rows.
-
-        Nothing is refitted, and this model stays as it is. From about 30 rows the correction may
-        depend on the prediction, or on an input, where the rows show that it should. It replaces
-        any earlier correction. Coefficients and leaderboards still describe the original fit.
-
-        A forecast gets only a shift and a stretch. Its error bars never narrow, nor do those of a
-        model with subjects: fresh rows show too few horizons, or subjects, to allow that.
-
-        Parameters
-        ----------
-        X, y : rows that the model has not seen, like those that it will now meet
-            Of several targets, y has a column for each, and may have gaps.
-        censored : array-like of shape (n,), optional
-            −1 where the truth is below y, and +1 where it is above.
-
-        Returns
-        -------
-        estimator
-            Its `recalibration_` is a dict of what changed on these rows: "rows"; "shift", of the
-            mean; "stretch", of the 90% interval; "depends_on"; and "before" and "after", the
-            scores of `evaluate`. Of several targets, each of `targets_` has its own.
-
-        Examples
-        --------
-        >>> from giveortake import BayesianLinearRegressor
-        >>> x, noise = np.random.default_rng(0).normal(size=(2, 400, 1))
-        >>> model = BayesianLinearRegressor().fit(x[:200], (x + noise)[:200, 0])
-        >>> fixed = model.recalibrate(x[200:], (5 + x + 3 * noise)[200:, 0])
-        >>> round(fixed.recalibration_["shift"]), round(fixed.recalibration_["stretch"])
-        (5, 3)
-        """
-        check_is_fitted(self)
-        X, y, censored = computed(X, {"y": y, "censored": censored})
-        if targets := targets_of(self):
-            return with_targets(self, _each_recalibrated(targets, X, y, censored))
-        predictor = self._predictor
-        with noting(vars(self).get("notes_", ())) as notes:
-            sample = _fresh_sample(predictor, X, y, censored)
-            known = _target(self, predictor.target, sample)
-            plain = replace(predictor, target=known, correction=None)
-            correction = _correction(plain, sample, forecast=hasattr(self, "horizons_"))
-        corrected = replace(plain, correction=correction)
-        other = copy.deepcopy(self, {id(predictor): corrected})
-        other._predictor = corrected
-        # They were predicted without the correction.
-        vars(other).update(held_out_=None, _sample=None, notes_=notes)
-        vars(other).pop("held_out_known_", None)
-        if hasattr(other, "step_"):
-            other.bounds_, other.step_ = corrected.target.bounds, corrected.target.step
-        other.recalibration_ = _changes(predictor, corrected, sample)
-        target = getattr(self, "target_name_", "the model")
-        log.info("%s", describe_changes(other.recalibration_, target))
-        return other
-
-    def _check_original(self, user: str) -> None:
-        if hasattr(self, "recalibration_"):
-            raise ValueError(f"{user} would ignore the recalibration. Use the original model.")
-
-    def _repr_html_(self) -> str:
-        """For notebooks: scikit-learn's diagram and, once fitted, what the model found."""
-        diagram = estimator_html_repr(self)
-        for own in targets_of(self).values() or [self]:
-            if hasattr(own, "_predictor"):
-                changes = getattr(own, "recalibration_", None)
-                notes = [*own.notes_, *([describe_changes(changes)] if changes else [])]
-                diagram += summary_html(own, own._predictor.encoding, notes)
-        return diagram
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        bundle = {"text/plain": repr(self)}
-        if get_config()["display"] == "diagram":
-            bundle["text/html"] = self._repr_html_()
-        return bundle
+def recalibrated(model: Any, X: Any, y: Any, censored: Any) -> Any:
+    """As `Regressor.recalibrate` describes."""
+    check_is_fitted(model)
+    X, y, censored = computed(X, {"y": y, "censored": censored})
+    if targets := targets_of(model):
+        return with_targets(model, _each_recalibrated(targets, X, y, censored))
+    predictor = model._predictor
+    with noting(vars(model).get("notes_", ())) as notes:
+        sample = _fresh_sample(predictor, X, y, censored)
+        known = _target(model, predictor.target, sample)
+        plain = replace(predictor, target=known, correction=None)
+        correction = _correction(plain, sample, forecast=model._describe().horizons is not None)
+    corrected = replace(plain, correction=correction)
+    other = copy.deepcopy(model, {id(predictor): corrected})
+    other._predictor = corrected
+    # They were predicted without the correction.
+    vars(other).update(held_out_=None, _sample=None, notes_=notes)
+    vars(other).pop("held_out_known_", None)
+    if "step_" in vars(other):
+        other.bounds_, other.step_ = corrected.target.bounds, corrected.target.step
+    other.recalibration_ = _changes(predictor, corrected, sample)
+    target = getattr(model, "target_name_", "the model")
+    log.info("%s", describe_changes(other.recalibration_, target))
+    return other
 
 
 def with_targets(model: Any, changed: dict[str, Any]) -> Any:

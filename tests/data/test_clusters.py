@@ -24,19 +24,19 @@ def test_replicates_share_a_fold(jitter, width):
     setting = rng.permutation(np.repeat(np.arange(20), 3))
     X = np.column_stack([rng.permutation(20) * 10.0**power for power in range(width)])[setting]
     data = prepared(X + rng.normal(0, jitter, X.shape) * X.std(0), rng.normal(size=60))
-    assert data.n_units == 20
+    assert data.n_clusters == 20
     assert all(len(set(data.folds[setting == one])) == 1 for one in range(20))
 
 
 @pytest.mark.parametrize("width", [1, 2, 6])
-def test_ordinary_rows_are_units_of_their_own(width):
+def test_ordinary_rows_are_clusters_of_their_own(width):
     for n in (12, 40, 500):
-        assert prepared(rng.normal(size=(n, width)), rng.normal(size=n)).n_units == n
+        assert prepared(rng.normal(size=(n, width)), rng.normal(size=n)).n_clusters == n
 
 
 def test_treatments_are_not_held_out_whole():
     X = pl.DataFrame({"diet": rng.choice(list("abcdefg"), 100), "male": rng.random(100) < 0.5})
-    assert prepared(X, rng.normal(size=100)).n_units == 100
+    assert prepared(X, rng.normal(size=100)).n_clusters == 100
 
 
 @pytest.mark.parametrize("copied", [3, 40, 100])
@@ -53,9 +53,9 @@ def test_equal_counts_by_chance_are_no_copies():
 
 @pytest.mark.parametrize("cv", [5, KFold(5, shuffle=True, random_state=0)])
 def test_no_cv_parts_twins(cv):
-    units = np.repeat(np.arange(30), 2)
-    for train, test in given_splits(cv, units, np.arange(60), 60, None, 0):
-        assert not set(units[train]) & set(units[test])
+    clusters = np.repeat(np.arange(30), 2)
+    for train, test in given_splits(cv, clusters, np.arange(60), 60, None, 0):
+        assert not set(clusters[train]) & set(clusters[test])
 
 
 def test_a_column_like_a_subject_is_pointed_out(caplog):

@@ -1,8 +1,8 @@
 """Which rows belong together, though no column says so.
 
-Rows with equal or nearly equal inputs are one unit. A model that is judged on a row whose twin it
-has seen is rewarded for memorising, so a unit is always held out whole. Rows that repeat the target
-too are copies: a flexible model would take them as proof that there is no noise.
+Rows with equal or nearly equal inputs are one cluster. A model that is judged on a row whose twin
+it has seen is rewarded for memorising, so a cluster is always held out whole. Rows that repeat the
+target too are copies: a flexible model would take them as proof that there is no noise.
 """
 
 from __future__ import annotations
@@ -33,19 +33,19 @@ _MOST_COPIES = 5
 _COARSE_TIES = 0.02
 
 
-def find_units(inputs: Array, continuous: Array) -> Array:
-    """Each row's unit, counted from zero. `inputs` are cells, of which some are `continuous`."""
+def find_clusters(inputs: Array, continuous: Array) -> Array:
+    """Each row's cluster, counted from zero. `inputs` are cells, of which some are `continuous`."""
     n_rows = len(inputs)
     some = inputs[even_sample(n_rows, _SEARCHED_ROWS)]
     if not any(len(np.unique(values)) >= _GRADED_VALUES for values in some.T[continuous]):
         return np.arange(n_rows)
-    units = equal_rows(inputs)
-    first = np.unique(units, return_index=True)[1]
+    clusters = equal_rows(inputs)
+    first = np.unique(clusters, return_index=True)[1]
     if _LEAST_SETTINGS < len(first) <= _SEARCHED_ROWS:
         near = _near_twins(_standardised(inputs[first], continuous))
         if near.max() + 1 >= _LEAST_SETTINGS:
-            units = near[units]
-    return units if units.max() + 1 >= _LEAST_SETTINGS else np.arange(n_rows)
+            clusters = near[clusters]
+    return clusters if clusters.max() + 1 >= _LEAST_SETTINGS else np.arange(n_rows)
 
 
 def find_copies(inputs: Array, y: Array, weights: Array) -> Array | None:
