@@ -39,7 +39,8 @@ _INTEGRATED_ROWS = 3
 def estimator_for(name: str, world: World) -> tuple[Any, dict[str, Any]] | None:
     """An estimator, with what a user would tell it; None where it does not suit the recipe.
 
-    The default model is told only of subjects and time. The others infer no bounds or steps.
+    The default model is told only of subjects and time. The others infer no bounds, steps or
+    logarithm, and so are told of those.
     """
     recipe, truth = world.recipe, _ordinary(world).truth
     subjects, timed = recipe.structure == "subjects", recipe.structure == "time"
@@ -55,8 +56,9 @@ def estimator_for(name: str, world: World) -> tuple[Any, dict[str, Any]] | None:
         told = {"bounds": (truth.floor, truth.ceiling), "step": 1 if truth.whole else None}
     wild, copied = recipe.flaw == "wild row", recipe.flaw == "copied rows"
     straight = recipe.shape in ("flat", "line")
-    if name == "kernel" and not wild:
-        return gt.KernelRegressor(**told), {}
+    if name == "kernel":
+        scale = "log" if recipe.noise == "amounts" and not wild else None
+        return gt.KernelRegressor(robust=wild, target_transform=scale, **told), groups
     if name == "neural" and not wild:
         return gt.NeuralRegressor(random_state=0, **told), groups
     plain_noise = recipe.noise in ("normal", "heavy") or (recipe.noise == "piles" and not wild)
@@ -66,9 +68,9 @@ def estimator_for(name: str, world: World) -> tuple[Any, dict[str, Any]] | None:
         return gt.BayesianLinearRegressor(robust=robust, random=random, **told), {}
     if name == "curve" and recipe.noise == "normal" and recipe.inputs == 1:
         formula = {"line": "a + b * x0", "curve": "a + b * exp(-rate * (x0 - {start}))"}
-        if recipe.shape in formula and not (subjects or copied):
+        if recipe.shape in formula and not copied:
             curve = formula[recipe.shape].format(start=f"({world.starts[0]})")
-            return gt.CurveRegressor(curve, robust=wild), {}
+            return gt.CurveRegressor(curve, robust=wild), groups
     plain = recipe.structure == "independent" and recipe.flaw == "none"
     if name == "conformal" and plain and recipe.rows >= _CONFORMAL_ROWS:
         return gt.ConformalRegressor(gt.BayesianLinearRegressor(), random_state=0), {}
@@ -100,8 +102,6 @@ def examine(seed: int, name: str) -> dict[str, Any] | None:
 
 def new_rows(model: Any, world: World) -> Iterator[Finding]:
     for place, (X, truth, median) in world.asked.items():
-        if place == "new subject" and isinstance(model, gt.KernelRegressor):
-            continue  # it cannot be told of subjects
         lower, upper = model.predict_interval(X, LEVEL).T
         finding = {"question": place, "width": _width(upper - lower, truth)}
         if isinstance(model, gt.ConformalRegressor):

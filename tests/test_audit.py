@@ -1,6 +1,8 @@
 """A seeded slice of benchmarks/audit.py, and proof that it can catch a wrong error bar."""
 
+import experiments
 import numpy as np
+import pandas as pd
 import pytest
 from audit import coverages, disasters, report, tabled
 from questions import coverage, examine, miss
@@ -40,6 +42,16 @@ def test_the_error_bars_hold(model):
     ratios = table.dropna(subset="ratio")
     own = ratios[~ratios["question"].str.contains("truth")]
     assert own["ratio"].between(0.85, 1.15).all()
+
+
+@pytest.mark.slow
+def test_the_intervals_of_terms_hold():
+    table = pd.DataFrame([line for seed in range(500) for line in experiments.examine(seed)])
+    lines = table.groupby("question")["held"].agg(["mean", "sem"])
+    levels = dict.fromkeys(["effect", "null", "intercept", "spread"], 0.95)
+    for question, level in (levels | {"new row": 0.89, "new group": 0.89}).items():
+        held, error = lines.loc[question]
+        assert abs(held - level) < 3 * error, question
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0, 1), (0, 0.7), (30, 1)])

@@ -28,6 +28,7 @@ DISTRIBUTIONAL = {
     "curve": gt.CurveRegressor("a + b * dose + c * dose^2"),
     "robust curve": gt.CurveRegressor("a + b * dose", robust=True),
     "kernel": gt.KernelRegressor(),
+    "robust kernel with groups": gt.KernelRegressor(random="site", robust=True),
     "auto": gt.AutoRegressor(random_state=0, target_transform=None),
     **{
         head: gt.NeuralRegressor(head=head, **QUICK)

@@ -19,7 +19,7 @@ from giveortake._core.messages import check_choice, log, note, number, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.passes import over_sample
-from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, KnownErrors, Sample
+from giveortake._data.rows import HELD_OUT_ROWS, HeldOut, KnownErrors, Sample, first_part
 from giveortake._data.table import Table
 from giveortake._estimators.base import Regressor, announce_outliers, predictor_of
 from giveortake._estimators.description import Description
@@ -175,7 +175,7 @@ class CurveRegressor(Regressor):
         if not curves:
             raise ValueError("curve is an empty list.")
         data = self._begin(_as_rows(X), y, sample_weight, censored)
-        data, subject, _ = with_group_column(data, groups, hint=False)
+        data, subject, width = with_group_column(data, groups, hint=False)
         standards = Standards.of(data, curves, subject)
         sample, encoding = standards.sample, standards.encoding
         target = Target(given_links(self.bounds, self.step))
@@ -200,7 +200,8 @@ class CurveRegressor(Regressor):
         if self.robust:
             self.outliers_ = sample.positions[best.outliers()]
         self._announce(result, chose_noise=self.noise == "auto" and y_std is None)
-        return self
+        beside_x = width is not None and len(first_part(data).table.names) > width
+        return self._without_groups(self.n_features_in_ - beside_x)
 
     def _readings(
         self, standards: Standards, target: Target, errors: KnownErrors | None
