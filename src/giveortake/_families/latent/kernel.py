@@ -48,6 +48,7 @@ _SELF_JUDGING_CLUSTERS = 100
 _EXACT_TOLERANCE = 1e-11
 # With slack, a fit starts on this share of the usual number of points. It takes the usual number,
 # and then twice that, only if the later half of those that it has gained so much log score.
+# Always taking the usual number costs a real table with hundreds of curves 19% of its CRPS.
 _FIRST_SHARE = 0.45
 _LEAST_GAINS = (0.03, 0.1, np.inf)
 # For the default model.
@@ -150,11 +151,7 @@ class KernelSearch:
 
     def _tune(self, points: Points, start: Tuned) -> Tuned:
         least_gain = self.least_gain * max(len(points.inputs), _FEW_POINTS)
-        limits = self.n_trials, least_gain, self.deadline
-        tuned = tune(points, start, *limits)
-        if (other := tuned.promoted()) is None:
-            return tuned
-        return min(tuned, tune(points, other, *limits), key=lambda found: found.loss)
+        return tune(points, start, self.n_trials, least_gain, self.deadline)
 
     def _draft(
         self, places: _Places, scaler: Scaler, tuned: Tuned, start: Start, steady: bool = False

@@ -30,8 +30,6 @@ _SINGLE_FROM = 2e-3
 _LONGEST_STEP = 2.0
 # The fine part starts at this many times the rate of the smooth one.
 _FINE_RATE = 10.0
-# With this share it carries the curve, and leaves nothing to carry finer detail.
-_TAKEN_OVER = 0.5
 # Added to the curvature. Even the least keeps a setting that hardly matters from running off.
 _DAMPINGS = 0.1 * 1.5 ** np.arange(60)
 # Past so many settings the whole curvature would cost more than the evidence itself, and a step
@@ -95,14 +93,6 @@ class Tuned(NamedTuple):
     def kernel(self) -> Kernel:
         noise, rate, share = np.exp(self.point[-3:]).tolist()
         return Kernel(np.exp(self.point[:-3]), rate, share if share > noise / 20 else 0.0)
-
-    def promoted(self) -> Tuned | None:
-        """If the fine part has taken over, the same as the smooth one, with room for a finer."""
-        noise, rate, share = self.point[-3:]
-        if share < np.log(_TAKEN_OVER):
-            return None
-        last = [noise - share, np.log(_FINE_RATE), noise - share - 1]
-        return Tuned(np.append(self.point[:-3] + rate, last))
 
     def reopened(self) -> Tuned:
         """With room for detail that fewer points may have hidden."""

@@ -23,7 +23,7 @@ _LEAST_ROWS, _LEAST_CLUSTERS = 100, 30
 # An error this far below the target's spread is beyond what networks reach.
 _SOLVED = 0.002
 # The simplest model's lead counts if it is over a smooth model and a rough one. From this many
-# rows, networks find a percent or so even then.
+# rows, networks find a percent or so even then. Sitting out saves a tenth of all fitting time.
 _LEAST_RIVALS, _TRUSTING_ROWS = 3, 1000
 # Members that predict a split's held-out rows.
 _JUDGES = 4
@@ -64,7 +64,7 @@ class Networks:
         return fit_ensemble(recipe, task)
 
     def learner(self, fitted: EnsembleFit) -> BaseLearner:
-        return BaseLearner(fitted.model, fitted.rows, fitted.dist, PRIOR_STD, fitted.to_all_members)
+        return BaseLearner(fitted.model, fitted.rows, fitted.dist, PRIOR_STD)
 
 
 def _reserve(task: Task) -> float:

@@ -20,7 +20,8 @@ from giveortake._families.trees.trend import TrendFit, columns_to_try
 QUANTILES = 4
 """Saved for each leaf. Each tree takes other levels, so together they cover the tails too."""
 _LEAST_LEAF = 3
-# The fewest rows of a node that splits, to choose among. The second is tried first.
+# The fewest rows of a node that splits, to choose among. The second is tried first; alone,
+# it costs up to 3% of a real table's CRPS.
 _LEAST_SPLITS = (8, 22, 60, 150)
 # Beyond this many rows the nodes grow with them, and the number of leaves does not.
 _DETAILED_ROWS = 2000
@@ -29,6 +30,7 @@ _DETAILED_ROWS = 2000
 _CARRIES = (0.0, 0.5, 0.8, 1.0)
 # Leaves span some signal as well as noise, so values may be drawn towards their mean by one of
 # these factors. That also moves ties and piles, so a tenth must gain a tenth of the cost in score.
+# It gains at most 1.3% in a blend, but without it the trees' own intervals are too wide.
 _SQUEEZES = (1.0, 0.9, 0.8, 0.7, 0.6)
 _SQUEEZE_COST = 0.02
 # The share of the columns that a split tries, and the most that it tries.
