@@ -56,7 +56,7 @@ def estimator_for(name: str, world: World) -> tuple[Any, dict[str, Any]] | None:
         told = {"bounds": (truth.floor, truth.ceiling), "step": 1 if truth.whole else None}
     wild, copied = recipe.flaw == "wild row", recipe.flaw == "copied rows"
     straight = recipe.shape in ("flat", "line")
-    if name == "kernel":
+    if name == "kernel" and not (wild and told):  # a -999 would contradict its bounds
         scale = "log" if recipe.noise == "amounts" and not wild else None
         return gt.KernelRegressor(robust=wild, target_transform=scale, **told), groups
     if name == "neural" and not wild:

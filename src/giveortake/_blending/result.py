@@ -80,7 +80,8 @@ def describe(
     learners = validation.learners.values()
     # A subject's rows err together. Replicates each have noise of their own.
     n_rows = trial.evidence() if validation.task.encoding.groupings else len(validation.rows)
-    model = Stack.of([own.model for own in learners], blend.stretched(_optimism(n_rows)))
+    stretches = _optimism(n_rows) * np.array([learner.stretch for learner in learners])
+    model = Stack.of([learner.model for learner in learners], blend.stretched(stretches))
     # A row at the edge lies further out once the model has seen it. Censoring hides any beyond.
     if target.doubtful and not validation.task.data.censored.any():
         seen = validation.task.data.features

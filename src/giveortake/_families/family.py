@@ -112,6 +112,8 @@ class BaseLearner(NamedTuple):
     dist: Mixture
     prior_std: float
     """The prior std of the log of the factor by which calibration may stretch its spread."""
+    stretch: float = 1.0
+    """The factor that takes a spread calibrated on `dist` to one that suits `model`."""
     timeliness: float | None = None
     """Of a model that forecasts by itself, which a blend leans on: how much time matters, from 0
     to 1. Its spread allows for the horizon already."""

@@ -64,7 +64,7 @@ class Networks:
         return fit_ensemble(recipe, task)
 
     def learner(self, fitted: EnsembleFit) -> BaseLearner:
-        return BaseLearner(fitted.model, fitted.rows, fitted.dist, PRIOR_STD)
+        return BaseLearner(fitted.model, fitted.rows, fitted.dist, PRIOR_STD, fitted.to_all_members)
 
 
 def _reserve(task: Task) -> float:

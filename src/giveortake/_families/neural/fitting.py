@@ -23,8 +23,10 @@ from giveortake._families.neural.last_layer import error_draws
 from giveortake._families.neural.model import Ensemble
 from giveortake._families.neural.network import Network, initial_parameters
 from giveortake._families.neural.recipe import Recipe
+from giveortake._targets.likelihood import likelihood
 from giveortake._targets.observed import Observed
 from giveortake.distributions import Mixture
+from giveortake.distributions._base import concatenate
 
 # Rows that fix a last layer's 65 weights well enough. They are weighted to stand for all.
 _LAST_LAYER_ROWS = 10_000
@@ -42,6 +44,11 @@ _LEAST_NOISE = 1e-10
 # A half-line that the network was sure of says almost nothing. It counts as this much of a value,
 # so that the last layer stays bounded where all rows lie on a bound.
 _LEAST_INFORMATION = 0.05
+# Each row is given this much chance for each standard deviation, whatever its value, so that one
+# wild row does not set the spread of all.
+_WILD_CHANCE = 1e-4
+# The stretch is sought within a factor of e³ = 20, and to 0.5%.
+_LOG_REACH, _LOG_TOLERANCE = 3.0, 0.005
 # In log target standard deviations: from float32's rounding to far beyond any sensible noise.
 _LOG_NOISE_RANGE = (-12.0, 3.0)
 
@@ -53,6 +60,8 @@ class EnsembleFit:
     rows: Array
     dist: Mixture
     """Those rows, as predicted by the members that held them out."""
+    to_all_members: float
+    """The factor that takes a spread calibrated on `dist` to one for the whole ensemble."""
 
 
 def fit_ensemble(recipe: Recipe, task: Task) -> EnsembleFit:
@@ -102,7 +111,9 @@ def _finished(
         means = model.dist(_held_out(model, batch, held, rows)[:1]).mean()
         floor = task.target.relaxed(observed.value, means).least_latent_std(task.observed.value)
     model = _with_last_layers(model, task, batch, held, floor)
-    return EnsembleFit(model, history, rows, model.dist(_held_out(model, batch, held, rows)))
+    outputs = _held_out(model, batch, held, rows)
+    factor = stretch_to_all_members(model, outputs, observed, weights)
+    return EnsembleFit(model, history, rows, model.dist(outputs), factor)
 
 
 def _sound_members(model: Ensemble, history: dict[str, Any], task: Task, batch: Batch) -> Array:
@@ -189,3 +200,38 @@ def constant_noise(observed: Observed, means: Array, weights: Array, scale: floa
         return float(-inside.log_likelihood.sum(0) @ weights)
 
     return float((scale * np.exp(optimize.minimize_scalar(loss, bounds=_LOG_NOISE_RANGE).x)) ** 2)
+
+
+def stretch_to_all_members(
+    model: Ensemble, outputs: Array, observed: Observed, weights: Array
+) -> float:
+    """The factor from the right spread for a few members, whose outputs are given, to that for all.
+
+    The log of the right stretch is close to linear in 1/members, so one member and a few point
+    to it. Without this, the networks' own 90% intervals hold 0.93 in the audit, and not 0.92.
+    """
+    n_few, n_all = len(outputs), model.network.n_members
+    if not 1 < n_few < n_all:
+        return 1.0
+    few = _stretch(model.dist(outputs), observed, weights)
+    singles = concatenate([model.dist(own[None]) for own in outputs])
+    again = np.tile(np.arange(len(weights)), n_few)
+    one = _stretch(singles, observed.take(again), weights[again])
+    return float((few / one) ** ((1 / n_few - 1 / n_all) / (1 - 1 / n_few)))
+
+
+def _stretch(dist: Mixture, observed: Observed, weights: Array) -> float:
+    """The factor on the spread that gives the best log score."""
+    centre, stds = dist.mean()[:, None], dist.stds
+    apart = dist.means - centre
+    widths = np.minimum((observed.high - observed.low) / dist.std(), 1.0)
+    floor = _WILD_CHANCE * np.where(widths > 0, widths, 1 / dist.std())
+
+    def loss(log_stretch: float) -> float:
+        stretch = np.exp(log_stretch)
+        chances = likelihood(observed, centre + stretch * apart, stretch * stds).value
+        return float(-weights @ np.log((dist.weights * chances).sum(1) + floor))
+
+    bounds = -_LOG_REACH, _LOG_REACH
+    found = optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": _LOG_TOLERANCE})
+    return float(np.exp(found.x))
