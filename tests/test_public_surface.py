@@ -62,6 +62,8 @@ def parameters(line):
 def keeps(now, before):
     """Whether every call that `before` allows still means the same."""
     (name, new), (old_name, old) = parameters(now), parameters(before)
+    # One that was required may have gained a default.
+    new = [own.partition("=")[0] if own.partition("=")[0] in old else own for own in new]
     added = [parameter for parameter in new if parameter not in old]
 
     def positional(some):
@@ -75,6 +77,7 @@ def keeps(now, before):
 def test_what_breaks_a_call_is_told_from_what_does_not():
     before = "f(a, b=(1, 2), *, c=3)"
     assert keeps("f(a, b=(1, 2), d=None, *, e=0, c=3)", before)
+    assert keeps("f(a=None, b=(1, 2), *, c=3)", before)
     for now in (
         "f(a, d=0, b=(1, 2), *, c=3)",
         "f(a, b=(1, 2), *, c=4)",

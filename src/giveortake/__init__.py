@@ -9,6 +9,7 @@ _HOMES = {
     "BayesianLinearRegressor": "_estimators.linear",
     "ConformalRegressor": "_estimators.conformal.regressor",
     "CurveRegressor": "_estimators.curve",
+    "FormulaRegressor": "_estimators.formula",
     "KernelRegressor": "_estimators.kernel",
     "LinearSearch": "_estimators.search",
     "NeuralRegressor": "_estimators.neural",
@@ -43,6 +44,7 @@ if _typing.TYPE_CHECKING:  # editors and type checkers read only imports that ar
     from giveortake._estimators.auto import AutoRegressor as AutoRegressor
     from giveortake._estimators.conformal.regressor import ConformalRegressor as ConformalRegressor
     from giveortake._estimators.curve import CurveRegressor as CurveRegressor
+    from giveortake._estimators.formula import FormulaRegressor as FormulaRegressor
     from giveortake._estimators.kernel import KernelRegressor as KernelRegressor
     from giveortake._estimators.linear import BayesianLinearRegressor as BayesianLinearRegressor
     from giveortake._estimators.loading import load as load

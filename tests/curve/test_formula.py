@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import giveortake as gt
 from giveortake._families.curve.units import parameter_units
 from giveortake._model.curve import Curve
-from giveortake._model.formula import parse
+from giveortake._model.expression import parse
 from giveortake._model.operations import FUNCTIONS
 
 

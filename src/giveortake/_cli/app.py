@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 import giveortake as gt
-from giveortake._cli import options, production
+from giveortake._cli import effects, options, production
 from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.help import Command, Commands
 from giveortake._cli.invert import invert
@@ -43,7 +43,7 @@ def main(
 
 
 app.command(cls=Command)(command(fit))
-for _command in (predict, total):
+for _command in (predict, effects.compare, effects.derive, total):
     app.command(cls=Command)(_command)
 
 

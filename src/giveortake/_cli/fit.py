@@ -34,6 +34,7 @@ _ALLOWED = {
     "linear": _EXACT | _LINEAR_ONLY,
     "map": _EXACT | _LINEAR_ONLY,
     "kernel": _EXACT,
+    "formula": _EXACT - {"random"} | {"formula"},
 }
 _FOR_NETWORKS = {"group", "device"}
 
@@ -53,7 +54,9 @@ def _rows(help: str, metavar: str = "COLUMN") -> Any:
 def fit(
     shared: Shared,
     table: options.Table,
-    target: Annotated[list[str], options.column("What to predict; repeatable.", "--target", "-t")],
+    target: Annotated[
+        list[str] | None, options.column("What to predict; repeatable.", "--target", "-t")
+    ] = None,
     output: Output = None,
     report: options.Report = None,
     by: Annotated[
@@ -71,6 +74,7 @@ def fit(
     random: Annotated[list[str] | None, _rows("Random effects.", "GROUP[:SLOPE]")] = None,
     time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
     model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = _AUTO,
+    formula: Annotated[str | None, _model('Such as "y ~ a * b + (1 | g)".', metavar="TEXT")] = None,
     robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
     degree: Annotated[int | None, _model("Polynomial degree (linear).")] = None,
     flat: Annotated[bool, _model("Least squares (linear).", "--flat")] = False,
@@ -91,6 +95,7 @@ def fit(
     from giveortake._cli.summaries import show_fit
 
     flags = {
+        "formula": formula,
         "y-std": y_std,
         "degree": degree,
         "flat": flat or None,
@@ -109,14 +114,15 @@ def fit(
     given: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
     curves.check_flags(curve, given, model)
     risk = curves.limits_risk(lod, alpha)
-    if not curve:
-        model = _family_for(model, given)
+    family = "curve" if curve else _family_for(model.value, given)
+    if not (target or formula):
+        raise ValueError("Name the column to predict, with --target.")
     if by and not (report or curve):
         raise ValueError("--by needs --report, which shows the segments.")
     source = shared.scan(table)
     if random:
         given["random"] = _random_effects(random, source.columns)
-    estimator = curves.curve_estimator(curve, given) if curve else _estimator(model, given, seed)
+    estimator = curves.curve_estimator(curve, given) if curve else _estimator(family, given, seed)
     estimator.set_params(**_limits(bounds, step))
     reading: dict[str, Any] = {
         "features": split_names(features, source.columns),
@@ -159,17 +165,19 @@ def fit(
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
 
 
-def _family_for(model: Family, given: dict[str, Any]) -> Family:
+def _family_for(model: str, given: dict[str, Any]) -> str:
     """The model that has all the given flags. Some ask for the linear one, if none is named."""
     cause = f"--model {model}"
-    if model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
-        model, cause = Family("linear"), f"--{implying[0]}, which asks for --model linear"
+    if model in ("auto", "linear") and "formula" in given:
+        model, cause = "formula", "--formula, which has (1 | group) and poly(x, 2), and is flat"
+    elif model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
+        model, cause = "linear", f"--{implying[0]}, which asks for --model linear"
     for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):
         raise ValueError(f"--{flag} does not go with {cause}.")
     return model
 
 
-def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
+def _estimator(family: str, given: dict[str, Any], seed: int) -> Any:
     passed_on: dict[str, Any] = {
         name: given[name] for name in ("robust", "random", "device") if name in given
     }
@@ -185,6 +193,8 @@ def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
         )
     if given.get("log"):
         passed_on["target_transform"] = "log"
+    if family == "formula":
+        return gt.FormulaRegressor(given["formula"], **passed_on)
     if family in ("linear", "map"):
         return gt.BayesianLinearRegressor(
             basis=gt.Polynomial(given["degree"]) if "degree" in given else None,
@@ -194,7 +204,7 @@ def _estimator(family: Family, given: dict[str, Any], seed: int) -> Any:
         )
     if family == "kernel":
         return gt.KernelRegressor(**passed_on)
-    return gt.NeuralRegressor(head=family.value, random_state=seed, **passed_on)
+    return gt.NeuralRegressor(head=family, random_state=seed, **passed_on)
 
 
 def _limits(bounds: str | None, step: str | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import giveortake as gt
 from giveortake._cli import options
@@ -15,11 +15,12 @@ from giveortake._cli.options import Shared, column, command
 def invert(
     shared: Shared,
     model: options.Model,
-    table: options.Table,
-    output: Annotated[
-        str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
-    ] = "-",
+    table: Annotated[str | None, Argument(help="The readings, or the other inputs.")] = None,
+    output: options.TableOutput = "-",
     coverage: options.Coverage = 0.9,
+    value: Annotated[float | None, Option(help="One reading or limit, for every row.")] = None,
+    of: options.Of = "outcome",
+    side: options.Side = "both",
     target: Annotated[
         str | None, column("The readings. By default, the target at fit.", "--target", "-t")
     ] = None,
@@ -39,8 +40,11 @@ def invert(
     check_outputs([output], [model])
     gt.invert_table(
         gt.load(model),
-        shared.scan(table),
+        table and shared.scan(table),
         output,
+        value=value,
+        of=of,
+        side=side,
         target=target,
         sample=None if sample == "none" else sample,
         unknown=unknown,

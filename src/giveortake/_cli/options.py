@@ -38,6 +38,11 @@ Weight = Annotated[str | None, column("How many times each row counts.")]
 By = Annotated[str | None, column("Also give the scores for each value.")]
 Report = Annotated[Path | None, Option(help="Write a report page.", metavar="FILE.html")]
 Coverage = Annotated[float, Option(help="How often intervals hold.")]
+Of = Annotated[str, Option(help="What the interval is of.", metavar="outcome|mean")]
+Side = Annotated[str, Option(help="A bound on one side.", metavar="both|lower|upper")]
+TableOutput = Annotated[
+    str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
+]
 
 
 @dataclass(frozen=True)

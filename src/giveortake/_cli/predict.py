@@ -10,10 +10,6 @@ import giveortake as gt
 from giveortake._cli import options
 from giveortake._cli.options import Shared, column, command, parse_number, parse_range
 
-_Output = Annotated[
-    str, Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx", metavar="FILE")
-]
-
 
 def _more(help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel="More columns")
@@ -24,8 +20,13 @@ def predict(
     shared: Shared,
     model: options.Model,
     table: options.Table,
-    output: _Output = "-",
+    output: options.TableOutput = "-",
     coverage: options.Coverage = 0.9,
+    of: options.Of = "outcome",
+    side: options.Side = "both",
+    confidence: Annotated[
+        float | None, Option(help="A tolerance interval, with this confidence.")
+    ] = None,
     between: Annotated[
         list[str] | None,
         _more("The chance of 3:5, or of 3: and up; repeat it.", metavar="[TARGET=]LOW:HIGH"),
@@ -40,6 +41,9 @@ def predict(
     check_outputs([output], [model])
     levels = [level for entry in quantiles or () for level in entry.split(",")]
     asked: dict[str, Any] = {
+        "of": of,
+        "side": side,
+        "confidence": confidence,
         "between": _ranges(between or []),
         "quantiles": [parse_number("--quantiles", level) for level in levels],
         "explain": [name for name, on in (("mean", explain), ("std", explain_std)) if on],
@@ -57,7 +61,7 @@ def total(
     by: Annotated[str | None, column("A total for each value of this column.")] = None,
     weight: Annotated[str | None, column("A factor on each row; -1 subtracts it.")] = None,
     mean: Annotated[bool, Option("--mean", help="Divide by the sum of the weights.")] = False,
-    output: _Output = "-",
+    output: options.TableOutput = "-",
     coverage: options.Coverage = 0.9,
 ) -> None:
     """Predict the sum or the mean of many rows, with its error bar."""

@@ -14,6 +14,7 @@ from giveortake._estimators.base import describe
 from giveortake._estimators.several import censoring_of, targets_of
 from giveortake._metrics import evaluate
 from giveortake._report import findings, notes
+from giveortake._report.figures import as_text
 from giveortake._report.findings import Share, number
 
 
@@ -51,6 +52,10 @@ def _show_target(model: Any, alpha: float | None) -> None:
         show_curve(model)
     elif description.terms:
         _show_terms(description.terms(0.95))
+    if description.tests and len(tests := description.tests()):
+        show_table(*as_text(tests))
+    if description.coding:
+        say(description.coding)
     if description.noise:
         say(description.noise)
     if alpha is not None:
@@ -68,13 +73,7 @@ def _show_target(model: Any, alpha: float | None) -> None:
 
 
 def _show_terms(terms: pl.DataFrame) -> None:
-    show_table(
-        ["term", "estimate", "std error", "95% from", "to"],
-        (
-            [term, number(estimate, 7), number(error, 4), number(lower, 7), number(upper, 7)]
-            for term, estimate, error, lower, upper in terms.rows()
-        ),
-    )
+    show_table(*as_text(terms, digits=7))
 
 
 def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:

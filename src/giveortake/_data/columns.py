@@ -69,6 +69,8 @@ class NumberColumn:
     """Whether it is a time that only the series model reads, and that new rows may lack."""
     clock: bool = False
     """Whether it gives a forecast its time."""
+    two_valued: bool = False
+    """Whether every value is `low` or `high`, as in a column of 0 and 1."""
 
     grouping = False
     open_ended = False
@@ -76,6 +78,10 @@ class NumberColumn:
     @property
     def continuous(self) -> bool:
         return self.kind != "boolean"
+
+    @property
+    def stored_as(self) -> str:
+        return self.kind
 
     def features(self) -> list[Feature]:
         """The value, then the cycles of a date, then the flag for gaps."""
@@ -181,13 +187,16 @@ class TextColumn:
     flags_alone: bool = False
     """Whether a level with a flag goes without its mean target. Together they would give a held-out
     row away: the flag tells the level's mean, and the mean out of fold what is missing from it."""
+    stored_as: str = "text"
+    """What a file holds in it: "number" or "boolean", if a formula made levels of those."""
 
     kind = "text"
     continuous = False
 
     @property
     def optional(self) -> bool:
-        return self.grouping
+        """Whether it names subjects, and is no fixed term as well."""
+        return self.grouping and (self.compact or not len(self.flagged))
 
     def features(self) -> list[Feature]:
         features = []
@@ -233,7 +242,7 @@ class TextColumn:
         return replace(self, counts=self.counts - counts, target_sums=self.target_sums - sums)
 
     def unknown(self, values: Array) -> Array:
-        if self.grouping:
+        if self.optional:
             return np.zeros(len(values), dtype=bool)
         return ~(values >= 0)
 
@@ -248,7 +257,8 @@ class TextColumn:
             return "left out: an identifier"
         gaps = float(self.counts[-1]) if self.levels[-1] is None else 0
         n_levels = len(self.levels) - 1 if gaps else len(self.levels)
-        found = f"{n_levels:,} groups" if self.grouping else f"text with {n_levels:,} values"
+        found = f"{n_levels:,} groups" if self.optional else f"text with {n_levels:,} values"
+        found = found if self.stored_as == "text" else f"{n_levels:,} levels"
         return f"{found}, {gaps:,.0f} missing" if gaps else found
 
     @cached_property

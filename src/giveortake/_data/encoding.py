@@ -202,7 +202,7 @@ class Encoding:
         later = [bool(f.suffix) or f.column not in continuous for f in flat]
         order = np.argsort(later, stable=True)
         ends = np.cumsum([len(features) for features in own])
-        return [flat[index] for index in order], np.split(np.argsort(order), ends[:-1])
+        return [flat[index] for index in order], np.split(np.argsort(order), ends)[:-1]
 
     @cached_property
     def _plain(self) -> tuple[Array, Array]:
@@ -225,7 +225,7 @@ class Encoding:
 
     @cached_property
     def _is_text(self) -> Array:
-        return np.array([column.kind == "text" for column in self.columns])
+        return np.array([column.kind == "text" for column in self.columns], bool)
 
 
 def _are_positions(labels: list[str]) -> bool:

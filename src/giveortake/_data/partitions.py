@@ -36,6 +36,12 @@ class Partitions(Stream):
 
         return cls(parts, batches, client)
 
+    def map(self, function: Callable[[Rows], Rows]) -> Partitions:
+        from dask import delayed
+
+        task = delayed(function, traverse=False)
+        return self.of(lambda: (list(map(task, tasks)) for tasks in self.batches()), self.client)
+
     def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
         from dask import delayed
 

@@ -94,6 +94,9 @@ class Rows:
     def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
         return merge_all([function(self)] if len(self.y) else [], merge)
 
+    def map(self, function: Callable[[Rows], Rows]) -> Rows:
+        return function(self)
+
     def sample(self, encoding: Encoding, share: float = 1.0) -> Sample:
         """About `share` of the rows: the same ones however the data is cut into parts."""
         return self.pick(encoding.read(self.table), np.flatnonzero(scatter(self.positions) < share))
@@ -150,6 +153,9 @@ class Stream:
     def reduce(self, function: Callable[[Rows], Result], merge: Callable[..., Result]) -> Result:
         return merge_all(map(function, self), merge)
 
+    def map(self, function: Callable[[Rows], Rows]) -> Stream:
+        return Stream(lambda: map(function, self))
+
 
 Data = Rows | Stream
 
@@ -180,7 +186,7 @@ def without(data: Data, positions: Array) -> Data:
     def rest(rows: Rows) -> Rows:
         return rows.take(np.flatnonzero(~np.isin(rows.positions, positions)))
 
-    return rest(data) if isinstance(data, Rows) else Stream(lambda: map(rest, data))
+    return data.map(rest)
 
 
 def in_memory(data: Data) -> Rows:

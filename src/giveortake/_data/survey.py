@@ -67,7 +67,7 @@ def _merge_numbers(first: NumberColumn, second: NumberColumn) -> NumberColumn:
     gaps = first.gaps + second.gaps
     if not (first.count and second.count):
         return replace(first if first.count else second, gaps=gaps)
-    count = first.count + second.count
+    count, ends = first.count + second.count, {first.low, first.high, second.low, second.high}
     return replace(
         first if first.count >= second.count else second,
         count=count,
@@ -77,6 +77,7 @@ def _merge_numbers(first: NumberColumn, second: NumberColumn) -> NumberColumn:
         high=max(first.high, second.high),
         identifier=first.identifier and second.identifier,
         hourly=first.hourly or second.hourly,
+        two_valued=first.two_valued and second.two_valued and len(ends) <= 2,
     )
 
 
@@ -160,6 +161,9 @@ def _number_columns(table: Table, which: list[int], weights: Array | None) -> di
 
 def _with_details(column: NumberColumn, values: Array, wanted: bool) -> NumberColumn:
     """Add what only the whole column shows, and only some columns need."""
+    if set(column.stand_ins) <= {column.low, column.high}:
+        between = (values > column.low) & (values < column.high)
+        column = replace(column, two_valued=not between.any())
     if column.kind == "date":
         return replace(column, hourly=bool(np.any(values % 1 > 0)))
     if column.kind == "number" and not wanted and IDENTIFIER_NAME.search(column.name):

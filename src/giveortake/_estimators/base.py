@@ -30,15 +30,18 @@ from giveortake._estimators.description import Description, as_html
 from giveortake._estimators.recalibration import describe_changes, recalibrated
 from giveortake._estimators.several import one_target_only, r_squared, targets_of
 from giveortake._families.mixed.model import MixedModel
+from giveortake._inference.comparisons import Means
+from giveortake._inference.derived import Parameters, derive
 from giveortake._model_file import archive
 from giveortake._predictor.correlation import root_of
 from giveortake._predictor.draws import RandomState, sample
+from giveortake._predictor.intervals import Interval, Lines
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.readings import Domain, inputs_behind, limits_of
 from giveortake._predictor.sharing import with_sharing
 from giveortake._predictor.totals import sums_of, total
 from giveortake.distributions import Distribution
-from giveortake.distributions._base import check_coverage, concatenate
+from giveortake.distributions._base import concatenate
 from giveortake.distributions._by_target import ByTarget
 from giveortake.distributions._doubted import count_undecided
 
@@ -110,10 +113,46 @@ class Regressor(RegressorMixin, Saveable):
         warn_of_bounds(count_undecided(dist))
         return dist
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
-        """The central interval that holds `coverage`, of shape (n, 2)."""
-        check_coverage(coverage)
-        return self.predict_quantiles(X, [(1 - coverage) / 2, 1 - (1 - coverage) / 2])
+    def predict_interval(
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        *,
+        of: str = "outcome",
+        confidence: float | None = None,
+        side: str = "both",
+    ) -> Array:
+        """The central interval that holds `coverage`, of shape (n, 2).
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        coverage : float, default 0.9
+        of : {"outcome", "mean"}, default "outcome"
+            Of a new row's outcome, or of its expected value, without the noise. With subjects, a
+            row that names none gets the mean of all subjects.
+        confidence : float, optional
+            A tolerance interval: with this confidence, it holds at least `coverage` of all
+            outcomes at the row's inputs. It needs normal noise and an exact model.
+        side : {"both", "lower", "upper"}, default "both"
+            A bound on one side, which holds `coverage` by itself. The other end is infinite.
+
+        Examples
+        --------
+        >>> from giveortake import FormulaRegressor
+        >>> batch = {"mass": [9.8, 10.1, 10.0, 9.9, 10.3, 10.2, 9.7, 10.0]}
+        >>> model = FormulaRegressor("mass ~ 1").fit(batch)
+        >>> model.predict_interval(batch, 0.95, of="mean")[0].round(2)
+        array([ 9.83, 10.17])
+        >>> model.predict_interval(batch, 0.99, confidence=0.95, side="upper")[0].round(2)
+        array([ -inf, 10.87])
+        """
+        interval = Interval(coverage, of, confidence, side)
+        if interval.of_outcome:
+            return self._gather(X, lambda dist: interval.opened(dist.ppf(interval.levels)).T, 2)
+        models = targets_of(self).values() or [self]
+        each = [predictor_of(own).gather(X, ends_of(own, interval), 2) for own in models]
+        return _stacked(each) if targets_of(self) else each[0]
 
     def predict_quantiles(self, X: Any, q: ArrayLike) -> Array:
         """The quantiles at the levels `q`, of shape (n, len(q))."""
@@ -199,6 +238,8 @@ class Regressor(RegressorMixin, Saveable):
         censored: ArrayLike | None = None,
         alpha: float | None = 0.05,
         extrapolate: bool = False,
+        of: str = "outcome",
+        side: str = "both",
     ) -> pl.DataFrame:
         """The input behind each reading, such as the concentration behind an absorbance.
 
@@ -220,6 +261,11 @@ class Regressor(RegressorMixin, Saveable):
             Results under the `detection_limits` at this level get a note. None turns that off.
         extrapolate : bool, default False
             Give an estimate outside the standards too. It keeps its note.
+        of : {"outcome", "mean"}, default "outcome"
+            With "mean", y is a limit and no reading: the result is the input at which the mean
+            meets it, also beyond the training rows.
+        side : {"both", "lower", "upper"}, default "both"
+            A bound on one side of the input. A shelf life is the "lower" one of the "mean".
 
         Returns
         -------
@@ -237,8 +283,79 @@ class Regressor(RegressorMixin, Saveable):
         >>> found["estimate"].round(1).to_list(), found["note"].to_list()
         ([25.0, None], [None, 'above the standards'])
         """
-        asked = y, coverage, replicates, X, unknown, censored, alpha, extrapolate
-        return inputs_behind(predictor_of(self), self._domain(), *asked)
+        interval, predictor = Interval(coverage, of, side=side), predictor_of(self)
+        asked = y, replicates, X, unknown, censored, alpha, extrapolate
+        return inputs_behind(
+            predictor, self._domain(), _lines_for(self, interval), interval, *asked
+        )
+
+    def compare(
+        self,
+        column: str,
+        reference: Any = None,
+        by: str | Sequence[str] | None = None,
+        coverage: float = 0.95,
+    ) -> pl.DataFrame:
+        """How the levels of a column differ, in a formula or the linear model.
+
+        The other factors are averaged with equal weights, and numbers are held at their means.
+        Intervals and p-values are adjusted by the multivariate t, so that all intervals within
+        one level of `by` hold together: Dunnett's test against a reference, and Tukey's for all
+        pairs.
+
+        Parameters
+        ----------
+        column : str
+        reference : level, optional
+            Each other level is compared with it. By default, all pairs are.
+        by : str or list of str, optional
+            Compare within each level of these columns.
+        coverage : float, default 0.95
+
+        Returns
+        -------
+        polars.DataFrame
+            level, reference, the `by` columns, estimate, std_error, lower, upper and p_value. The
+            estimate is the level less the reference or, on a log scale, their ratio. It is null,
+            with a warning, where an empty cell leaves it undetermined.
+
+        Examples
+        --------
+        >>> from giveortake import FormulaRegressor
+        >>> trial = {"drug": list("aaabbbccc"), "pain": [7, 6, 8, 5, 4, 6, 3, 2, 4]}
+        >>> found = FormulaRegressor("pain ~ drug").fit(trial).compare("drug", reference="a")
+        >>> found["estimate"].round(1).to_list(), found["upper"].round(1).to_list()
+        ([-2.0, -4.0], [0.3, -1.7])
+        """
+        return means_in(self, column, by).compared(reference, coverage)
+
+    def derive(self, expression: str | Sequence[str], coverage: float = 0.95) -> pl.DataFrame:
+        """Any function of the terms, or of a curve's parameters, with its interval.
+
+        Parameters
+        ----------
+        expression : str or list of str
+            Such as "log(2) / rate". It names terms as `summary` prints them, and has the
+            functions of a curve's formula. It is parsed, and never run.
+        coverage : float, default 0.95
+
+        Returns
+        -------
+        polars.DataFrame
+            expression, estimate, std_error, lower and upper. The standard error is by the delta
+            method. The interval is lopsided where the function bends, and open, with a warning,
+            where it divides by what may be zero.
+
+        Examples
+        --------
+        >>> from giveortake import FormulaRegressor
+        >>> runs = {"x": [1, 2, 3, 4, 5, 6], "y": [4.1, 6.9, 8.2, 7.8, 6.1, 2.9]}
+        >>> peak = FormulaRegressor("y ~ x + I(x^2)").fit(runs).derive("-x / (2 * I(x^2))")
+        >>> round(peak["estimate"][0], 2)
+        3.33
+        """
+        predictor_of(self)
+        return derive(self._parameters(), _listed(expression), coverage)
 
     def detection_limits(
         self,
@@ -376,6 +493,24 @@ class Regressor(RegressorMixin, Saveable):
     def _domain(self) -> Domain:
         return None
 
+    def _lines(self) -> Lines:
+        """An exact model's mean, apart from its noise."""
+        return None
+
+    def _means(self, column: str, by: list[str]) -> Means:
+        raise _without_terms(self, "compare")
+
+    def _parameters(self) -> Parameters:
+        raise _without_terms(self, "derive")
+
+    def _target_among(self, columns: list[str]) -> str | None:
+        """The column that its options name as the target."""
+        return None
+
+    def _inputs_among(self, columns: list[str], offered: list[str]) -> list[str] | None:
+        """The columns that its options name as inputs, unless it learns from all `offered`."""
+        return None
+
     def _check_original(self, user: str) -> None:
         if "recalibration_" in vars(self):
             raise ValueError(f"{user} would ignore the recalibration. Use the original model.")
@@ -462,6 +597,34 @@ def describe(model: Any) -> Description:
         remedy = "That includes how a new group differs, which only its own rows can tell."
         return replace(found, held_out=f"a new {predictor.model.outermost}", remedy=remedy)
     return replace(found, held_out=f"a new {name}")
+
+
+def means_in(model: Any, column: str, by: str | Sequence[str] | None) -> Means:
+    predictor_of(model)
+    return model._means(column, [] if by is None else _listed(by))
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def ends_of(model: Regressor, interval: Interval) -> Callable[[Array], Array]:
+    """From cells to the ends of an interval of the mean, or of a tolerance interval."""
+    return partial(interval.ends, predictor_of(model), _lines_for(model, interval))
+
+
+def _lines_for(model: Regressor, interval: Interval) -> Lines:
+    lines = None if "recalibration_" in vars(model) else model._lines()
+    interval.check(predictor_of(model), lines, getattr(model, "robust", False) is True)
+    return lines
+
+
+def _without_terms(model: Regressor, method: str) -> ValueError:
+    return ValueError(
+        f"{method} does not go with {type(model).__name__}, which is made to predict: it shrinks "
+        "effects, so they are biased by design. Fit the question as a formula, with "
+        'FormulaRegressor or --formula "y ~ treatment + other".'
+    )
 
 
 def announce_outliers(model: Any, labels: Sequence[str] | None = None) -> None:

@@ -31,12 +31,15 @@ from giveortake._families.curve.model import CurveModel
 from giveortake._families.curve.result import Result
 from giveortake._families.curve.specification import Options
 from giveortake._families.curve.standards import Standards
-from giveortake._families.mixed.model import MixedModel, fixed_part
+from giveortake._families.mixed.model import MixedModel, fixed_part, line_of
 from giveortake._families.mixed.options import check_layout
 from giveortake._families.mixed.tables import announce_spreads, spreads, spreads_table
+from giveortake._inference.comparisons import Means
+from giveortake._inference.derived import Parameters
 from giveortake._model.groups import NO_GROUPS, RandomTerm, lay_out
 from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.student import Student
+from giveortake._predictor.intervals import Lines
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links
 from giveortake._targets.target import Target, check_rows
@@ -280,6 +283,16 @@ class CurveRegressor(Regressor):
             log.info("The noise %s. Override that with --noise.", form)
         for doubt in result.doubts:
             warnings.warn(doubt, Doubt, stacklevel=3)
+
+    def _lines(self) -> Lines:
+        model = self._predictor.model
+        return partial(line_of, model) if isinstance(model, MixedModel) else model_of(self).line
+
+    def _means(self, column: str, by: list[str]) -> Means:
+        raise ValueError("A single curve has no levels to compare. derive takes its parameters.")
+
+    def _parameters(self) -> Parameters:
+        return self._result.parameters(model_of(self).root)
 
     def _domain(self) -> Callable[[Array], Array]:
         encoding, model = predictor_of(self).encoding, model_of(self)

@@ -23,11 +23,17 @@ class Description:
     horizons: pl.DataFrame | None = None
     """Of a forecast."""
     terms: Callable[[float], pl.DataFrame] | None = None
-    """From a coverage to the table of `summary`."""
+    """From a coverage to the table of `summary`, with p_value where that has a meaning."""
     n_coefficients: int = 0
     """How many of its first lines are those of a linear model."""
+    tests: Callable[[], pl.DataFrame] | None = None
+    """The table of `anova`."""
+    factors: tuple[str, ...] = ()
+    """The columns that it can `compare`."""
+    coding: str = ""
+    """A sentence on what a category's coefficients are."""
     noise: str = ""
-    """A sentence to go with that table."""
+    """A sentence to go with the table of terms."""
     curve: bool = False
     """Whether it has a formula, a ranking and a lack of fit."""
     trained: bool = False
@@ -37,7 +43,7 @@ class Description:
     remedy: str | None = None
     """What would lessen their ignorance, if more of the same rows would not."""
     n_left_out: int = 0
-    """Outliers that it did not learn from."""
+    """Rows with a target that it did not learn from."""
     recalibration: str = ""
 
 
@@ -55,7 +61,7 @@ def as_html(description: Description, target: str, encoding: Encoding, notes: li
 
 def _table(headings: list[str], rows: list[Any]) -> str:
     def line(tag: str, cells: Any) -> str:
-        texts = (f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        texts = (f"{cell:.5g}" if isinstance(cell, float) else str(cell or "") for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"
 
     body = "".join(line("td", row) for row in rows[:_SHOWN_LINES])

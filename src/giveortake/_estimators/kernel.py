@@ -34,7 +34,7 @@ from giveortake._families.latent.kernel import INDUCING_POINTS, KernelSearch
 from giveortake._families.latent.learner import Learnt, held_out
 from giveortake._families.latent.model import ExactModel
 from giveortake._families.mixed.held_out import have_company, new_groups
-from giveortake._families.mixed.model import MixedModel
+from giveortake._families.mixed.model import MixedModel, line_of
 from giveortake._families.mixed.options import check_layout, encode_groups
 from giveortake._families.mixed.tables import (
     announce_spreads,
@@ -48,6 +48,7 @@ from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
 from giveortake._model.likelihood import GAUSSIAN, Latent
 from giveortake._model.observations import Observations
 from giveortake._model.student import Student, outlying, tamed
+from giveortake._predictor.intervals import Lines
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Normal, StudentT
 
@@ -203,6 +204,11 @@ class KernelRegressor(Regressor):
             terms=partial(spreads_table, model.effects, predictor.encoding),
             noise=f"The noise{scale} has a standard deviation of {number(self.noise_std_, 4)}.",
         )
+
+    def _lines(self) -> Lines:
+        model = self._predictor.model
+        assert isinstance(model, ExactModel | MixedModel)
+        return partial(line_of, model)
 
     def _task(self, data: Data, subject: str | None) -> tuple[Task, list[RandomTerm]]:
         encoding, terms, labels = encode_groups(data, self.random, subject, compact=True)

@@ -8,33 +8,25 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import check_choice, log, number, quoted
+from giveortake._core.messages import check_choice, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
 from giveortake._data.outcomes import name_of
 from giveortake._data.rows import Data, KnownErrors, Rows, fit_encoding
-from giveortake._estimators.base import Regressor, announce_outliers
 from giveortake._estimators.description import Description
 from giveortake._estimators.several import for_each_target, for_one_target
 from giveortake._estimators.tasks import given_scale, with_group_column
+from giveortake._estimators.terms import TermsRegressor
 from giveortake._families.linear import chunks
-from giveortake._families.linear.coefficients import (
-    Coefficients,
-    curves_of,
-    group_curves,
-    summary_table,
-    threshold,
-)
 from giveortake._families.linear.fitting import fit_fixed, fit_mixed
 from giveortake._families.linear.model import LinearModel, linear_part
 from giveortake._families.linear.prior import LinearPrior
 from giveortake._families.linear.study import fit_design, study_rows, summarise_rows
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.options import encode_groups
-from giveortake._families.mixed.tables import announce_spreads, effects_table, spreads
+from giveortake._inference.comparisons import Means
 from giveortake._inference.spectrum import NotEnoughRows
 from giveortake._inference.summary import Summary
 from giveortake._predictor.predictor import Predictor
@@ -44,7 +36,7 @@ _VISIBLY_SHRUNK = 0.1
 
 
 @record("linear regressor")
-class BayesianLinearRegressor(Regressor):
+class BayesianLinearRegressor(TermsRegressor):
     """Bayesian linear regression, with or without random effects.
 
     Parameters
@@ -111,7 +103,6 @@ class BayesianLinearRegressor(Regressor):
     _saved = ("_predictor", "_summary", "_unshrunk")
     _summary: Summary | None
     _unshrunk: LinearModel | MixedModel | None
-    _block_rows = 8192
 
     def __init__(
         self,
@@ -205,60 +196,33 @@ class BayesianLinearRegressor(Regressor):
         A learnt prior does not shrink them, so each interval holds whatever the other terms are.
         A `prior_precision` that was given is obeyed.
         """
-        check_is_fitted(self)
-        predictor = self._predictor
-        return summary_table(self._reported, predictor.encoding, predictor.target, coverage)
-
-    def sample_curves(
-        self, X: Any, n: int = 100, rng: int | np.random.Generator | None = None
-    ) -> Array:
-        """Draws of the whole regression function, without noise, of shape (n, rows).
-
-        They are of the latent value: bounds, a step and a logarithm do not apply.
-        """
-        check_is_fitted(self)
-        self._check_original("sample_curves")
-        model, generator = self._model, np.random.default_rng(rng)
-        encode, origin = self._predictor.encoding.encode, threshold(self._predictor.target)
-        if isinstance(model, MixedModel):
-            cells = self._predictor.read(X.compute() if is_dask(X) else X)
-            return group_curves(model, encode(cells), n, generator).T - origin
-        curves = curves_of(model, n, generator)
-        return self._predictor.gather(X, lambda cells: curves(encode(cells)) - origin, width=n).T
-
-    @property
-    def covariance_(self) -> Array:
-        root = self._coefficients(self._model).root
-        return root @ root.T
-
-    @property
-    def random_effects_(self) -> pl.DataFrame:
-        if not isinstance(self._model, MixedModel):
-            raise AttributeError("Only a model with `random` has random_effects_.")
-        return effects_table(self._model.effects, self._predictor.encoding)
-
-    @property
-    def _model(self) -> LinearModel | MixedModel:
-        model = self._predictor.model
-        assert isinstance(model, LinearModel | MixedModel)
-        return model
+        return self._terms(coverage).select("term", "estimate", "std_error", "lower", "upper")
 
     @property
     def _reported(self) -> LinearModel | MixedModel:
         return getattr(self, "_unshrunk", None) or self._model  # an earlier release saved none
 
+    @property
+    def _unbiased(self) -> bool:
+        unshrunk = getattr(self, "_unshrunk", None)
+        if unshrunk is None:
+            return self.prior_precision_ == 0
+        return linear_part(unshrunk).posterior.prior_stds is None
+
+    def _means(self, column: str, by: list[str]) -> Means:
+        if self.prior_precision is None and not self._unbiased:
+            raise ValueError(
+                "This model's effects are shrunk, as it has more columns than rows or is of an "
+                "earlier release. To compare, fit it again with only the columns that matter, as "
+                "with --formula."
+            )
+        return super()._means(column, by)
+
     def _describe(self) -> Description:
         grouped = " with random effects" if isinstance(self._model, MixedModel) else ""
         scale = " of the target's logarithm" if self._predictor.target.logged else ""
-        return Description(
-            f"The model: a linear model{scale}{grouped}.",
-            terms=self.summary,
-            n_coefficients=int(np.count_nonzero([self.intercept_std_, *self.coef_std_])),
-            noise=f"The noise{scale} has a standard deviation of {number(self.noise_std_, 4)}.",
-        )
-
-    def _coefficients(self, model: LinearModel | MixedModel) -> Coefficients:
-        return Coefficients.of(linear_part(model), self._predictor.encoding, self._predictor.target)
+        coding = "A category is compared with its commonest value."
+        return self._description(f"The model: a linear model{scale}{grouped}.", coding)
 
     def _prior(self) -> LinearPrior:
         check_choice("predictive", self.predictive, ("posterior", "map"))
@@ -289,30 +253,21 @@ class BayesianLinearRegressor(Regressor):
         options = {"bounds": self.bounds, "step": self.step, "robust": self.robust}
         errors = KnownErrors.of(y_std, data, logged=bool(scale))
         study = study_rows(data, encoding, design, prior, scale=scale, errors=errors, **options)
-        if terms:
-            fitted = fit_mixed(study, terms)
-            self.held_out_known_ = fitted.held_out_known
-        else:
-            fitted = fit_fixed(study, self.predictive == "map", clusters)
+        plug_in = self.predictive == "map"
+        fitted = fit_mixed(study, terms) if terms else fit_fixed(study, plug_in, clusters)
         self._summary = study.summary if study.plain and not (terms or scale) else None
-        self._unshrunk, self.outliers_ = fitted.unshrunk, fitted.outliers
-        announce_outliers(self)
-        self._finish(
-            Predictor(encoding, fitted.model, study.target), fitted.held_out, fitted.sample
-        )
-        if isinstance(reported := self._reported, MixedModel):
-            self.random_std_ = spreads(reported.effects, encoding)
-            announce_spreads(reported.effects)
-        self._publish(fitted.scatter)
+        self._unshrunk = fitted.unshrunk
+        self._keep(Predictor(encoding, fitted.model, study.target), fitted)
         self._announce_shrinkage()
         return self
 
     def _announce_shrinkage(self) -> None:
         if self._unshrunk is None:
             return
-        names, mean, root, _ = self._coefficients(self._unshrunk)
-        gaps = np.abs(mean[1:] - self.coef_) / np.maximum(np.linalg.norm(root[1:], axis=1), 1e-300)
-        if shrunk := [names[1 + at] for at in np.flatnonzero(gaps > _VISIBLY_SHRUNK)]:
+        found = self._coefficients(self._unshrunk)
+        mean, errors = found.estimates.mean[1:], found.estimates.errors[1:]
+        gaps = np.abs(mean - self.coef_) / np.maximum(errors, 1e-300)
+        if shrunk := [found.names[1 + at] for at in np.flatnonzero(gaps > _VISIBLY_SHRUNK)]:
             log.info(
                 "Predictions shrink the effect of %s towards zero. The table of terms does not, so "
                 "that its intervals hold. --flat (prior_precision=0) shrinks neither.",
@@ -332,17 +287,11 @@ class BayesianLinearRegressor(Regressor):
         return chunks.Chunks(encoding, linear_part(self._model).design, self._summary, sample)
 
     def _publish(self, scatter: float) -> Self:
-        names, mean, root, _ = self._coefficients(self._model)
-        errors, posterior = np.linalg.norm(root, axis=1), linear_part(self._model).posterior
-        self.intercept_, self.coef_ = float(mean[0]), mean[1:]
-        self.intercept_std_, self.coef_std_ = float(errors[0]), errors[1:]
-        self.coef_names_ = np.array(names[1:], object)
-        self.noise_std_ = float(np.sqrt(posterior.noise_variance))
-        self.scatter_std_ = float(np.sqrt(scatter))
+        posterior = linear_part(self._model).posterior
         self.noise_precision_ = 1 / posterior.noise_variance
         self.prior_precision_ = posterior.prior_precision
         self.log_evidence_ = posterior.log_evidence
-        return self
+        return super()._publish(scatter)
 
     def _forget(self) -> None:
         for name in ("_waiting", "_chunks"):

@@ -15,7 +15,7 @@ from giveortake._estimators.wrappers import ours
 from giveortake._model_file import archive
 
 # Importing an estimator registers every record that it can hold.
-_ESTIMATORS = ("auto", "curve", "kernel", "linear", "neural", "search")
+_ESTIMATORS = ("auto", "curve", "formula", "kernel", "linear", "neural", "search")
 
 
 def load(path: FilePath) -> Any:

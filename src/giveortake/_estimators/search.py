@@ -29,9 +29,12 @@ from giveortake._estimators.tasks import group_values
 from giveortake._families.linear.grid import Grid, factorise
 from giveortake._families.linear.prior import LinearPrior, check_precision
 from giveortake._families.linear.study import check_degree, fit_design, summarise_rows
+from giveortake._inference.comparisons import Means
+from giveortake._inference.derived import Parameters
 from giveortake._inference.summary import Summary
 from giveortake._model.basis import Polynomial
 from giveortake._model.design import Design
+from giveortake._predictor.intervals import Lines
 
 _KEYS = ("basis", "prior_precision", "noise_precision")
 
@@ -146,6 +149,15 @@ class LinearSearch(Regressor):
 
     def _describe(self) -> Description:
         return self.best_estimator_._describe()
+
+    def _means(self, column: str, by: list[str]) -> Means:
+        return self.best_estimator_._means(column, by)
+
+    def _parameters(self) -> Parameters:
+        return self.best_estimator_._parameters()
+
+    def _lines(self) -> Lines:
+        return self.best_estimator_._lines()
 
     @property
     def _streams(self) -> bool:

@@ -119,7 +119,7 @@ def for_each_target(fit: Method) -> Method:
     """Lets a `fit` that is written for one target take several, and keeps its notes."""
 
     @functools.wraps(fit)
-    def fit_any(self: Any, X: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+    def fit_any(self: Any, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not has_several(y):
             with noting() as notes:
                 fit(self, X, y, *args, **kwargs)

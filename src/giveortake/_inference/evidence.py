@@ -38,9 +38,9 @@ class Settings(NamedTuple):
 
     @classmethod
     def first(cls, layout: Layout, priors: list[Prior], scale: float) -> Settings:
-        diagonals = [np.eye(g.width)[np.tril_indices(g.width)] for g in layout.groupings]
+        diagonals = [np.eye(g.width)[g.free] for g in layout.groupings]
         spreads = _START * np.concatenate([np.zeros(0), *diagonals])
-        return cls(tuple(prior.variance for prior in priors), spreads, scale)
+        return cls(tuple(prior.start or prior.variance for prior in priors), spreads, scale)
 
 
 class Point(NamedTuple):
@@ -151,7 +151,7 @@ class Evidence:
         def loss(spreads: Array) -> tuple[float, Array]:
             last[:] = [point := self.at(start._replace(spreads=spreads.copy()))]
             slopes = [
-                (2 * sum(by_covariance(point.solution, at)) @ own)[np.tril_indices(len(own))]
+                (2 * sum(by_covariance(point.solution, at)) @ own)[self.layout.groupings[at].free]
                 for at, own in enumerate(self._triangles(spreads))
             ]
             return -point.log_evidence - units, -np.concatenate(slopes) * np.cosh(spreads)
@@ -173,22 +173,21 @@ class Evidence:
         """Larger spreads, if one lies at zero though the evidence rises with its variance."""
         solution, spreads, stuck = point.solution, [], False
         for at, factor in enumerate(solution.factors):
-            covariance = factor @ factor.T
-            slopes, directions = np.linalg.eigh(sum(by_covariance(solution, at)))
+            covariance, grouping = factor @ factor.T, self.layout.groupings[at]
+            slopes, directions = np.linalg.eigh(sum(by_covariance(solution, at)) * grouping.coupled)
             rising = directions[:, -1]
             information = rising @ solution.information[at] @ rising
             if slopes[-1] > 0 and 0 < information * (rising @ covariance @ rising) < _STUCK:
                 stuck = True
                 factor = _floored(np.column_stack([factor, rising * np.sqrt(_NUDGE / information)]))
-            spreads.append(np.arcsinh(factor[np.tril_indices(len(factor))]))
+            spreads.append(np.arcsinh(factor[grouping.free]))
         return np.concatenate(spreads) if stuck else None
 
     def _triangles(self, spreads: Array) -> list[Array]:
         triangles, entries = [], np.sinh(spreads)
         for grouping in self.layout.groupings:
-            places = np.tril_indices(grouping.width)
             triangle = np.zeros((grouping.width, grouping.width))
-            triangle[places], entries = np.split(entries, [len(places[0])])
+            triangle[grouping.free], entries = np.split(entries, [grouping.free.sum()])
             triangles.append(triangle)
         return triangles
 

@@ -54,6 +54,8 @@ class Posterior:
     independent standard errors. `df` is then only that of the noise."""
     prior_stds: Array | None = None
     """Of each weight, where a learnt prior makes up for rows that are too few."""
+    determined: Array | None = None
+    """How far the rows determine each weight, where some are a smooth's."""
 
     def whole_root(self) -> Array:
         return self.root if self.unseen is None else np.hstack([self.root, self.unseen.root()])
@@ -73,12 +75,6 @@ class Posterior:
         """The squared scale of the curve itself, without the noise."""
         along = self.loadings(design)
         return np.einsum("nk,nk->n", along, along)
-
-    def degrees_of_freedom(self, contrasts: Array) -> Array:
-        """Of each row of `contrasts` times the weights."""
-        if self.slopes is None:
-            return np.full(len(contrasts), self.df)
-        return degrees_of_freedom(contrasts, self.root, self.slopes)
 
     def each_freed(self) -> Posterior:
         """Each weight as it would be without its own prior, but with those of the others."""

@@ -40,11 +40,13 @@ def uncertainty(evidence: Evidence, point: Point, learns_noise: bool) -> Uncerta
     covariances, directions, inside = [], [], True
     for index, effects in enumerate(solution.effects):
         own = effects.spread @ effects.spread.T / solution.scale
-        total = own + effects.blur / solution.scale
+        total = own + effects.blur * effects.grouping.coupled / solution.scale
         root = np.linalg.cholesky(total + _STEP**2 * np.diag(total.diagonal()))
         inside &= np.linalg.eigvals(np.linalg.solve(root @ root.T, own)).real.min() > _BOUNDARY
         covariances.append(own + 2 * _STEP * root @ root.T)  # so that every step stays inside
         for first, second in combinations_with_replacement(range(len(root)), 2):
+            if not effects.grouping.coupled[first, second]:
+                continue
             both = np.outer(root[:, first], root[:, second])
             directions.append((index, (both + both.T) / 2, first == second))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 
 from giveortake._core.messages import quoted
 from giveortake._core.types import Array
-from giveortake._estimators.base import predictor_of, warn_of_bounds
+from giveortake._estimators.base import ends_of, predictor_of, warn_of_bounds
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.explain import Reasons
 from giveortake._predictor.correlation import chance_of_all
+from giveortake._predictor.intervals import Interval
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.distributions._by_target import find_target
@@ -73,7 +74,9 @@ class Answer:
 
     predictor: Predictor
     prefix: str
-    coverage: float
+    interval: Interval
+    ends: Callable[[Array], Array] | None
+    """From cells to that interval, unless it is one of the outcome."""
     quantiles: list[float]
     ranges: list[Range]
     reasons: Reasons
@@ -97,7 +100,10 @@ class Answer:
     def _block(self, undecided: list[int], cells: Array) -> Array:
         dist = self.predictor.dist(cells)
         undecided.append(count_undecided(dist))
-        columns = [*dist._figures(self.coverage).values(), self.predictor.is_extrapolating(cells)]
+        columns = [*dist._figures(self.interval.central).values()]
+        ends = np.array(columns[1:3]) if self.ends is None else self.ends(cells).T
+        columns[1:3] = self.interval.opened(ends)
+        columns.append(self.predictor.is_extrapolating(cells))
         if self.quantiles:
             columns += list(dist.ppf(np.reshape(self.quantiles, (-1, 1))))
         columns += [span.chance(dist) for span in self.ranges]
@@ -116,7 +122,7 @@ class Answers:
 
     @classmethod
     def of(
-        cls, model: Any, coverage: float, quantiles: Sequence[float], between: Any, explain: Any
+        cls, model: Any, interval: Interval, quantiles: Sequence[float], between: Any, explain: Any
     ) -> Answers:
         levels = list(dict.fromkeys(np.ravel(quantiles).astype(float).tolist()))
         if not all(0 < level < 1 for level in levels):
@@ -124,7 +130,8 @@ class Answers:
 
         def answer(own: Any, prefix: str, ranges: list[Range]) -> Answer:
             reasons = Reasons.of(own, explain)
-            return Answer(predictor_of(own), prefix, coverage, levels, ranges, reasons)
+            ends = None if interval.of_outcome else ends_of(own, interval)
+            return Answer(predictor_of(own), prefix, interval, ends, levels, ranges, reasons)
 
         if not (targets := targets_of(model)):
             return cls([answer(model, "", _ranges(between, model))], None)

@@ -46,7 +46,7 @@ _MEMORY_CELLS = 20_000_000
 def fit_table(
     model: Any,
     table: Any,
-    target: str | Sequence[str],
+    target: str | Sequence[str] | None = None,
     *,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
@@ -70,7 +70,7 @@ def fit_table(
     model : giveortake estimator
     table : path or the result of `scan_table`
     target : str or list of str
-        Of several, each has its own gaps, and none is an input to another.
+        Of several, each has its own gaps, and none is an input to another. A formula names its own.
     features, ignore : list of str, optional
         The only columns to learn from, and columns to leave out.
     weight, y_std, groups : str, optional
@@ -94,7 +94,8 @@ def fit_table(
     check_outputs([output, report], source.files)
     check_page_name(report)
     check_model_name(output)
-    names = as_list(target)
+    with naming(source.label):
+        names = _targets(model, source.columns, as_list(target))
     with noting() as chosen:
         sides, errors = _for_each("censored", censored, names), _for_each("y_std", y_std, names)
     outcomes = [Outcome.find(source, *pair) for pair in zip(names, sides, strict=True)]
@@ -128,6 +129,18 @@ def fit_table(
         file.flush()
         _save(model, output)
     return model
+
+
+def _targets(model: Any, columns: list[str], given: list[str]) -> list[str]:
+    own = model._target_among(columns) if isinstance(model, Regressor) else None
+    if own is None and not given:
+        raise ValueError("Name the column to predict, with --target.")
+    if own is not None and any(find_column(name, columns) != own for name in given):
+        raise ValueError(
+            f"The formula's target is {own!r}, but --target is {quoted(given)}. Leave out one: a "
+            "formula that starts with ~ serves any targets."
+        )
+    return given if own is None else [own]
 
 
 def _for_each(
@@ -190,7 +203,7 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
     streams = (
         isinstance(model, Regressor) and model._streams and set(roles.extras) <= {"sample_weight"}
     )
-    most = min(MEMORY_ROWS, _MEMORY_CELLS // len(roles.features))
+    most = min(MEMORY_ROWS, _MEMORY_CELLS // max(len(roles.features), 1))
     bounded = streams or "groups" in roles.extras
     frame, positions, n_read, whole = _load(source, roles, most if bounded else None)
     source.announce()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,15 +16,17 @@ from scipy import special
 from giveortake._core import limits
 from giveortake._core.messages import find_column, fold, log
 from giveortake._core.types import Array, FilePath
+from giveortake._data.columns import TextColumn
 from giveortake._estimators.base import predictor_of
 from giveortake._jobs.predict import _plain_numbers
 from giveortake._jobs.samples import model_for
 from giveortake._jobs.tables import beside, check_outputs, open_table
+from giveortake._model.variables import ordered_levels
 from giveortake._predictor.band import as_finite
+from giveortake._predictor.intervals import Interval
 from giveortake._predictor.readings import needed_inputs, unknown_input
 from giveortake._tables.source import TableSource, concatenate, naming
 from giveortake._tables.write import table_form, write_table
-from giveortake.distributions._base import check_coverage
 
 _SAMPLE_NAME = re.compile(r"(?i)^(sample|specimen|probe|unknown)?[\W_]*(id|name|no|code)?$")
 # Replicates disagree if their spread is as unlikely as this, even with the noise taken as so many
@@ -30,9 +36,10 @@ _DISAGREEMENT_CHANCE, _NOISE_ALLOWANCE = 0.001, 1.5
 
 def invert_table(
     model: Any,
-    table: Any,
+    table: Any = None,
     output: FilePath | None = None,
     *,
+    value: float | None = None,
     target: str | None = None,
     sample: str | None = "auto",
     unknown: str | None = None,
@@ -40,6 +47,8 @@ def invert_table(
     replicates: int = 1,
     alpha: float | None = 0.05,
     extrapolate: bool = False,
+    of: str = "outcome",
+    side: str = "both",
 ) -> pl.DataFrame:
     """Every row and column of a table of readings, with the results of `model.invert` added.
 
@@ -53,6 +62,9 @@ def invert_table(
         It holds the readings, and every input but the unknown one.
     output : path, optional
         Where to write the result too, as for `write_table`.
+    value : float, optional
+        One reading, or one limit for the mean, in place of a column of them. Without a table, the
+        result has a row for each combination of the other inputs' levels.
     target : str, optional
         The column of readings. By default it has the name of the model's target. Of a model
         with several targets, it names one.
@@ -61,20 +73,80 @@ def invert_table(
         the result of their mean. "auto" takes a column called sample, name or id.
     replicates : int, default 1
         Each row is already the mean of so many readings.
-    unknown, coverage, alpha, extrapolate
+    unknown, coverage, alpha, extrapolate, of, side
         As for `invert`.
     """
-    check_coverage(coverage)
+    Interval(coverage, of, side=side)
     model = model_for(model, target)
-    encoding, source = predictor_of(model).encoding, open_table(table)
-    check_outputs([output], source.files)
+    source = None if table is None else open_table(table)
+    check_outputs([output], source.files if source else [])
+    typed = output != "-" and (output is None or table_form(output) in (".parquet", ".xlsx"))
+    invert = partial(
+        model.invert, coverage=coverage, alpha=alpha, extrapolate=extrapolate, of=of, side=side
+    )
+    if value is not None:
+        if sample not in ("auto", None):
+            raise ValueError("--sample does not go with --value, which is the same for every row.")
+        solved, kept, X = _settings(model, source, unknown, typed)
+        values = np.full(max(len(kept), 1), value)
+        found = invert(values, replicates=replicates, X=X, unknown=solved)
+    elif source is None:
+        raise ValueError("Give a table of readings, or one as --value.")
+    else:
+        sample = None if sample == "auto" and of == "mean" else sample
+        kept, found = _readings(model, invert, source, target, sample, unknown, replicates, typed)
+    if n_noted := found["note"].count():
+        log.info("%d of %d readings have a note.", n_noted, len(found))
+    result = beside(kept, found.get_columns())
+    if output is not None:
+        write_table([result], output)
+    return result
+
+
+def _settings(
+    model: Any, source: TableSource | None, unknown: str | None, typed: bool
+) -> tuple[str, pl.DataFrame, pl.DataFrame | None]:
+    """The input to solve for, the rows to show, and their other inputs."""
+    encoding = predictor_of(model).encoding
+    solved = encoding.names[unknown_input(encoding, unknown, source.columns if source else [])]
+    if source is not None:
+        with naming(source.label):
+            others = _other_inputs(model, source, solved)
+        kept, frame, _ = _read(source, others or source.columns[:1], typed)
+        source.announce()
+        return solved, kept, frame if others else None
+    levels = {}
+    for column in encoding.columns:
+        if column.name != solved and column.name in needed_inputs(encoding):
+            if not isinstance(column, TextColumn):
+                raise ValueError(f"To solve for {solved!r}, give a table with {column.name!r}.")
+            levels[column.name] = [column.levels[at] for at in ordered_levels(column)]
+    n_settings = math.prod(map(len, levels.values()))
+    limits.check_limit("combinations of levels", n_settings, limits.COMPARISONS, "Give a table.")
+    if not levels:
+        return solved, pl.DataFrame(), None
+    rows = pl.DataFrame(list(product(*levels.values())), list(levels), orient="row")
+    return solved, rows, rows
+
+
+def _readings(
+    model: Any,
+    invert: Callable[..., pl.DataFrame],
+    source: TableSource,
+    target: str | None,
+    sample: str | None,
+    unknown: str | None,
+    replicates: int,
+    typed: bool,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table, and the result for each of its rows."""
+    encoding = predictor_of(model).encoding
     with naming(source.label):
         target = _reading_column(model, source, target)
         solved = encoding.names[unknown_input(encoding, unknown, source.columns)]
         others = _other_inputs(model, source, solved)
         sample = _sample_column(source, sample, [target, *others])
     source.expect({target: "censored"} | ({sample: "text"} if sample else {}))
-    typed = output != "-" and (output is None or table_form(output) in (".parquet", ".xlsx"))
     kept, frame, flags = _read(source, [target, *others, *([sample] if sample else [])], typed)
     source.announce()
 
@@ -86,16 +158,7 @@ def invert_table(
     counts = np.bincount(groups)[groups]
     means = np.bincount(groups, y)[groups] / counts
     with naming(source.label):
-        found = model.invert(
-            means,
-            coverage,
-            counts * replicates,
-            X=X,
-            unknown=solved,
-            censored=flags,
-            alpha=alpha,
-            extrapolate=extrapolate,
-        )
+        found = invert(means, replicates=counts * replicates, X=X, unknown=solved, censored=flags)
     if sample:
         squares = np.bincount(groups, (y - means) ** 2)[groups] * replicates
         disagree = _disagree(model, X, found["estimate"].alias(solved), squares, counts)
@@ -103,12 +166,7 @@ def invert_table(
         found = _noted(found, disagree, "the replicates disagree")
         found = _noted(found, partly_limited, "a replicate that is only a limit was left out")
         found = found.insert_column(0, pl.Series("replicates", counts * replicates))
-    if n_noted := found["note"].count():
-        log.info("%d of %d readings have a note.", n_noted, len(found))
-    result = beside(kept, found.get_columns())
-    if output is not None:
-        write_table([result], output)
-    return result
+    return kept, found
 
 
 def _reading_column(model: Any, source: TableSource, target: str | None) -> str:
@@ -129,7 +187,7 @@ def _other_inputs(model: Any, source: TableSource, solved: str) -> list[str]:
     for column in encoding.columns:
         optional = column.grouping and fold(column.name) in present
         if column.name != solved and (column.name in needed or optional):
-            kinds[find_column(column.name, source.columns)] = column.kind
+            kinds[find_column(column.name, source.columns)] = column.stored_as
     source.expect(kinds)
     source.expect_units(getattr(model, "units_", {}))
     return list(kinds)

@@ -14,9 +14,9 @@ from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import Regressor
 from giveortake._jobs.answers import FIGURES, Answers
 from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._predictor.intervals import Interval
 from giveortake._tables.source import Chunk, naming
 from giveortake._tables.write import table_form, write_table
-from giveortake.distributions._base import check_coverage
 
 
 def predict_table(
@@ -25,6 +25,9 @@ def predict_table(
     output: FilePath = "-",
     *,
     coverage: float = 0.9,
+    of: str = "outcome",
+    confidence: float | None = None,
+    side: str = "both",
     between: Any = None,
     quantiles: Sequence[float] = (),
     explain: bool | str | Sequence[str] = False,
@@ -43,7 +46,8 @@ def predict_table(
     table : path or the result of `scan_table`
     output : path, default "-"
         As for `write_table`.
-    coverage : float, default 0.9
+    coverage, of, confidence, side
+        What lower and upper are, as for `predict_interval`.
     between : (low, high), a list of these, or a dict from a target's name to one, optional
         Adds the chance of each range, ends included; None is an open end. Ranges of several
         targets also add "chance_of_all", that all of them are met.
@@ -54,7 +58,7 @@ def predict_table(
     client : dask.distributed.Client, optional
         The cluster that predicts the chunks.
     """
-    check_coverage(coverage)
+    interval = Interval(coverage, of, confidence, side)
     groups = getattr(model, "groups_name_", None)
     if getattr(model, "_grouped", False) and groups is None:
         raise ValueError(
@@ -68,7 +72,7 @@ def predict_table(
     if groups is not None:
         with naming(source.label):
             groups = find_column(groups, source.columns)
-    added, columns = _added(model, groups, coverage, quantiles, between, explain)
+    added, columns = _added(model, groups, interval, quantiles, between, explain)
     while taken & {fold(prefix + name) for name in added}:
         prefix += "gt_"
     if prefix:
@@ -96,21 +100,26 @@ def predict_table(
 
 
 def _added(
-    model: Any, groups: str | None, coverage: float, quantiles: Any, between: Any, explain: Any
+    model: Any, groups: str | None, interval: Interval, quantiles: Any, between: Any, explain: Any
 ) -> tuple[list[str], Callable[[pl.DataFrame], list[Array]]]:
     """The names of the added columns, and what makes them from the inputs and any groups."""
     if isinstance(model, Regressor):
-        answers = Answers.of(model, coverage, quantiles, between, explain)
+        answers = Answers.of(model, interval, quantiles, between, explain)
         return answers.names, answers.columns
-    if np.size(quantiles) or between is not None or explain:
+    if (
+        np.size(quantiles)
+        or between is not None
+        or explain
+        or interval != Interval(interval.coverage)
+    ):
         raise ValueError(
-            "between, quantiles and explain need a model that predicts distributions. A conformal "
-            "model gives only intervals."
+            "between, quantiles, explain, of, confidence and side need a model that predicts "
+            "distributions. A conformal model gives only central intervals."
         )
 
     def intervals(X: pl.DataFrame) -> list[Array]:
         labels = None if groups is None else X[groups]
-        return [model.predict(X), *model.predict_interval(X, coverage, labels).T]
+        return [model.predict(X), *model.predict_interval(X, interval.coverage, labels).T]
 
     return list(FIGURES[:3]), intervals
 

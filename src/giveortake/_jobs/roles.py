@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from giveortake._core.messages import caution, find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.table import Table, as_table
+from giveortake._estimators.base import Regressor
 from giveortake._families.mixed.options import grouping_columns, read_terms
 from giveortake._jobs.tables import FLAGS, Outcome
 from giveortake._tables.options import as_list
@@ -71,7 +73,11 @@ class Roles:
         chosen = [name for name in dict.fromkeys(named) if name not in left_out]
         chosen += [name for name in _random_columns(model, source) if name not in chosen]
         chosen += [name for name in dict.fromkeys(timed or ()) if name not in chosen]
-        if not chosen:
+        own = model._inputs_among(source.columns, chosen) if isinstance(model, Regressor) else None
+        if own is not None:
+            _check_named(own, chosen, find(features), {*outcome.columns, *find(ignore)})
+            chosen = own
+        elif not chosen:
             raise ValueError("No column is left to learn from.")
         numbers = [name for argument, name in extras.items() if argument != "groups"]
         source.expect(dict.fromkeys(numbers, "number"))
@@ -104,6 +110,8 @@ class Roles:
         return pl.DataFrame([frame[name] for name in self.features])
 
     def table(self, frame: pl.DataFrame) -> Table:
+        if not self.features:
+            return Table([], [], [], len(frame), named=True)
         return replace(as_table(self.inputs(frame), min_rows=0), wanted=self.wanted)
 
     def arguments(self, frame: pl.DataFrame) -> dict[str, Any]:
@@ -149,6 +157,15 @@ def _check_timed(forecasts: bool, names: list[str], target: str, ignored: list[s
     for name in set(names) & {target, *ignored}:
         role = "the target" if name == target else "ignored"
         raise ValueError(f"Column {name!r} cannot give the time or the series, and be {role}.")
+
+
+def _check_named(named: list[str], offered: list[str], asked: list[str], barred: set[str]) -> None:
+    """Of a model whose options have `named` its inputs."""
+    for name in barred.intersection(named):
+        raise ValueError(f"Column {name!r} is in the formula, so it cannot be a target or ignored.")
+    if unused := [name for name in offered if name not in named]:
+        level = logging.WARNING if asked else logging.INFO
+        log.log(level, "The formula does not use %s.", quoted(unused))
 
 
 def _stored_index(source: TableSource, spoken_for: set[str]) -> set[str]:

@@ -82,7 +82,7 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
             log.info("There is no column %r, so each row is taken %s.", column.name, taken)
             needed = [other for other in needed if other is not column]
     with naming(source.label):
-        kinds = {find_column(column.name, source.columns): column.kind for column in needed}
+        kinds = {find_column(column.name, source.columns): column.stored_as for column in needed}
     levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]
     source.expect(kinds, keep_case=any(len(set(map(fold, some))) < len(some) for some in levels))
     source.expect_units(getattr(model, "units_", {}))

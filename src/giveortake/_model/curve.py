@@ -12,7 +12,7 @@ import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._model.formula import parse
+from giveortake._model.expression import parse
 from giveortake._model.operations import OPERATIONS
 
 

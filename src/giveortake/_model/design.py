@@ -24,13 +24,14 @@ from giveortake._model.basis import (
     spline_columns,
     term_name,
 )
+from giveortake._model.formula_basis import FormulaBasis
 
 
 @record("design")
 @dataclass(frozen=True)
 class Design:
     basis: Any
-    """A Polynomial, or a fitted transformer."""
+    """A Polynomial, a fitted transformer, or a formula's, which takes every feature."""
     centre: Array
     """Taken off the numbers first. Powers of a centred input keep far more digits."""
     width: int
@@ -56,11 +57,21 @@ class Design:
         limits.check_limit("basis columns", width, limits.BASIS_COLUMNS)
         return cls(basis, origin, width)
 
+    @classmethod
+    def of_formula(cls, basis: FormulaBasis, encoding: Encoding) -> Design:
+        return cls(basis, np.zeros(len(encoding.features)), len(basis.columns))
+
+    @property
+    def formula(self) -> FormulaBasis | None:
+        return self.basis if isinstance(self.basis, FormulaBasis) else None
+
     @cached_property
     def terms(self) -> list[tuple[int, ...]] | None:
         return self.basis._terms(len(self.centre)) if isinstance(self.basis, Polynomial) else None
 
     def matrix(self, features: Array) -> Array:
+        if self.formula is not None:
+            return self.formula.transform(features)
         numbers, flags = features[:, : len(self.centre)], features[:, len(self.centre) :]
         if self.terms is not None:
             expanded = expand(numbers - self.centre if self.centre.any() else numbers, self.terms)
@@ -75,6 +86,8 @@ class Design:
 
     def columns(self, features: list[Feature]) -> list[Feature]:
         """What each column of the matrix is."""
+        if self.formula is not None:
+            return self.formula.columns
         numbers, flags = features[: len(self.centre)], features[len(self.centre) :]
         names = [feature.name for feature in numbers]
         if self.terms is not None:
@@ -88,6 +101,34 @@ class Design:
         except AttributeError:
             labels = [f"basis {index}" for index in range(self.width)]
         return [Feature(str(label), "") for label in labels] + flags
+
+    def departures(self, features: Array) -> Array:
+        """How far each row lies along each direction that a formula's rows leave open."""
+        if self.formula is None:
+            return np.zeros((len(features), 0))
+        return self.formula.departures(features)
+
+    def open_loadings(self, features: Array) -> Array:
+        """The error that comes of those, as weights of independent standard draws."""
+        return self.departures(features) * (self.formula.reach if self.formula else 0.0)
+
+    def owners(self, features: list[Feature]) -> dict[str, Array]:
+        """The columns of each term of a formula, or else those in which each input has a part."""
+        if self.formula is not None:
+            return {term: self.formula.columns_of(term) for term in self.formula.terms}
+        names = [feature.column for feature in features[: len(self.centre)]]
+        if self.terms is not None:
+            inputs = [[names[at] for at in set(term)] for term in self.terms]
+        elif type(self.basis) is Spline:
+            inputs = [[name] for name in names for _ in range(self.width // len(names))]
+        else:
+            inputs = [[" and ".join(names)]] * self.width
+        inputs += [[feature.column] for feature in features[len(names) :]]
+        found: dict[str, list[int]] = {}
+        for at, own in enumerate(inputs):
+            for name in own:
+                found.setdefault(name, []).append(at)
+        return {name: np.array(columns) for name, columns in found.items()}
 
     def shift(self, centre: Array, n_columns: int) -> Array:
         """T with [1, the matrix about another centre] = [1, this matrix] @ T."""

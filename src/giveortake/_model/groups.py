@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from giveortake._data.columns import NO_CODE
 from giveortake._data.encoding import Encoding
 from giveortake._data.passes import Passes
 from giveortake._data.rows import Sample
+from giveortake._model.formula_basis import FormulaBasis
 
 # An odd number with mixed bits, and the most bits that a float holds exactly.
 _MIXER, _KEY_BITS = np.uint64(0x9E3779B97F4A7C15), 52
@@ -28,6 +30,10 @@ class RandomTerm(NamedTuple):
     slopes: tuple[str, ...] = ()
     settled: bool = False
     """Whether the user said how it relates to the others."""
+    basis: FormulaBasis | None = None
+    intercept: bool = True
+    blocks: tuple[int, ...] | None = None
+    """These three are a formula's, in place of `slopes`, and as `Grouping` has them."""
 
     @property
     def name(self) -> str:
@@ -50,16 +56,38 @@ class Grouping:
     """The groups that training saw, in order."""
     parents: Array | None = None
     """Where each group lies within one group of the next grouping: that group."""
+    basis: FormulaBasis | None = None
+    """Given, `slopes` are its columns and not the features."""
+    intercept: bool = True
+    blocks: Array | None = None
+    """A label for each effect. Only those with the same label correlate; by default all do."""
 
     @property
     def width(self) -> int:
-        return 1 + len(self.slopes)
+        return self.intercept + len(self.slopes)
+
+    @cached_property
+    def coupled(self) -> Array:
+        """Which entries of the effects' covariance may differ from zero."""
+        blocks = np.zeros(self.width) if self.blocks is None else self.blocks
+        return blocks[:, None] == blocks
+
+    @cached_property
+    def free(self) -> Array:
+        """The same for its lower triangular root."""
+        return np.tril(self.coupled)
 
     def columns(self, features: Array) -> Array:
         """What a group's effects multiply: one, then the slopes' features."""
+        inputs = features if self.basis is None else self.basis.transform(features)
         columns = np.ones((len(features), self.width))
-        columns[:, 1:] = (features[:, self.slopes] - self.centre) / self.scale
+        columns[:, int(self.intercept) :] = (inputs[:, self.slopes] - self.centre) / self.scale
         return columns
+
+    def names(self, encoding: Encoding) -> list[str]:
+        """Of its effects."""
+        inputs = encoding.features if self.basis is None else self.basis.columns
+        return [self.name] * self.intercept + [f"{self.name}:{inputs[j].name}" for j in self.slopes]
 
     def key(self, features: Array) -> Array:
         """One number for each combination of levels; −1 if a level is new or absent."""
@@ -87,6 +115,8 @@ class Grouping:
 
     def to_units(self) -> Array:
         """The matrix from standardised effects to the intercept at zero and slopes as given."""
+        if not self.intercept:
+            return np.diag(1 / self.scale)
         matrix = np.diag(np.append(1.0, 1 / self.scale))
         matrix[0, 1:] = -self.centre / self.scale
         return matrix
@@ -171,12 +201,19 @@ def _grouping(term: RandomTerm, encoding: Encoding, sample: Sample) -> Grouping:
     limits.check_limit(f"combinations in {term.name!r}", math.prod(sizes), 2**62)
     slopes = [place for name in term.slopes for place in _slope_features(name, encoding)]
     values = sample.cells[:, slopes]
-    centre = np.average(values, axis=0, weights=sample.weights)
+    if term.basis is not None:
+        values = term.basis.transform(sample.cells)
+        slopes = list(range(values.shape[1]))
+    blocks = None if term.blocks is None else np.array(term.blocks)
+    # Only an intercept that may correlate with a slope makes up for moving that slope's zero.
+    movable = term.intercept and (blocks is None or blocks[1:] == blocks[0])
+    centre = np.average(values, axis=0, weights=sample.weights) * movable
     scale = np.sqrt(np.average((values - centre) ** 2, axis=0, weights=sample.weights))
     # A flag may be too rare to vary in the sample.
     scale = np.where(np.ptp(values, axis=0) > 0, scale, 1.0)
     codes = [encoding.code_of(name) for name in term.columns]
-    return Grouping(term.name, codes, sizes, slopes, centre, scale, np.arange(0))
+    bare = Grouping(term.name, codes, sizes, slopes, centre, scale, np.arange(0))
+    return replace(bare, basis=term.basis, intercept=term.intercept, blocks=blocks)
 
 
 def _slope_features(name: str, encoding: Encoding) -> list[int]:

@@ -23,6 +23,8 @@ class Prior(NamedTuple):
     learnt: bool = False
     """Whether the evidence moves the variance. The one given then counts as one more weight of
     that size, which keeps the variance of a weak signal from zero."""
+    start: float | None = None
+    """Where that search starts, if not at `variance`."""
 
     @classmethod
     def flat(cls, width: int) -> Prior:

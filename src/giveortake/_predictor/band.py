@@ -45,13 +45,15 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Band:
-    dist: Callable[[Array], Distribution]
-    """From cells to the distribution of a reading."""
+    spread: Callable[[Array, Array], Spread]
+    """From cells and quantile levels: of a reading, or of the mean."""
     index: int
     column: NumberColumn
     """The input that varies, and its position among the cells."""
     defined: Callable[[Array], Array] | None = None
     """Which rows of cells the model has an answer for, if not all."""
+    least: float = -np.inf
+    """No smaller input is looked at."""
 
     @cached_property
     def grid(self) -> Array:
@@ -62,7 +64,8 @@ class Band:
         if low >= 0:
             parts += [np.zeros(1), np.geomspace(low or high * _FAINTEST, high, _INSIDE)]
             parts.append((low or high * _FAINTEST) * np.geomspace(1e-4, 0.8, _OUTSIDE // 2))
-        return np.unique(np.concatenate(parts))
+        grid = np.unique(np.concatenate(parts))
+        return grid[grid >= self.least]
 
     @property
     def has_blank(self) -> bool:
@@ -84,10 +87,8 @@ class Band:
         rows = np.flatnonzero(known)
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = rows[start : start + _BLOCK_ROWS]
-            dist = self.dist(cells[block])
-            parts = as_finite(dist)
-            figures[:3, block] = dist.mean(), parts.aleatoric_std() ** 2, parts.epistemic_std() ** 2
-            figures[3:, block] = dist.ppf(levels[:, block])
+            mean, quantiles, noise, ignorance = self.spread(cells[block], levels[:, block])
+            figures[:3, block], figures[3:, block] = (mean, noise, ignorance), quantiles
         return Spread(figures[0], figures[3:], figures[1], figures[2])
 
     def along(self, x: Array, cells: Array, levels: Array) -> Spread:
@@ -100,6 +101,14 @@ class Band:
         flat = self.at(np.tile(x, len(first)), cells[first].repeat(len(x), 0), levels)
         shaped = (part.reshape(*part.shape[:-1], len(first), len(x)) for part in flat)
         return Spread(*(part[..., which.ravel(), :] for part in shaped))
+
+
+def of_readings(dist_at: Callable[[Array], Distribution], cells: Array, levels: Array) -> Spread:
+    dist = dist_at(cells)
+    parts = as_finite(dist)
+    return Spread(
+        dist.mean(), dist.ppf(levels), parts.aleatoric_std() ** 2, parts.epistemic_std() ** 2
+    )
 
 
 def as_finite(dist: Distribution) -> Distribution:

@@ -60,7 +60,8 @@ def _invert(band: Band, samples: Samples, coverage: float, alpha: float | None) 
     along = band.along(grid, cells, levels)
     # By how much the mean, the lower edge and the upper edge exceed each reading, at each point.
     misses = np.concatenate([along.mean[None], along.edges(replicates[:, None])]) - y[:, None]
-    misses[:, _far_side(band, misses)] = np.nan
+    if np.isinf(band.least):  # from a start, it is the first meeting that counts, on either side
+        misses[:, _far_side(band, misses)] = np.nan
     stretches = (grid[:-1] >= band.column.low) & (grid[1:] <= band.column.high)
     crossing, trouble = _solutions(misses[0], stretches, grid[:-1] < band.column.low)
     side = np.select([misses[1] > 0, misses[2] < 0, np.isnan(misses[1])], [1, -1, np.nan], 0)

@@ -74,10 +74,14 @@ class Predictor:
 
     def latent(self, cells: Array) -> Distribution:
         dist = self._corrected.predict(self.encoding.encode(cells))
-        if is_pending(self, "support") or self.support is None or not self.support.variance:
-            return dist
-        extra = self.support.ignorance(cells)
+        extra = self.far_ignorance(cells)
         return dist._widened(extra) if extra.any() else dist
+
+    def far_ignorance(self, cells: Array) -> Array:
+        """The latent variance that is added for a new combination of inputs."""
+        if is_pending(self, "support") or self.support is None or not self.support.variance:
+            return np.zeros(len(cells))
+        return self.support.ignorance(cells)
 
     def dist(self, cells: Array) -> Distribution:
         """A cell that training never saw adds the spread of the predictions that typical values

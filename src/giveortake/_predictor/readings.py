@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,11 @@ from giveortake._data.columns import NumberColumn
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.table import Table, as_table
-from giveortake._predictor.band import Band
+from giveortake._predictor.band import Band, of_readings
 from giveortake._predictor.detection import find_limits
+from giveortake._predictor.intervals import Interval, Lines, of_mean
 from giveortake._predictor.inverse import Samples, invert
 from giveortake._predictor.predictor import Predictor
-from giveortake.distributions._base import check_coverage
 
 _UNLIKE = "the other inputs are unlike the standards"
 
@@ -32,8 +34,9 @@ Domain = Callable[[Array], Array] | None
 def inputs_behind(
     predictor: Predictor,
     domain: Domain,
+    lines: Lines,
+    interval: Interval,
     y: ArrayLike,
-    coverage: float,
     replicates: ArrayLike,
     X: Any,
     unknown: str | int | None,
@@ -42,31 +45,36 @@ def inputs_behind(
     extrapolate: bool,
 ) -> pl.DataFrame:
     """As `Regressor.invert` describes."""
-    check_coverage(coverage)
     if alpha is not None:
         _check_risk("alpha", alpha)
     values = np.atleast_1d(unmasked(y))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     values = numbers_for("y", values, len(values), allow_gaps=True)
     band, cells = _band(predictor, domain, X, unknown)
+    if interval.of == "mean":
+        if np.any(np.not_equal(replicates, 1)):
+            raise ValueError("replicates does not go with of='mean', as a mean has no noise.")
+        from_zero = interval.side == "lower" and band.column.low >= 0
+        spread, least = partial(of_mean, predictor, lines), 0.0 if from_zero else -np.inf
+        band, alpha, extrapolate = replace(band, spread=spread, least=least), None, True
+    values = values.repeat(len(cells)) if len(values) == 1 else values
     if len(cells) not in (1, len(values)):
         raise ValueError(f"There are {len(values)} readings, but X has {len(cells)} rows.")
     cells = np.broadcast_to(cells, (len(values), cells.shape[1])).copy()
     flags = censoring_for(censored, len(values))
     flags = np.zeros(len(values), np.int8) if flags is None else flags
     samples = Samples(values, _replicates(replicates, len(values)), flags, cells)
-    found = invert(band, samples, coverage, alpha)
+    found = invert(band, samples, interval.central, alpha)
     solved = found.trouble == ""
     cells[:, band.index] = np.where(solved, found.estimate, band.column.mean)
     unlike = np.where(solved & predictor.is_extrapolating(cells), _UNLIKE, "")
     notes = zip(found.trouble, found.limit, unlike, strict=True)
-    figures = {
-        "estimate": np.where(solved | extrapolate, found.estimate, np.nan),
-        "lower": found.lower,
-        "upper": found.upper,
-    }
+    lower, upper = interval.opened(np.array([found.lower, found.upper]))
+    estimate = np.where(solved | extrapolate, found.estimate, np.nan)
+    figures = {"estimate": estimate, "lower": lower, "upper": upper}
     columns = [pl.Series(name, column, nan_to_null=True) for name, column in figures.items()]
-    joined = ["; ".join(filter(None, own)) or None for own in notes]
+    rows = "fitted rows" if interval.of == "mean" else "standards"
+    joined = ["; ".join(filter(None, own)).replace("standards", rows) or None for own in notes]
     return pl.DataFrame([*columns, pl.Series("note", joined, pl.String)])
 
 
@@ -116,7 +124,7 @@ def _band(
     index = unknown_input(encoding, unknown, table.names if table and table.named else [])
     column = encoding.columns[index]
     assert isinstance(column, NumberColumn)
-    band = Band(predictor.dist, index, column, domain)
+    band = Band(partial(of_readings, predictor.dist), index, column, domain)
     if table is not None:
         cells = predictor.read(_completed(table, encoding, index))
         cells = cells.copy()
@@ -130,7 +138,11 @@ def _band(
 
 
 def needed_inputs(encoding: Encoding) -> list[str]:
-    return [column.name for column in encoding.columns if not (column.ignored or column.grouping)]
+    return [
+        column.name
+        for column in encoding.columns
+        if not (column.ignored or (column.grouping and column.optional))
+    ]
 
 
 def unknown_input(encoding: Encoding, unknown: str | int | None, given: list[str]) -> int:

@@ -9,7 +9,7 @@ import polars as pl
 
 from giveortake._core.messages import number
 from giveortake._estimators.curve import CurveRegressor, result_of
-from giveortake._model.formula import renamed
+from giveortake._model.expression import renamed
 
 
 def equation(model: CurveRegressor, target: str) -> str:

@@ -18,6 +18,7 @@ from giveortake._targets.observed import Observed
 from giveortake.distributions import Distribution, Limited
 from giveortake.distributions._doubted import DECIDING, BoundEvidence, Doubted, passing_chances
 from giveortake.distributions._mixture import as_mixture
+from giveortake.distributions._simple import from_parts
 
 Kind = TypeVar("Kind")
 
@@ -163,6 +164,14 @@ class Target:
         if isinstance(dist, Limited) and self.doubtful:
             return Doubted(dist, self.evidence)
         return dist
+
+    def expected(self, latent: Array, noise: Array | float) -> Array:
+        """The mean of y, where the latent value has this mean and normal noise of this variance."""
+        if not self.links:
+            return latent
+        flat, variance = (own.ravel() for own in np.broadcast_arrays(latent, noise))
+        dist = from_parts(np.inf, flat, variance, np.zeros(len(flat)))
+        return self.finish(dist).mean().reshape(np.shape(latent))
 
     def tamed(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array, Array]:
         """Latent components, each neither a spike nor, after exp, a runaway."""

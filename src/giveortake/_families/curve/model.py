@@ -12,7 +12,7 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve.draws import Draws, quantiles
 from giveortake._families.family import Shared
-from giveortake._families.mixed.model import Fixed
+from giveortake._families.mixed.model import Fixed, Line, line_of
 from giveortake._model.curve import Curve
 from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.noise import Growth
@@ -76,6 +76,13 @@ class CurveModel:
         with np.errstate(all="ignore"):
             signal, loadings = self._linearised(features[:, self.features])
         return Fixed(signal, loadings, self.noise.variance(signal))
+
+    def line(self, features: Array) -> Line:
+        line = line_of(self, features)
+        if self.draws is None:
+            return line
+        dist = self.predict(features)
+        return line._replace(bent=dist._replaced(_noise=1e-18 * dist._noise))
 
     def tangent_variance(self, features: Array) -> Array:
         """The square of the classical standard error of the curve."""

@@ -43,15 +43,21 @@ class Profile:
     def interval(self, coverage: float) -> Array:
         """In coordinates, of shape (parameters, 2)."""
         wanted = np.broadcast_to(special.stdtrit(self.df, (1 + coverage) / 2), self.beyond.shape)
-        ends = self.beyond.copy()
-        for side, (score, scores, coordinates) in enumerate(
-            zip(wanted.tolist(), self.scores, self.coordinates, strict=True)
-        ):
-            if score <= scores[-1] or np.isnan(ends[side]):
-                at = min(max(int(scores.searchsorted(score)), 1), len(scores) - 1)
-                share = (score - scores[at - 1]) / (scores[at] - scores[at - 1])
-                ends[side] = coordinates[at - 1] + share * (coordinates[at] - coordinates[at - 1])
-        return ends.reshape(-1, 2)
+        ends = [self._along(side, np.array(score)) for side, score in enumerate(wanted.tolist())]
+        return np.reshape(ends, (-1, 2))
+
+    def at(self, parameter: int, scores: Array) -> Array:
+        """A parameter's coordinate at signed scores."""
+        below, above = (self._along(2 * parameter + side, np.abs(scores)) for side in (0, 1))
+        return np.where(scores < 0, below, above)
+
+    def _along(self, side: int, wanted: Array) -> Array:
+        scores, coordinates = self.scores[side], self.coordinates[side]
+        found = np.interp(wanted, scores, coordinates)
+        if not np.isnan(self.beyond[side]):
+            return np.where(wanted > scores[-1], self.beyond[side], found)
+        slope = (coordinates[-1] - coordinates[-2]) / (scores[-1] - scores[-2])
+        return found + slope * np.maximum(wanted - scores[-1], 0.0)
 
 
 class Traced(NamedTuple):

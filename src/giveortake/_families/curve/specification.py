@@ -15,7 +15,7 @@ from giveortake._core.types import Array
 from giveortake._data.table import Table
 from giveortake._families.curve.named import NAMED, Named, built_in_name
 from giveortake._model.curve import Curve
-from giveortake._model.formula import parse
+from giveortake._model.expression import parse
 
 _NUMERIC = ("number", "boolean", "date")
 

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from giveortake._core.types import Array
-from giveortake._model.formula import Step, parse
+from giveortake._model.expression import Step, parse
 
 _ALIKE = ("+", "-", "negative", "abs", "min", "max")
 

@@ -49,6 +49,8 @@ _LEAST_SPARE_ROWS = 4
 _TELLING_EXCESS = 1.1
 # Of y's size: a smaller miss is rounding.
 _ROUNDING = 1e-9
+# Of the noise. More ignorance than this is only what rounding leaves of an infinite one.
+_UNDETERMINED = 1e6
 
 
 class LinearFit(NamedTuple):
@@ -57,21 +59,20 @@ class LinearFit(NamedTuple):
     """The model whose terms are reported, if that is another."""
     scatter: float
     sample: Sample
-    held_out: HeldOut
+    held_out: HeldOut | None
     outliers: Array
     held_out_known: HeldOut | None = None
 
 
 def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> LinearFit:
     """`groups`, one for each row in memory, are held out whole in place of replicates."""
-    model, unshrunk, scatter, leave_out = (_closed_form if study.plain else _inferred)(
-        study, plug_in
-    )
+    fit = _closed_form if study.plain and not study.smooths else _inferred
+    model, unshrunk, scatter, leave_out = fit(study, plug_in)
     rows, clusters = _clusters(study, groups)
     dist = leave_out(encoded(rows, study.encoding), clusters)
     shown = even_sample(rows.positions, max(HELD_OUT_ROWS, len(study.sample.y)))
     rows, dist = rows.take(shown), dist[shown]
-    held_out = HeldOut(rows.positions, rows.y, study.target.finish(dist))
+    held_out = _held_out(study, rows, dist, np.ones(len(rows.y), bool))
 
     def predict(some: Sample) -> tuple[Array, Array]:
         if study.whole:
@@ -113,17 +114,24 @@ def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
         dist = further_rows(some)
         return dist.loc, dist.scale
 
-    def held_out(dist: Normal | StudentT, chosen: Array) -> HeldOut:
-        return HeldOut(rows.positions[chosen], rows.y[chosen], study.target.finish(dist[chosen]))
-
     partial = not (study.whole or inferred.kept)
     outliers = _outliers(study, predict, rows, _spare(model, unshrunk), partial)
     shown = np.isin(rows.positions, study.sample.positions)
-    new = held_out(model.left_out(*new_groups(fit, fold_products if partial else None)), shown)
+    strangers = model.left_out(*new_groups(fit, fold_products if partial else None))
+    new = _held_out(study, rows, strangers, shown)
     known = shown & have_company(study.encoding, rows.cells, rows.weights)
-    further = held_out(further_rows(rows), known) if known.any() else None
+    further = _held_out(study, rows, further_rows(rows), known) if known.any() else None
     scatter = inferred.result.estimate.scatter
     return LinearFit(model, unshrunk, scatter, study.sample, new, outliers, further)
+
+
+def _held_out(study: Study, rows: Sample, dist: Normal | StudentT, chosen: Array) -> HeldOut | None:
+    """Without rows that the others say nothing of, such as the only row of a formula's level."""
+    if study.design.formula is not None:
+        chosen = chosen & (dist._ignorance < _UNDETERMINED * dist._noise)
+    if not chosen.any():
+        return None
+    return HeldOut(rows.positions[chosen], rows.y[chosen], study.target.finish(dist[chosen]))
 
 
 def _closed_form(
@@ -146,7 +154,8 @@ def _inferred(
     exact, unshrunk = inferred.model, _unshrunk(inferred)
     assert isinstance(exact, LinearModel) and not isinstance(unshrunk, MixedModel)
     posterior = study.prior.split_open(exact.posterior, study.spectrum, study.design)
-    posterior = posterior.with_finite_variance()
+    if study.design.formula is None:
+        posterior = posterior.with_finite_variance()
     if posterior is not exact.posterior:
         unshrunk = unshrunk or exact
     model = replace(exact, posterior=posterior, plug_in=plug_in)
@@ -173,7 +182,7 @@ def _unshrunk(inferred: Inferred) -> LinearModel | MixedModel | None:
             linear_part(model).posterior.prior_precision or np.inf
         )
         model = with_posterior(model, prior_stds=stds)
-    return model if isinstance(model, LinearModel) else model.without_groups()
+    return model
 
 
 def _spare(model: LinearModel | MixedModel, unshrunk: LinearModel | MixedModel | None) -> float:
@@ -184,6 +193,8 @@ def _spare(model: LinearModel | MixedModel, unshrunk: LinearModel | MixedModel |
 def _clusters(study: Study, groups: Array | None) -> tuple[Sample, Array]:
     """Rows to judge the model by, with their clusters: every row, if those pass the sample."""
     data, encoding, rows = study.data, study.encoding, study.sample
+    if study.design.formula is not None:  # its terms may need every setting that there is
+        return rows, np.arange(len(rows.y))
     if groups is not None:
         return draw_sample(data, encoding, 1.0), np.unique(groups, return_inverse=True)[1]
     clusters = clusters_of(rows.cells, encoding)

@@ -11,6 +11,7 @@ import numpy as np
 
 from giveortake._core import limits
 from giveortake._core.messages import caution
+from giveortake._core.types import Array
 from giveortake._data.passes import encoded
 from giveortake._data.rows import Rows, Sample, draw_sample
 from giveortake._families.linear.model import LinearModel, with_posterior
@@ -28,7 +29,7 @@ from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
 from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.noise import ScaledNoise
 from giveortake._model.observations import Observations
-from giveortake._model.specification import Specification, Term
+from giveortake._model.specification import Prior, Specification, Term
 from giveortake._model.student import TAILS, Student, tamed
 from giveortake._model.terms import Axes
 from giveortake._targets.target import Target
@@ -41,6 +42,9 @@ _MOST_CELLS, _CELLS_BESIDE = 100_000_000, 12
 _SETTLED, _SETTLED_WITH_GROUPS, _SETTLED_AS_START, _MOST_SWEEPS = 1e-4, 1e-3, 1e-2, 100
 # In standard errors. Newton's method leaves far less than its last step.
 _LAST_STEP, _MOST_PASSES = 0.02, 40
+# A smooth's prior variance: the size that counts as one more weight, over the variance of a mean
+# of the rows; and its start, over the variance that a straight line leaves.
+_FAINTEST_BEND, _FIRST_BEND = 10.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,9 @@ class Inferred:
         model = _specification(study, rows)
         if terms:
             model = replace(model, layout=_layout(study, model, rows, terms))
-            if study.plain:
-                return cls(study, rows, _ordinary(study, model))
+        if study.plain:
+            return cls(study, rows, _ordinary(study, model))
+        if terms:
             rows = _every_row(study)
         observations = study.observations(rows)
         scatter = model.noise(observations.features, observations.observed.value)
@@ -132,7 +137,8 @@ class Inferred:
         agree with the maximum likelihood that published fits report."""
         fit, study = self.result, self.study
         assert isinstance(fit, Fit)
-        classical = not (study.exact or study.robust or self._term.prior.penalty.any())
+        shrunk = any(prior.penalty.any() for prior in fit.model.priors)
+        classical = not (study.exact or study.robust or shrunk)
         if fit.model.layout.chain or (study.whole and not classical):
             return self
         return self._newton(Mode(fit.model, _passes(study), fit.solution.mean, fit.settings))
@@ -145,20 +151,22 @@ def as_model(
     design: Design, result: Fit | Mode | Ordinary, known: float = 0.0
 ) -> LinearModel | MixedModel:
     """From the engine's result for the design's axes. A new row has the `known` variance too."""
-    term, (evidence, point) = result.model.terms[0], result.solved
-    assert isinstance(term, Axes)
+    terms = [term for term in result.model.terms if isinstance(term, Axes)]
+    axes, (evidence, point) = np.hstack([term.axes for term in terms]), result.solved
     weights, root, scatter, df = result.estimate
-    mean = term.axes @ weights
-    mean[0] += term.level
-    precision = term.prior.penalty.any() / point.settings.variances[0]
+    mean = axes @ weights
+    mean[0] += terms[0].level
+    precision = terms[0].prior.penalty.any() / point.settings.variances[0]
     posterior = Posterior(
-        term.offset, mean, term.axes @ root, scatter + known, df, precision, result.log_evidence
+        terms[0].offset, mean, axes @ root, scatter + known, df, precision, result.log_evidence
     )
+    if design.formula is not None and len(terms) > 1:  # a smooth's axes are its own columns
+        posterior = replace(posterior, determined=1 - axes**2 @ (1 - evidence.determined(point)))
     model = LinearModel(design, posterior, likelihood=result.model.likelihood)
     if not evidence.layout.chain:
         return model
     effects, slopes = uncertainty(evidence, point, learns_noise=np.isfinite(df))
-    return with_posterior(MixedModel(model, effects), slopes=term.axes @ slopes @ term.axes.T)
+    return with_posterior(MixedModel(model, effects), slopes=axes @ slopes @ axes.T)
 
 
 def _specification(study: Study, rows: Sample) -> Specification:
@@ -175,7 +183,18 @@ def _specification(study: Study, rows: Sample) -> Specification:
     else:
         noise = ScaledNoise(1 / prior.noise_precision, learnt=False)
     term = prior.term(study.design, study.spectrum, float(y.mean()), variance)
-    return Specification([term], noise, Student() if study.robust else GAUSSIAN, NO_GROUPS)
+    terms: list[Term] = [term, *(_smooth(study, term, own, variance) for own in study.smooths)]
+    return Specification(terms, noise, Student() if study.robust else GAUSSIAN, NO_GROUPS)
+
+
+def _smooth(study: Study, fixed: Axes, columns: Array, variance: float) -> Axes:
+    """The search for its variance starts wide, or it could take fine waves for noise."""
+    spectrum, summary = study.spectrum, study.summary
+    sizes = np.sum(summary.factor[:, columns] ** 2) / summary.mass
+    left = min(max(spectrum.leftover / spectrum.count, spectrum.least_variance), variance)
+    faintest = _FAINTEST_BEND * left / summary.count / sizes
+    prior = Prior(np.ones(len(columns)), faintest, learnt=True, start=_FIRST_BEND * left / sizes)
+    return replace(fixed, axes=np.eye(len(fixed.axes))[:, 1 + columns], level=0.0, prior=prior)
 
 
 def _layout(study: Study, model: Specification, rows: Sample, terms: list[RandomTerm]) -> Layout:
@@ -183,15 +202,17 @@ def _layout(study: Study, model: Specification, rows: Sample, terms: list[Random
     n_rows = max(study.summary.count, study.encoding.n_rows)
     noise_given = study.prior.noise_precision is not None or study.errors is not None
 
+    width = sum(len(prior.penalty) for prior in model.priors)
+
     @cache
     def layout_of(terms: tuple[RandomTerm, ...]) -> Layout:
         return lay_out(list(terms), study.encoding, study.passes, rows)
 
     def log_evidence(layout: Layout) -> float:
-        check_layout(layout, n_rows, len(model.priors[0].penalty), noise_given)
+        check_layout(layout, n_rows, width, noise_given)
         return _ordinary(study, replace(model, layout=layout)).log_evidence
 
-    check_layout(layout_of(tuple(terms)), n_rows, len(model.priors[0].penalty), noise_given)
+    check_layout(layout_of(tuple(terms)), n_rows, width, noise_given)
     return choose_nesting(terms, lambda own: layout_of(tuple(own)), log_evidence, n_rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from giveortake._core.records import Fields, record
 from giveortake._core.types import Array
-from giveortake._families.family import Shared
+from giveortake._families.family import Model, Shared
 from giveortake._families.mixed.model import Fixed, MixedModel
 from giveortake._inference.leave_out import noise_without, without_cluster, without_row
 from giveortake._inference.posterior import Posterior
@@ -38,10 +38,14 @@ class LinearModel:
         return self.posterior.df
 
     def predict(self, features: Array) -> Normal | StudentT:
-        matrix, posterior = self.design.matrix(features), self.posterior
-        ignorance = np.zeros(len(matrix)) if self.plug_in else posterior.ignorance(matrix)
-        latent = Latent(posterior.location(matrix), ignorance)
-        return self.dist(latent, posterior.noise_variance, posterior.df)
+        if self.plug_in:
+            mean = self.posterior.location(self.design.matrix(features))
+            return self.dist(
+                Latent(mean, np.zeros(len(mean))), self.posterior.noise_variance, self.df
+            )
+        mean, loadings, noise, unshared = self.fixed(features)
+        ignorance = np.einsum("nk,nk->n", loadings, loadings) + unshared
+        return self.dist(Latent(mean, ignorance), noise, self.df)
 
     def dist(self, latent: Latent, noise: Array | float, df: Array | float) -> Normal | StudentT:
         if self.plug_in:
@@ -50,14 +54,20 @@ class LinearModel:
 
     def fixed(self, features: Array) -> Fixed:
         matrix, posterior = self.design.matrix(features), self.posterior
-        return Fixed(
-            posterior.location(matrix), posterior.loadings(matrix), posterior.noise_variance
-        )
+        unshared = np.sum(self.design.open_loadings(features) ** 2, axis=1)
+        mean, loadings = posterior.location(matrix), posterior.loadings(matrix)
+        return Fixed(mean, loadings, posterior.noise_variance, unshared)
+
+    def rows(self, features: Array) -> Array:
+        """What each row's mean takes of the posterior's weights."""
+        centred = self.design.matrix(features) - self.posterior.offset
+        return np.column_stack([np.ones(len(centred)), centred])
 
     def shared(self, features: Array) -> Shared:
         if self.plug_in:
             return Shared(np.empty((len(features), 0)))
-        return Shared(self.posterior.loadings(self.design.matrix(features)))
+        loadings = self.posterior.loadings(self.design.matrix(features))
+        return Shared(np.hstack([loadings, self.design.open_loadings(features)]))
 
     def leave_out(
         self, features: Array, y: Array, weights: Array, clusters: Array | None = None
@@ -77,7 +87,7 @@ class LinearModel:
         return self.dist(Latent(left.mean, left.variance * factor), noise * factor, df)
 
 
-def linear_part(model: LinearModel | MixedModel) -> LinearModel:
+def linear_part(model: Model) -> LinearModel:
     part = model.part if isinstance(model, MixedModel) else model
     assert isinstance(part, LinearModel)
     return part

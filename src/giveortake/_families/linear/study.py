@@ -49,6 +49,13 @@ class Study:
         """Whether the rows are ordinary values with equal, normal noise."""
         return self.exact and not self.robust and self.errors is None
 
+    @cached_property
+    def smooths(self) -> list[Array]:
+        """The penalised columns of each term that has any."""
+        formula = self.design.formula
+        found = [formula.columns_of(term, bends=True) for term in formula.terms] if formula else []
+        return [columns for columns in found if len(columns)]
+
     @property
     def whole(self) -> bool:
         """Whether the sample is all the rows."""
@@ -120,9 +127,7 @@ def study_rows(
 
 def fit_design(basis: Any, prior: LinearPrior, data: Data, encoding: Encoding) -> Design:
     def sample() -> tuple[Array, Array]:
-        rows = draw_sample(
-            data, encoding, 1.0 if isinstance(data, Rows) else _BASIS_ROWS / encoding.n_rows
-        )
+        rows = basis_sample(data, encoding)
         return encoding.encode(rows.cells), rows.y
 
     means = np.array([column.mean for column in encoding.numbers])
@@ -140,6 +145,13 @@ def fit_design(basis: Any, prior: LinearPrior, data: Data, encoding: Encoding) -
                 quoted(sorted(apart)),
             )
     return design
+
+
+def basis_sample(data: Data, encoding: Encoding) -> Sample:
+    """The rows that a basis learns from."""
+    return draw_sample(
+        data, encoding, 1.0 if isinstance(data, Rows) else _BASIS_ROWS / encoding.n_rows
+    )
 
 
 def check_degree(basis: Any, encoding: Encoding) -> None:

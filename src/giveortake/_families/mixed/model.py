@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from giveortake._families.family import Shared
 from giveortake._inference.posterior import Effects, finite_variance, with_effects
 from giveortake._model.groups import Members, members_of
 from giveortake._model.likelihood import Latent, Likelihood
-from giveortake.distributions import Normal, StudentT
+from giveortake.distributions import Distribution, Normal, StudentT
 
 
 class Fixed(NamedTuple):
@@ -37,6 +37,18 @@ class FixedPart(Protocol):
     def likelihood(self) -> Likelihood: ...
 
     def fixed(self, features: Array) -> Fixed: ...
+
+
+class Line(NamedTuple):
+    """The latent mean at some rows, and the noise about it. Both variances are squared scales."""
+
+    mean: Array
+    variance: Array
+    df: Array
+    noise: Array
+    noise_df: Array
+    bent: Distribution | None = None
+    """That of the mean, where it is no Student-t."""
 
 
 class Moments(NamedTuple):
@@ -92,11 +104,6 @@ class MixedModel:
     def members(self, features: Array) -> list[Members]:
         return members_of([effects.grouping for effects in self.effects], features)
 
-    def without_groups(self) -> MixedModel:
-        """With the spreads, but not each group's own effects: for tables, and not to predict."""
-        effects = [replace(e, mean=e.mean[:0], loadings=e.loadings[:0]) for e in self.effects]
-        return replace(self, effects=effects)
-
     @property
     def outermost(self) -> str:
         """The grouping whose groups are held out whole."""
@@ -121,3 +128,25 @@ class MixedModel:
 def fixed_part(model: object) -> object:
     """The model without any random effects that it has."""
     return model.part if isinstance(model, MixedModel) else model
+
+
+def line_of(model: FixedPart | MixedModel, features: Array, df: Array | None = None) -> Line:
+    """A row without a label stands for all groups, whose spread is then noise. `df` is that of the
+    mean of such rows, if it is known."""
+    part = model.part if isinstance(model, MixedModel) else model
+    mean, loadings, noise, unshared = part.fixed(features)
+    noise, noise_df = np.broadcast_to(noise, mean.shape), np.full(len(mean), part.df)
+    if not isinstance(model, MixedModel):
+        return Line(mean, np.vecdot(loadings, loadings) + unshared, noise_df, noise, noise_df)
+    members = model.members(features)
+    mean, along, fresh = with_effects(mean, loadings, model.effects, members)
+    variance, denominator = np.vecdot(along, along) + unshared, noise**2 / noise_df
+    labelled = np.zeros(len(mean), bool)
+    for effects, (places, columns), own in zip(model.effects, members, fresh, strict=True):
+        absent = effects.grouping.absent(features) & (places < 0)
+        spread, blur = np.vecdot(own, own), np.vecdot(columns @ effects.blur, columns)
+        variance, noise = variance + spread * ~absent, noise + spread * absent
+        denominator += absent * (spread + blur) ** 2 / effects.df
+        labelled |= ~absent
+    df = np.where(labelled, model.least_df, model.least_df if df is None else df)
+    return Line(mean, variance, df, noise, np.maximum(noise**2 / denominator, model.least_df))

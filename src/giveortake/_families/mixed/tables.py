@@ -25,7 +25,7 @@ def spreads(all_effects: list[Effects], encoding: Encoding) -> dict[str, float]:
     found: dict[str, float] = {}
     for effects in all_effects:
         stds = np.linalg.norm(effects.grouping.to_units() @ effects.spread, axis=1)
-        found |= dict(zip(_terms(effects, encoding), stds.tolist(), strict=True))
+        found |= dict(zip(effects.grouping.names(encoding), stds.tolist(), strict=True))
     return found
 
 
@@ -45,7 +45,7 @@ def effects_table(all_effects: list[Effects], encoding: Encoding) -> pl.DataFram
         to_units, labels = effects.grouping.to_units(), _labels(effects, encoding)
         estimates = effects.mean @ to_units.T
         errors = np.linalg.norm(to_units @ effects.loadings, axis=2)
-        for index, term in enumerate(_terms(effects, encoding)):
+        for index, term in enumerate(effects.grouping.names(encoding)):
             numbers = {"estimate": estimates[:, index], "std_error": errors[:, index]}
             frames.append(pl.DataFrame({"term": term, "group": labels} | numbers))
     return pl.concat(frames)
@@ -55,13 +55,15 @@ def spreads_table(all_effects: list[Effects], encoding: Encoding, coverage: floa
     """Each spread, and the correlation of each pair of a group's effects."""
     lines = []
     for effects in all_effects:
-        to_units, terms = effects.grouping.to_units(), _terms(effects, encoding)
+        to_units, terms = effects.grouping.to_units(), effects.grouping.names(encoding)
         root = to_units @ effects.spread
         covariance, blur = root @ root.T, to_units @ effects.blur @ to_units.T
         for index, term in enumerate(terms):
             numbers = _std(covariance[index, index], blur[index, index], effects.df, coverage)
             lines.append((f"std of {term}", *numbers))
         for pair in combinations(range(len(terms)), 2):
+            if not effects.grouping.coupled[pair]:
+                continue
             both = np.ix_(pair, pair)
             numbers = _correlation(covariance[both], blur[both], effects.df, coverage)
             lines.append((f"correlation of {terms[pair[0]]} and {terms[pair[1]]}", *numbers))
@@ -93,11 +95,6 @@ def _correlation(
     reach = special.ndtri((1 + coverage) / 2) * error / (1 - inside**2)
     lower, upper = np.tanh(np.arctanh(inside) + np.array([-reach, reach])).tolist()
     return estimate, error, lower, upper
-
-
-def _terms(effects: Effects, encoding: Encoding) -> list[str]:
-    name = effects.grouping.name
-    return [name, *(f"{name}:{encoding.features[at].name}" for at in effects.grouping.slopes)]
 
 
 def _labels(effects: Effects, encoding: Encoding) -> pl.Series:

@@ -1,0 +1,132 @@
+"""The means of a column's levels, and how they differ."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import combinations, product
+
+import numpy as np
+import polars as pl
+
+from giveortake._core import limits
+from giveortake._core.messages import log, quoted
+from giveortake._core.types import Array
+from giveortake._inference.estimates import Estimates
+from giveortake._inference.simultaneous import Largest
+from giveortake._model.formula_basis import is_undetermined
+from giveortake._model.variables import find_level
+from giveortake.distributions._base import check_coverage
+
+_FIGURES = ("estimate", "std_error", "lower", "upper", "p_value")
+# In standard errors, for the slope of the way back to the units of y.
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class Means:
+    """On the model's own scale: one for each level, in each combination of the `by` columns."""
+
+    column: str
+    levels: list[str]
+    by: dict[str, list[str]]
+    weights: Estimates
+    rows: Array
+    """Shape (combinations, levels, weights): what each mean takes of them."""
+    departures: Array
+    """Shape (combinations, levels, directions): along those that the rows leave open."""
+    in_units: Callable[[Array], Array]
+    """From that scale to the units of y. It rises."""
+    contrast: str = "differences"
+    """What a comparison gives, in the plural."""
+    ratios: bool = False
+    """Whether that is the exponential of a difference."""
+    remarks: list[str] = field(default_factory=list)
+
+    def table(self, coverage: float) -> pl.DataFrame:
+        """Each interval holds by itself."""
+        check_coverage(coverage)
+        found = self.weights.combined(self.rows.reshape(-1, self.rows.shape[2]))
+        step = _STEP * found.errors
+        errors = (self.in_units(found.mean + step) - self.in_units(found.mean - step)) / (2 * _STEP)
+        figures = [self.in_units(found.mean), errors, *map(self.in_units, found.interval(coverage))]
+        open_ended = is_undetermined(self.departures).ravel()
+        return self._tabled({"level": self.levels}, np.where(open_ended, np.nan, figures))
+
+    def compared(self, reference: object, coverage: float) -> pl.DataFrame:
+        """Each level against the reference or, without one, against each level before it."""
+        check_coverage(coverage)
+        n_levels = len(self.levels)
+        n_pairs = n_levels * (n_levels - 1) // 2 if reference is None else n_levels - 1
+        advice = "Name a reference level."
+        limits.check_limit("comparisons", n_pairs * len(self.rows), limits.COMPARISONS, advice)
+        if reference is None:
+            pairs = np.array(list(combinations(range(n_levels), 2)))
+        else:
+            base = find_level(reference, self.levels, self.column)
+            pairs = np.array([(base, other) for other in range(n_levels) if other != base])
+        each = zip(self.rows, self.departures, strict=True)
+        figures = np.hstack([self._family(*own, pairs, coverage) for own in each])
+        if self.ratios:
+            with np.errstate(over="ignore"):
+                figures[[0, 2, 3]] = np.exp(figures[[0, 2, 3]])
+            figures[1] *= figures[0]
+        for sentence in [self.method(n_pairs, reference is None), *self.remarks]:
+            log.info(sentence)
+        names = [[self.levels[at] for at in side] for side in pairs.T]
+        return self._tabled({"level": names[1], "reference": names[0]}, figures)
+
+    def method(self, n_pairs: int, all_pairs: bool) -> str:
+        """The sentence that goes with a table of comparisons."""
+        start = f"These are {self.contrast}."
+        within = f" within each {' and '.join(self.by)}" if self.by else ""
+        if n_pairs == 1:
+            return f"{start} With one comparison{within}, nothing is adjusted."
+        return (
+            f"{start} Intervals and p-values are adjusted for the {n_pairs:,} comparisons{within} "
+            f"by the multivariate t, as in {'Tukey' if all_pairs else 'Dunnett'}'s test."
+        )
+
+    def _family(self, rows: Array, departures: Array, pairs: Array, coverage: float) -> Array:
+        """The figures of comparisons that hold together, of shape (figures, pairs)."""
+        figures = np.full((len(_FIGURES), len(pairs)), np.nan)
+        known = ~is_undetermined(departures[pairs[:, 1]] - departures[pairs[:, 0]])
+        first, second = pairs[known].T
+        found = self.weights.combined(rows[second] - rows[first])
+        errors = found.errors
+        figures[:, known] = found.mean, errors, *found.interval(coverage), found.p_values
+        if len(varying := np.flatnonzero(errors)) > 1:
+            root = _symmetric_root((rows - rows[first[0]]) @ self.weights.root)
+            largest, some = Largest.of((root[second] - root[first])[varying]), found.take(varying)
+            reach = largest.critical(coverage, some.df) * some.errors
+            adjusted = some.mean - reach, some.mean + reach, largest.p_values(some.scores, some.df)
+            figures[2:, np.flatnonzero(known)[varying]] = adjusted
+        return figures
+
+    def _tabled(self, labels: dict[str, list[str]], figures: Array) -> pl.DataFrame:
+        size = len(labels["level"])
+        columns = [pl.Series(name, own * len(self.rows)) for name, own in labels.items()]
+        for name, own in zip(self.by, zip(*product(*self.by.values()), strict=True), strict=True):
+            heading = f"{name} (by)" if name in ("level", "reference", *_FIGURES) else name
+            columns.append(pl.Series(heading, np.repeat(own, size)))
+        lines = pl.DataFrame(columns).filter(np.isnan(figures[0])).rows()
+        if undetermined := [
+            " against ".join(line[: len(labels)])
+            + "".join(f" in {own}" for own in line[len(labels) :])
+            for line in lines
+        ]:
+            warnings.warn(
+                f"The rows do not determine {quoted(undetermined, 4)}, because of an empty cell or "
+                "of terms that are aliased. Leave out the interaction, or ask within each level of "
+                "the other factor, with by.",
+                stacklevel=4,
+            )
+        numbers = zip(_FIGURES, figures, strict=False)
+        return pl.DataFrame(columns + [pl.Series(*own, nan_to_null=True) for own in numbers])
+
+
+def _symmetric_root(loadings: Array) -> Array:
+    """It is unique, so that the result does not depend on how the model was written."""
+    left, values, _ = np.linalg.svd(loadings, full_matrices=False)
+    return (left * values) @ left.T

@@ -1,0 +1,103 @@
+"""Quantities whose errors are jointly Student-t: their intervals, and tests of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from giveortake._core.types import Array
+from giveortake._inference.posterior import Posterior, degrees_of_freedom
+
+# Of the largest singular value. A smaller one is rounding, and tests nothing.
+_ROUNDING = 1e-12
+
+
+class Test(NamedTuple):
+    """Wald's, as an F."""
+
+    df: float
+    error_df: float
+    f: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Estimates:
+    mean: Array
+    root: Array
+    """Of their scale matrix, with a row for each."""
+    df: Array
+    """Of each by itself."""
+    slopes: Array | None = None
+    """As `Posterior` has them."""
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> Estimates:
+        """Of the weights."""
+        mean, root = posterior.mean, posterior.whole_root()
+        return cls.linked(mean, root, posterior.df, posterior.slopes)
+
+    @classmethod
+    def linked(cls, mean: Array, root: Array, df: float, slopes: Array | None) -> Estimates:
+        """`df` is that of the noise, which is every quantity's unless there are `slopes`."""
+        if slopes is None:
+            return cls(mean, root, np.full(len(mean), df))
+        return cls(mean, root, degrees_of_freedom(np.eye(len(mean)), root, slopes), slopes)
+
+    @property
+    def errors(self) -> Array:
+        return np.linalg.norm(self.root, axis=1)
+
+    @property
+    def scores(self) -> Array:
+        """How many standard errors each lies from zero."""
+        return np.abs(self.mean) / np.maximum(self.errors, 1e-300)
+
+    @property
+    def p_values(self) -> Array:
+        return 2 * special.stdtr(self.df, -self.scores)
+
+    def interval(self, coverage: float) -> tuple[Array, Array]:
+        reach = special.stdtrit(self.df, (1 + coverage) / 2) * self.errors
+        return self.mean - reach, self.mean + reach
+
+    def take(self, which: Array) -> Estimates:
+        slopes = None if self.slopes is None else self.slopes[:, which[:, None], which]
+        return Estimates(self.mean[which], self.root[which], self.df[which], slopes)
+
+    def combined(self, contrasts: Array) -> Estimates:
+        """Each row of `contrasts` times these."""
+        if self.slopes is None:
+            df = np.where(contrasts != 0, self.df, self.df.max()).min(1)
+        else:
+            df = degrees_of_freedom(contrasts, self.root, self.slopes)
+        return Estimates(contrasts @ self.mean, contrasts @ self.root, df)
+
+    def test(self, tested: Array, absent: Array, df: float | None = None) -> Test:
+        """Whether those at the positions `tested` are all zero, in a model without the `absent`
+        ones. A prior leaves them only `df` degrees of freedom."""
+        contrasts = np.zeros((len(tested), len(self.mean)))
+        contrasts[np.arange(len(tested)), tested] = 1.0
+        sizes = self.errors
+        if len(absent):
+            others = self.root[absent] / sizes[absent, None]
+            explained = np.linalg.lstsq(others.T, self.root[tested].T)[0].T
+            contrasts[:, absent] = -explained / sizes[absent]
+        contrasts /= sizes[tested, None]
+        directions, values, _ = np.linalg.svd(contrasts @ self.root, full_matrices=False)
+        apart = self.combined(directions[:, values > _ROUNDING * values[0]].T @ contrasts)
+        df, error_df = df or float(len(apart.mean)), _joint_df(apart.df)
+        f = float(apart.scores @ apart.scores / df)
+        if np.isinf(error_df):
+            return Test(df, error_df, f, float(special.chdtrc(df, f * df)))
+        return Test(df, error_df, f, float(special.fdtrc(df, error_df, f)))
+
+
+def _joint_df(each: Array) -> float:
+    """Fai and Cornelius': the F has the mean that these independent squared t's have."""
+    if each.min() == each.max() or each.min() <= 2:
+        return float(each.min())
+    return float(2 + 1 / np.mean(1 / (each - 2)))
