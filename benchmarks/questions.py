@@ -128,6 +128,16 @@ def totals(model: Any, world: World) -> Iterator[Finding]:
         yield {"question": "a total's width over that of summed draws", "ratio": float(ratio)}
 
 
+def means(model: Any, world: World) -> Iterator[Finding]:
+    """The expected outcome of new rows."""
+    if isinstance(model, gt.ConformalRegressor) or world.recipe.structure in ("time", "subjects"):
+        return
+    X, truth, _ = _ordinary(world)
+    expected = special.softmax(-(_SCORES**2) / 2) @ truth.ppf(special.ndtr(_SCORES)[:, None])
+    lower, upper = model.predict_interval(X, LEVEL, of="mean").T
+    yield {"question": "mean", "held": float(np.mean((lower <= expected) & (expected <= upper)))}
+
+
 def terms(model: Any, world: World) -> Iterator[Finding]:
     """Slopes and spreads of the linear model, and parameters of curves."""
     if not hasattr(model, "summary"):
@@ -179,7 +189,7 @@ def moments(model: Any, world: World) -> Iterator[Finding]:
             yield {"question": question, "ratio": float(np.median(ratio))}
 
 
-QUESTIONS = (new_rows, totals, terms, readings, moments)
+QUESTIONS = (new_rows, totals, means, terms, readings, moments)
 
 
 def coverage(dist: Any, truth: Truth, level: float) -> float:

@@ -1,5 +1,6 @@
 """A seeded slice of benchmarks/audit.py, and proof that it can catch a wrong error bar."""
 
+import answers
 import experiments
 import numpy as np
 import pandas as pd
@@ -52,6 +53,14 @@ def test_the_intervals_of_terms_hold():
     for question, level in (levels | {"new row": 0.89, "new group": 0.89}).items():
         held, error = lines.loc[question]
         assert abs(held - level) < 3 * error, question
+
+
+@pytest.mark.slow
+def test_what_is_read_from_a_fit_holds():
+    lines = answers.tabled([answers.examine(seed) for seed in range(300)])
+    assert len(lines) > 15
+    for question, (_, held, error) in lines.iterrows():
+        assert 0.94 - 3 * error < held < 0.96 + 3 * error, question
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0, 1), (0, 0.7), (30, 1)])

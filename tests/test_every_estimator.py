@@ -25,6 +25,8 @@ DISTRIBUTIONAL = {
     "search": gt.LinearSearch(gt.BayesianLinearRegressor(), {"basis": [None, gt.Spline(3)]}),
     "robust": gt.BayesianLinearRegressor(robust=True),
     "random effects": gt.BayesianLinearRegressor(random={"site": ["dose"]}),
+    "formula": gt.FormulaRegressor("~ s(dose) + treated * site + day"),
+    "mixed formula": gt.FormulaRegressor("~ poly(dose, 2) + (treated | site)"),
     "curve": gt.CurveRegressor("a + b * dose + c * dose^2"),
     "robust curve": gt.CurveRegressor("a + b * dose", robust=True),
     "kernel": gt.KernelRegressor(),
@@ -38,6 +40,7 @@ DISTRIBUTIONAL = {
 ALL = DISTRIBUTIONAL | {
     "conformal": gt.ConformalRegressor(gt.BayesianLinearRegressor(), random_state=0)
 }
+NAMING = gt.CurveRegressor, gt.FormulaRegressor  # which take only the columns that they name
 FLOAT32 = np.finfo(np.float32).eps
 X, y = mixed_table()
 NEW = mixed_table(30, seed=1)[0]
@@ -80,7 +83,7 @@ def test_fit_starts_afresh_and_disturbs_nothing(model):
     numbers, target = noisy_line()
     numbers.flags.writeable = target.flags.writeable = False
     before = state()
-    if isinstance(model, gt.CurveRegressor) or getattr(model, "random", None):  # they name columns
+    if isinstance(model, NAMING) or getattr(model, "random", None):
         again = clone(model).fit(*mixed_table(50, seed=2))
     else:
         again = clone(model).fit(numbers, target)
@@ -126,7 +129,7 @@ def test_a_column_that_is_left_out_is_noted_and_shown(model, caplog):
     other = clone(model).fit(X.with_columns(pipe_ID=np.arange(len(X)) * 7), y)
     (note,) = [text for text in other.notes_ if "'pipe_ID'" in text]
     assert not any("pipe_ID" in text for text in model.notes_)
-    if not isinstance(model, gt.CurveRegressor):  # which takes only the columns that it is given
+    if not isinstance(model, NAMING):
         assert note in caplog.messages
 
 

@@ -27,17 +27,19 @@ FLAGS = [
     "--degree 2",
     "--flat",
     "--curve line",
+    "--formula ~poly(x,3)",
 ]
 REFUSED = {
     # Only the default model forecasts.
     "--y-std": ["--time"],
-    "--time": ["--model", "--degree", "--flat", "--curve"],
-    # A curve takes its subjects from --group.
-    "--random": ["--time", "--curve"],
+    "--time": ["--model", "--degree", "--flat", "--curve", "--formula"],
+    # A curve takes its subjects from --group, and a formula names its own.
+    "--random": ["--time", "--curve", "--formula"],
     # Each of the two names another model.
-    "--model": ["--degree", "--flat", "--curve"],
-    "--degree": ["--curve"],
-    "--flat": ["--curve"],
+    "--model": ["--degree", "--flat", "--curve", "--formula"],
+    "--degree": ["--curve", "--formula"],
+    "--flat": ["--curve", "--formula"],
+    "--curve": ["--formula"],
 }
 
 

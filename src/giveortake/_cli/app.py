@@ -12,7 +12,7 @@ from typer import Option
 import giveortake as gt
 from giveortake._cli import effects, options, production
 from giveortake._cli.fit import ModelOutput, fit
-from giveortake._cli.help import Command, Commands
+from giveortake._cli.help import Command, Commands, OfExpressions
 from giveortake._cli.invert import invert
 from giveortake._cli.options import Shared, column, command, split_names
 from giveortake._cli.predict import predict, total
@@ -43,8 +43,9 @@ def main(
 
 
 app.command(cls=Command)(command(fit))
-for _command in (predict, effects.compare, effects.derive, total):
+for _command in (predict, total, effects.compare):
     app.command(cls=Command)(_command)
+app.command(cls=OfExpressions)(effects.derive)
 
 
 @app.command(cls=Command)

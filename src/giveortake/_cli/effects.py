@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,12 +32,16 @@ def compare(
     target: _Target = None,
 ) -> None:
     """Say how far the levels of a column differ, such as treatments."""
-    from giveortake._estimators.base import predictor_of
+    from giveortake._estimators.base import means_in, predictor_of
 
     with running():
         fitted = _load(model, target, output)
         within = split_names(by, predictor_of(fitted).encoding.names)
-        _show(fitted.compare(column, reference, within, coverage), coverage, output)
+        if output == "-":
+            gt.write_table(fitted.compare(column, reference, within, coverage), output)
+            return
+        means = means_in(fitted, column, within)
+        _show(means.compared(reference, coverage), coverage, output, means.sentences(reference))
 
 
 def derive(
@@ -48,7 +53,8 @@ def derive(
 ) -> None:
     """Give any function of the terms, with its interval."""
     with running():
-        _show(_load(model, target, output).derive(expression, coverage), coverage, output)
+        found = _load(model, target, output).derive(list(map(str.strip, expression)), coverage)
+        _show(found, coverage, output)
 
 
 def _load(path: Path, target: str | None, output: str | None) -> Any:
@@ -59,12 +65,16 @@ def _load(path: Path, target: str | None, output: str | None) -> Any:
     return model_for(gt.load(path), target)
 
 
-def _show(table: pl.DataFrame, coverage: float, output: str | None) -> None:
+def _show(
+    table: pl.DataFrame, coverage: float, output: str | None, sentences: Sequence[str] = ()
+) -> None:
     from giveortake._report.figures import as_text
 
     if output is not None:
         gt.write_table(table, output)
     if output != "-":
         show_table(*as_text(table, coverage))
+    for sentence in sentences:
+        say(sentence)
     if output not in (None, "-"):
         say(f"Saved the table as {output}.")

@@ -169,7 +169,7 @@ def _family_for(model: str, given: dict[str, Any]) -> str:
     """The model that has all the given flags. Some ask for the linear one, if none is named."""
     cause = f"--model {model}"
     if model in ("auto", "linear") and "formula" in given:
-        model, cause = "formula", "--formula, which has (1 | group) and poly(x, 2), and is flat"
+        model, cause = "formula", "--formula, which writes (1 | group) and poly(x, 2) itself"
     elif model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
         model, cause = "linear", f"--{implying[0]}, which asks for --model linear"
     for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):

@@ -45,6 +45,16 @@ class Command(TyperCommand):
                 formatter.write_dl(lines, col_max=_FLAG_WIDTH)
 
 
+class OfExpressions(Command):
+    """An expression may start with a minus, as a flag does."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = {name for parameter in self.params for name in parameter.opts}
+        signed = [re.match(r"-[^-]", word) and word not in flags for word in args]
+        words = [f" {word}" if own else word for word, own in zip(args, signed, strict=True)]
+        return super().parse_args(ctx, words)
+
+
 def _terse(text: str) -> str:
     for pattern, short in _TERSE.items():
         text = re.sub(pattern, short, text)

@@ -327,7 +327,11 @@ class Regressor(RegressorMixin, Saveable):
         >>> found["estimate"].round(1).to_list(), found["upper"].round(1).to_list()
         ([-2.0, -4.0], [0.3, -1.7])
         """
-        return means_in(self, column, by).compared(reference, coverage)
+        means = means_in(self, column, by)
+        table = means.compared(reference, coverage)
+        for sentence in means.sentences(reference):
+            log.info(sentence)
+        return table
 
     def derive(self, expression: str | Sequence[str], coverage: float = 0.95) -> pl.DataFrame:
         """Any function of the terms, or of a curve's parameters, with its interval.

@@ -54,6 +54,8 @@ def as_html(description: Description, target: str, encoding: Encoding, notes: li
     found = description.terms(0.95) if description.terms else description.leaderboard
     if found is not None:
         parts.append(_table(found.columns, found.rows()))
+    if description.tests and len(tests := description.tests()):
+        parts.append(_table(tests.columns, tests.rows()))
     columns = [(column.name, column.describe()) for column in encoding.columns]
     parts.append(_table(["column", "in the training rows"], columns))
     return f"<div>{''.join(parts)}</div>"

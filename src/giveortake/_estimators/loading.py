@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from giveortake._core.types import FilePath
-from giveortake._estimators.base import predictors_of
+from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
 from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import ours
@@ -41,8 +41,12 @@ def _try_out(model: Any) -> None:
         matrix = model.correlation_
         if matrix.shape != (n_targets, n_targets) or not np.allclose(matrix.diagonal(), 1):
             raise ValueError("its correlation is not that of its targets")
-    for predictor in (p for estimator in inner for p in predictors_of(ours(estimator)[0])):
-        cells = [column.typical()[0] for column in predictor.encoding.columns]
-        dist = predictor.dist(np.array([cells]))
+    each = (ours(estimator)[0] for estimator in inner)
+    for own in (one for whole in each for one in targets_of(whole).values() or [whole]):
+        predictor, domain = predictor_of(own), own._domain()
+        cells = np.array([[column.typical()[0] for column in predictor.encoding.columns]])
+        if domain is not None and not domain(cells)[0]:
+            continue
+        dist = predictor.dist(cells)
         if dist.shape != (1,) or not np.isfinite(dist.interval(0.9)).all():
             raise ValueError("it predicts no number")

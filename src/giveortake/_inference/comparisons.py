@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._core import limits
-from giveortake._core.messages import log, quoted
+from giveortake._core.messages import quoted
 from giveortake._core.types import Array
 from giveortake._inference.estimates import Estimates
 from giveortake._inference.simultaneous import Largest
@@ -38,11 +38,22 @@ class Means:
     """Shape (combinations, levels, directions): along those that the rows leave open."""
     in_units: Callable[[Array], Array]
     """From that scale to the units of y. It rises."""
+    places: Callable[[Array], Array]
+    """From cells to the position of each row's mean among all, or −1."""
     contrast: str = "differences"
     """What a comparison gives, in the plural."""
     ratios: bool = False
     """Whether that is the exponential of a difference."""
     remarks: list[str] = field(default_factory=list)
+    reference: str | None = None
+    """The level that the model itself names as such."""
+    partners: tuple[str, ...] = ()
+    """The other factors that its effect depends on."""
+
+    @property
+    def series(self) -> list[str]:
+        """A name for each combination."""
+        return [", ".join(own) for own in product(*self.by.values())]
 
     def table(self, coverage: float) -> pl.DataFrame:
         """Each interval holds by itself."""
@@ -57,10 +68,8 @@ class Means:
     def compared(self, reference: object, coverage: float) -> pl.DataFrame:
         """Each level against the reference or, without one, against each level before it."""
         check_coverage(coverage)
-        n_levels = len(self.levels)
-        n_pairs = n_levels * (n_levels - 1) // 2 if reference is None else n_levels - 1
-        advice = "Name a reference level."
-        limits.check_limit("comparisons", n_pairs * len(self.rows), limits.COMPARISONS, advice)
+        n_levels, n_lines = len(self.levels), self.n_pairs(reference) * len(self.rows)
+        limits.check_limit("comparisons", n_lines, limits.COMPARISONS, "Name a reference level.")
         if reference is None:
             pairs = np.array(list(combinations(range(n_levels), 2)))
         else:
@@ -72,21 +81,24 @@ class Means:
             with np.errstate(over="ignore"):
                 figures[[0, 2, 3]] = np.exp(figures[[0, 2, 3]])
             figures[1] *= figures[0]
-        for sentence in [self.method(n_pairs, reference is None), *self.remarks]:
-            log.info(sentence)
         names = [[self.levels[at] for at in side] for side in pairs.T]
         return self._tabled({"level": names[1], "reference": names[0]}, figures)
 
-    def method(self, n_pairs: int, all_pairs: bool) -> str:
-        """The sentence that goes with a table of comparisons."""
-        start = f"These are {self.contrast}."
+    def sentences(self, reference: object) -> list[str]:
+        """What goes with a table of comparisons."""
+        n_pairs, test = self.n_pairs(reference), "Tukey" if reference is None else "Dunnett"
         within = f" within each {' and '.join(self.by)}" if self.by else ""
-        if n_pairs == 1:
-            return f"{start} With one comparison{within}, nothing is adjusted."
-        return (
-            f"{start} Intervals and p-values are adjusted for the {n_pairs:,} comparisons{within} "
-            f"by the multivariate t, as in {'Tukey' if all_pairs else 'Dunnett'}'s test."
+        method = (
+            f"Intervals and p-values are adjusted for the {n_pairs:,} comparisons{within} by the "
+            f"multivariate t, as in {test}'s test."
         )
+        if n_pairs == 1:
+            method = f"With one comparison{within}, nothing is adjusted."
+        return [f"These are {self.contrast}. {method}", *self.remarks]
+
+    def n_pairs(self, reference: object) -> int:
+        n_levels = len(self.levels)
+        return n_levels * (n_levels - 1) // 2 if reference is None else n_levels - 1
 
     def _family(self, rows: Array, departures: Array, pairs: Array, coverage: float) -> Array:
         """The figures of comparisons that hold together, of shape (figures, pairs)."""

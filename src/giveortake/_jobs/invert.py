@@ -112,7 +112,7 @@ def _settings(
     if source is not None:
         with naming(source.label):
             others = _other_inputs(model, source, solved)
-        kept, frame, _ = _read(source, others or source.columns[:1], typed)
+        kept, frame, _ = _read(source, others or [source.any_column()], typed)
         source.announce()
         return solved, kept, frame if others else None
     levels = {}

@@ -86,10 +86,7 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
     levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]
     source.expect(kinds, keep_case=any(len(set(map(fold, some))) < len(some) for some in levels))
     source.expect_units(getattr(model, "units_", {}))
-    spare = source.columns[0]
-    if not kinds:
-        source.expect({spare: "text"})
-    return list(kinds) or [spare]
+    return list(kinds) or [source.any_column()]
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ Lines = Callable[[Array], Line] | None
 # The trapezoid rule over the mean's error. A tolerance factor then has five digits.
 _SCORES = np.linspace(-6, 6, 121)
 _WEIGHTS = special.softmax(-(_SCORES**2) / 2)
-# Newton's steps to the half-width that holds a share. Three leave 1e-8 of it.
+# Newton's steps to the half-width that holds a share.
 _STEPS = 4
 _MOST_DF = 1e7
 

@@ -26,6 +26,8 @@ from giveortake._metrics import Tally, outcomes_by_target, row_scores
 from giveortake._report import findings, notes
 from giveortake._report.curve import has_sheet, render_curves, sheet_of
 from giveortake._report.evidence import Evidence
+from giveortake._report.experiment import experiment_parts
+from giveortake._report.figures import as_text
 from giveortake._report.findings import REPORT_ROWS, Share
 from giveortake._report.pictures import galleries
 from giveortake._report.segments import Segmenter
@@ -161,9 +163,9 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         else description.leaderboard.to_dicts(),
         "horizons": notes.horizon_lines(description.horizons),
         "horizon_headings": [heading.capitalize() for heading in notes.HORIZON_HEADINGS],
-        "coefficients": description.terms(0.95).to_dicts() if description.terms else [],
-        "noise": description.noise,
-        "linear": description.n_coefficients > 0,
+        "coefficients": as_text(description.terms(0.95)) if description.terms else None,
+        "tests": as_text(description.tests()) if description.tests else None,
+        "experiment": experiment_parts(evidence),
         **galleries(evidence),
         "segments": _segments(evidence, rows),
         "surprises": _surprises(evidence, rows),

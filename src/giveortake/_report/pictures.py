@@ -44,7 +44,7 @@ def galleries(evidence: Evidence) -> dict[str, Gallery]:
         "overview": overview,
         "checks": _checks(evidence),
         "effects": [] if overview and len(names) == 1 else _effects(evidence, names),
-        "reasons": [(caption, _picture(draw, _THIRD)) for caption, draw in reasons.items()],
+        "reasons": [(caption, picture(draw, _THIRD)) for caption, draw in reasons.items()],
     }
 
 
@@ -54,7 +54,7 @@ def data_url(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _picture(draw: Callable[..., Any], size: tuple[float, float]) -> str:
+def picture(draw: Callable[..., Any], size: tuple[float, float]) -> str:
     figure = Figure(figsize=size, layout="constrained")
     draw(ax=figure.subplots())
     return data_url(figure)
@@ -70,10 +70,10 @@ def _overview(evidence: Evidence, names: list[str]) -> Gallery:
         caption = "The rows in time, beside the model's predictions."
         if evidence.origin == "held out":
             caption = "Each block of these rows was forecast from the rows before it."
-        return [(caption, _picture(draw, _WHOLE))]
+        return [(caption, picture(draw, _WHOLE))]
     if len(names) == 1:
         draw = partial(plot.fit, evidence.reader, evidence.X, evidence.y, **shared)
-        return [("The rows, and the model through them.", _picture(draw, _WHOLE))]
+        return [("The rows, and the model through them.", picture(draw, _WHOLE))]
     return []
 
 
@@ -91,16 +91,16 @@ def _checks(evidence: Evidence) -> Gallery:
     }
     if evidence.description.trained:
         drawings["How training went."] = partial(plot.history, evidence.model)
-    return [(caption, _picture(draw, _HALF)) for caption, draw in drawings.items()]
+    return [(caption, picture(draw, _HALF)) for caption, draw in drawings.items()]
 
 
 def _effects(evidence: Evidence, names: list[str]) -> Gallery:
     shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
     effect = partial(plot.effect, evidence.reader, evidence.X, **shared)
-    pictures = [(name, _picture(partial(effect, name), _THIRD)) for name in names]
+    pictures = [(name, picture(partial(effect, name), _THIRD)) for name in names]
     if evidence.description.n_coefficients > 2 and names:
         pictures.append(
-            ("Coefficients", _picture(partial(plot.coefficients, evidence.model), _THIRD))
+            ("Coefficients", picture(partial(plot.coefficients, evidence.model), _THIRD))
         )
     return pictures
 

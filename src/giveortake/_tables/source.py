@@ -151,6 +151,11 @@ class TableSource:
         self._reader.options = replace(options, keep_case=keep_case or options.keep_case)
         self._reader.kinds |= kinds
 
+    def any_column(self) -> str:
+        """One that can be read whatever it holds, to count the rows by."""
+        self._reader.kinds.setdefault(self.columns[0], "text")
+        return self.columns[0]
+
     def expect_units(self, units: dict[str, str]) -> None:
         """Refuse cells that carry another unit than their column had at fit."""
         wanted = {fold(name): unit for name, unit in units.items()}

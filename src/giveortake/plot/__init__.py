@@ -1,6 +1,7 @@
 """Plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from giveortake.plot._checks import calibration, errors, pit, predicted
+from giveortake.plot._comparisons import comparisons, means
 from giveortake.plot._curve import curve, residuals
 from giveortake.plot._effects import effect, fit
 from giveortake.plot._models import coefficients, history, search
@@ -9,12 +10,14 @@ from giveortake.plot._reasons import explanation
 __all__ = [
     "calibration",
     "coefficients",
+    "comparisons",
     "curve",
     "effect",
     "errors",
     "explanation",
     "fit",
     "history",
+    "means",
     "pit",
     "predicted",
     "residuals",

@@ -15,11 +15,18 @@ from giveortake._data.columns import Column, TextColumn
 from giveortake._data.dates import DAY_SECONDS
 from giveortake._estimators.wrappers import predictor_on
 from giveortake._predictor.predictor import Predictor
-from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, input_ticks, legend, shortened
+from giveortake.plot._style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PALE,
+    axes,
+    input_ticks,
+    legend,
+    level_ticks,
+)
 
 _LEVELS = 10
-# So many characters fit side by side under the report's small axes.
-_LABEL_ROOM = 32
 # At eight typical values each, they fill one block of predictions.
 _COLUMNS_AT_ONCE = 128
 
@@ -91,11 +98,7 @@ def effect(
         ax.vlines(places, *ends, color=colour, linewidth=9, label=name)
     ax.plot(places, mean, "o", color=BLUE)
     levels = own.levels if isinstance(own, TextColumn) else ["false", "true"]
-    names = [shortened(levels[int(step)] or "(missing)", 16) for step in steps]
-    crowded = len(names) * (max(map(len, names)) + 1) > _LABEL_ROOM
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
-    ax.set_xticks(places, names, parse_math=False, usetex=False, **slant)
-    ax.set_xlim(-0.6, len(places) - 0.4)
+    level_ticks(ax, [levels[int(step)] or "(missing)" for step in steps])
     ax.margins(y=0.3)
     return legend(ax)
 

@@ -13,6 +13,9 @@ from matplotlib.figure import Figure
 from giveortake._core.types import Array
 
 BLUE, PALE, ORANGE, GREY = "#1f5fa8", "#c9dcf2", "#e08a1e", "#566473"
+PALETTE = (BLUE, ORANGE, "#2a9d78", "#b5467f", "#7a5bbd", "#8a6a3b", "#3fb0d4", GREY)
+# So many characters fit side by side under the report's small axes.
+_LABEL_ROOM = 32
 
 
 def axes(ax: Axes | None, x: str, y: str) -> Axes:
@@ -37,9 +40,18 @@ def input_ticks(ax: Axes, kind: str, values: Array) -> None:
         ax.locator_params("x", nbins=5, integer=bool(np.all(values % 1 == 0)))
 
 
-def legend(ax: Axes) -> Axes:
+def level_ticks(ax: Axes, levels: list[str]) -> None:
+    """At 0, 1, 2 and so on."""
+    names = [shortened(level, 16) for level in levels]
+    crowded = len(names) * (max(map(len, names)) + 1) > _LABEL_ROOM
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
+    ax.set_xticks(range(len(names)), names, parse_math=False, usetex=False, **slant)
+    ax.set_xlim(-0.6, len(names) - 0.4)
+
+
+def legend(ax: Axes, title: str = "") -> Axes:
     """In one line above the axes, where it cannot lie on the data."""
-    ax.legend(
+    shown = ax.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=4,
@@ -50,7 +62,12 @@ def legend(ax: Axes) -> Axes:
         handletextpad=0.4,
         frameon=False,
         fontsize="small",
+        title=shortened(title, 40) or None,
+        title_fontsize="small",
+        alignment="left",
     )
+    for text in (shown.get_title(), *shown.get_texts()):
+        text.set(parse_math=False, usetex=False)
     return ax
 
 

@@ -35,6 +35,8 @@ class Levels(NamedTuple):
     labels: list[str]
     cells: Array
     """The cell of each."""
+    named: bool = False
+    """Whether the first was named as the reference."""
 
 
 def factors(model: LinearModel, encoding: Encoding) -> dict[str, Levels]:
@@ -44,7 +46,7 @@ def factors(model: LinearModel, encoding: Encoding) -> dict[str, Levels]:
         if isinstance(variable, Factor):  # its reference comes first
             column = encoding.names.index(variable.label)
             cells = np.searchsorted(encoding.places[column], variable.places)
-            found[variable.label] = Levels(variable.levels, cells.astype(float))
+            found[variable.label] = Levels(variable.levels, cells.astype(float), variable.named)
     return {name: own for name, own in found.items() if len(own.labels) > 1}
 
 
@@ -63,6 +65,7 @@ def means_of(
     features, posterior = _balanced(encoding).encode(cells), model.posterior
     departures = model.design.departures(features)
     contrast, in_units = _scale(target, posterior.noise_variance)
+    others = [] if formula is None else _interacting(formula, encoding, names)
     return Means(
         column,
         known[column].labels,
@@ -71,10 +74,22 @@ def means_of(
         model.rows(features).reshape(*shape, -1),
         departures.reshape(*shape, departures.shape[1]),
         in_units,
+        partial(_places, {encoding.names.index(name): known[name].cells for name in (*by, column)}),
         contrast,
         ratios=target.logged,
-        remarks=[] if formula is None else _interactions(formula, encoding, names),
+        remarks=_remarks(column, others),
+        reference=known[column].labels[0] if known[column].named else None,
+        partners=tuple(name for name in others if name in known),
     )
+
+
+def _places(levels: dict[int, Array], cells: Array) -> Array:
+    """`levels` has the cells of each column's levels, the slowest column first."""
+    places, known = np.zeros(len(cells), int), np.ones(len(cells), bool)
+    for column, own in levels.items():
+        matches = cells[:, column, None] == own
+        places, known = places * len(own) + matches.argmax(1), known & matches.any(1)
+    return np.where(known, places, -1)
 
 
 def _levels(column: Column) -> Levels:
@@ -103,7 +118,8 @@ def _factor(
     if column.kind == "number" and not column.ignored and len(set(column.typical())) > 1:
         remedy = f"Write C({name}) in the formula" if formula else "Fit it with --text"
         raise ValueError(f"{name!r} is a number with a slope. {remedy} to compare its values.")
-    raise ValueError(f"{name!r} has no levels to compare. It is {column.describe()}.")
+    reason = "It has only one" if isinstance(column, TextColumn) else f"It is {column.describe()}"
+    raise ValueError(f"{name!r} has no levels to compare. {reason}.")
 
 
 def _neutral(column: Column) -> float:
@@ -130,16 +146,20 @@ def _scale(target: Target, noise: float) -> tuple[str, Callable[[Array], Array]]
     return "differences before the bounds apply" if target.bounds else "differences", in_units
 
 
-def _interactions(formula: FormulaBasis, encoding: Encoding, names: list[str]) -> list[str]:
-    """A sentence, if the first column's effect depends on one that is not among the others."""
+def _interacting(formula: FormulaBasis, encoding: Encoding, names: list[str]) -> list[str]:
+    """The columns, beside these, that the first one's effect depends on."""
     owners = np.array([feature.column for feature in encoding.features], object)
     others: dict[str, None] = {}
     for members in formula.terms.values():
         own = [name for at in members for name in owners[formula.variables[at].reads]]
         others |= dict.fromkeys(name for name in own if names[0] in own and name not in names)
+    return list(others)
+
+
+def _remarks(column: str, others: list[str]) -> list[str]:
     if not others:
         return []
     return [
-        f"The effect of {names[0]!r} depends on {quoted(others)} in this model, so this is its "
+        f"The effect of {column!r} depends on {quoted(others)} in this model, so this is its "
         "average: over a factor's levels, and at a number's mean. by (--by) gives it in each level."
     ]
