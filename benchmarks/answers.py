@@ -131,7 +131,10 @@ def smooth(rng: Rng) -> Findings:
     y = size * np.sin(waves * x) + rng.normal(size=len(x))
     model = fit("y ~ s(x) + s(other)", {"x": x, "other": other, "y": y})
     low, high = model.predict_interval({"x": x, "other": other}, 0.95, of="mean").T
-    yield "mean: a smooth", np.mean((low <= size * np.sin(waves * x)) & (size * np.sin(waves * x) <= high))
+    yield (
+        "mean: a smooth",
+        np.mean((low <= size * np.sin(waves * x)) & (size * np.sin(waves * x) <= high)),
+    )
     yield "test of a null term: a smooth", model.anova()["p_value"][-1] > 0.05
 
 

@@ -52,7 +52,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
+            ]
 
 
 def run_example(name, monkeypatch, capsys):

@@ -49,7 +49,8 @@ def test_ways_of_writing(text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a * x.real", "cannot hold '.'"),
+        ("a * x.real", "No name in the formula"),  # a name with a dot, as R's columns have
+        ("a * (x).real", "cannot hold '.'"),
         ("a * x[0]", "cannot hold '\\['"),
         ("a * open('notes.txt')", "cannot hold"),
         ("a * print(x)", "no function 'print'"),

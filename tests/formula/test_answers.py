@@ -96,17 +96,17 @@ def test_aliased_terms_and_a_constant_factor_are_named():
 
 
 def test_a_ratio_has_fiellers_interval_which_may_be_open():
-    ols = smf.ols("y ~ age + visit", ROWS.to_pandas()).fit()
+    ols = smf.ols("y ~ visit + age", ROWS.to_pandas()).fit()
     (_, a, b), covariance = ols.params, ols.cov_params().to_numpy()[1:, 1:]
     (aa, ab), (_, bb) = covariance * stats.t.ppf(0.975, ols.df_resid) ** 2
     fieller = np.sort(np.roots([b * b - bb, -2 * (a * b - ab), a * a - aa]))
     slope = np.array([1 / b, -a / b**2])
     model = fit("y ~ age + visit")
-    _, *found = model.derive("age / visit").row(0)
+    _, *found = model.derive("visit / age").row(0)
     assert_allclose(found, [a / b, np.sqrt(slope @ covariance @ slope), *fieller], 1e-5)
     with pytest.warns(UserWarning, match="may be zero"):
-        assert model.derive(f"age / (visit - {0.9 * b})").row(0)[3:] == (-np.inf, np.inf)
-    with pytest.raises(ValueError, match="no term 'agee'. Did you mean 'age'"):
+        assert model.derive(f"visit / (age - {0.9 * b})").row(0)[3:] == (-np.inf, np.inf)
+    with pytest.raises(ValueError, match=r"no term 'agee'\. Did you mean 'age'"):
         model.derive("agee / 2")
 
 
@@ -124,7 +124,8 @@ def test_the_mean_and_the_shelf_life_are_the_classical_ones():
     model, ols = fit("y ~ visit"), smf.ols("y ~ visit", ROWS.to_pandas()).fit()
 
     def band(visit, level):
-        return ols.get_prediction({"visit": np.atleast_1d(visit)}).conf_int(alpha=1 - level)
+        rows = pl.DataFrame({"visit": np.atleast_1d(visit)}).to_pandas()
+        return ols.get_prediction(rows).conf_int(alpha=1 - level)
 
     assert_allclose(model.predict_interval({"visit": [0, 9]}, 0.95, of="mean"), band([0, 9], 0.95))
     found = model.invert(30, 0.95, of="mean", side="lower").row(0)

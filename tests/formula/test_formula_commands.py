@@ -41,7 +41,9 @@ def test_two_commands_give_what_python_does():
     assert "as in Dunnett's test" in shown
     assert_frame_equal(pl.read_csv("found.csv"), model.compare("drug", "a", "sex"))
     asked = ["-intercept / visit", "drug[b] + drug[b]:sex[m]"]
-    assert_frame_equal(table(f"derive model.gt {shlex.join(asked)} -o -"), model.derive(asked))
+    found = table(f"derive model.gt {shlex.join(asked)} -o -")
+    assert found["expression"][0] == "'" + asked[0]  # so that a spreadsheet does not run it
+    assert_frame_equal(found.drop("expression"), model.derive(asked).drop("expression"))
     for flags, options in {
         "--of mean --side upper": {"of": "mean", "side": "upper"},
         "--confidence 0.95": {"confidence": 0.95},

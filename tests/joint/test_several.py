@@ -174,7 +174,7 @@ def test_mistakes_name_their_target(model):
 
 
 def test_the_report_has_a_part_for_each_target(tmp_path, monkeypatch):
-    monkeypatch.setattr("giveortake._report.pictures._picture", lambda *_: "")
+    monkeypatch.setattr("giveortake._report.pictures.picture", lambda *_: "")
     gappy = Y.mask(Y > 60).rename(columns={"cost": "<b>cost"})
     gt.report(clone(LINEAR).fit(X[["u"]], gappy), X[["u"]], gappy, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()

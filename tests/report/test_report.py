@@ -77,6 +77,9 @@ def test_each_plot_draws_on_the_axes_that_it_is_given(model):
     }
     line = gt.CurveRegressor("line").fit(X[:, :1], y)
     arguments |= dict.fromkeys(["curve", "residuals"], (line, X[:, :1], y))
+    trial = {"feed": list("aaabbb"), "gain": [1, 2, 3, 5, 4, 7]}
+    formula = gt.FormulaRegressor("gain ~ feed").fit(trial)
+    arguments |= dict.fromkeys(["means", "comparisons"], (formula, "feed"))
     assert sorted(arguments) == gt.plot.__all__
     for name, given in arguments.items():
         ax = Figure().subplots()

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import polars as pl
 from typer import Argument, Option
 
 import giveortake as gt
@@ -65,9 +64,7 @@ def _load(path: Path, target: str | None, output: str | None) -> Any:
     return model_for(gt.load(path), target)
 
 
-def _show(
-    table: pl.DataFrame, coverage: float, output: str | None, sentences: Sequence[str] = ()
-) -> None:
+def _show(table: Any, coverage: float, output: str | None, sentences: Sequence[str] = ()) -> None:
     from giveortake._report.figures import as_text
 
     if output is not None:

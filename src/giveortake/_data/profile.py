@@ -57,7 +57,7 @@ class Profile:
 
     @classmethod
     def fit(cls, sample: Sample, encoding: Encoding) -> Profile:
-        width = len(encoding.columns)
+        width = max(len(encoding.columns), 1)
         size = np.clip(_SAMPLE_CELLS // width, _LEAST_SAMPLE_ROWS, _SAMPLE_ROWS)
         kept = even_sample(len(sample.y), int(size))
         weights = sample.weights[kept]
@@ -192,7 +192,7 @@ def _related(rows: Array, sample: Sample, encoding: Encoding, most: int) -> Arra
         not (column.ignored or column.grouping or len(getattr(column, "levels", ())) > _MOST_LEVELS)
         for column in encoding.columns
     ]
-    related = np.flatnonzero(varied & scored & (present >= len(rows) / 2))
+    related = np.flatnonzero(varied & np.array(scored, bool) & (present >= len(rows) / 2))
     most = min(most, _MOST_RELATED)
     if min(len(related), most) < 2:
         return np.arange(0)

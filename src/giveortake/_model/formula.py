@@ -337,6 +337,7 @@ class _Parser:
         try:
             names = parse(expression).names
         except ValueError as error:
+            self._check_backticks(tokens[0])
             self.fail(str(error), tokens[0])
         if not names:
             self.fail("This names no column.", tokens[0])
@@ -348,14 +349,17 @@ class _Parser:
         try:
             name = find_column(token.text.strip("`"), self.columns)
         except ValueError as error:
-            rest = self.text[token.start :]
-            if longer := [name for name in self.columns if name and rest.startswith(name)]:
-                name = max(longer, key=len)
-                if len(name) > len(token.text):
-                    self.fail(f"Put the name {name!r} in backticks: `{name}`.", token)
+            self._check_backticks(token)
             self.fail(str(error), token)
         self.named.add(name)
         return name
+
+    def _check_backticks(self, token: _Token) -> None:
+        """Whether a column's name starts at the token, and goes on past it."""
+        rest = self.text[token.start :]
+        name = max((own for own in self.columns if rest.startswith(own)), key=len, default="")
+        if len(name) > len(token.text):
+            self.fail(f"Put the name {name!r} in backticks: `{name}`.", token)
 
     def _one_column(self, tokens: list[_Token]) -> str:
         if len(tokens) > 1 or tokens[0].kind != "name":
