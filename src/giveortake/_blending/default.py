@@ -60,7 +60,9 @@ def _scatter_within(task: Task, result: Result) -> float:
     half-lines, the errors would understate it: it is then infinite."""
     data, held = task.data, result.held_out
     _, rows, places = np.intersect1d(data.positions, held.rows, return_indices=True)
-    errors = task.observed.value[rows] - task.target.latent(held.dist.median()[places])
+    errors = task.observed.value[rows] - task.target.latent(
+        held.dist.median()[places], task.take(rows).sizes
+    )
     subjects = ranks(data.clusters[rows])
     sizes = np.bincount(subjects)
     if len(rows) == len(sizes) or task.observed.open.any() or not np.isfinite(errors).all():

@@ -8,6 +8,7 @@ from giveortake._families.latent.linear import Linear
 from giveortake._families.latent.mixed import Mixed
 from giveortake._families.logged import OnLogScale
 from giveortake._families.neural.family import Networks
+from giveortake._families.rates import OnRoughRates
 from giveortake._families.series.corrected import Corrected
 from giveortake._families.series.family import Series
 from giveortake._families.series.timeline import Timeline
@@ -33,10 +34,12 @@ PLAIN: Family = Linear()
 def forecasters(task: Task, timeline: Timeline) -> list[Family]:
     """The series model comes first, as the one that the blend leans on."""
     series = Series(timeline)
-    if series.inputs(task).any():
-        return [series, Corrected(series, Trees()), *FAMILIES]
+    first: list[Family] = [series]
+    others = [family for family in FAMILIES if not isinstance(family, Networks)]
     # With nothing but the time to learn from, networks take most of the fit and add nothing.
-    return [series, *(family for family in FAMILIES if not isinstance(family, Networks))]
+    if series.inputs(task).any():
+        first, others = [series, Corrected(series, Trees())], FAMILIES
+    return [*(map(OnRoughRates, first) if task.target.rate else first), *others]
 
 
 def forecast_pilots(timeline: Timeline) -> tuple[Series, Family]:

@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from giveortake._blending.families import PILOTS, PLAIN
+from giveortake._blending.result import Result
 from giveortake._blending.validation import CrossValidation
 from giveortake._core.messages import log
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
+from giveortake._families.assumed import law_names
 from giveortake._families.family import Task
 from giveortake._metrics import evaluate
 from giveortake._targets.limits import choose_links, is_auto, prior_evidence
 from giveortake._targets.links import Bounds, Log, Step
+from giveortake._targets.rate import Rate
 from giveortake._targets.target import Target
+from giveortake.distributions._counts import Counts
 
 # So many rows fix any rule that the plain family can find.
 _RULE_ROWS = 100
@@ -33,6 +37,8 @@ _LEAST_RATIO = 1.5
 # The logarithm's gain in log score, over all of a probe's rows, from which one scale is enough. It
 # rules out every value below its floor, so it needs odds of 400 to 1, where the plain one needs 20.
 _PLAIN_FROM, _LOG_FROM = -3.0, 6.0
+# The same for a count's own law. It is tried where a quarter of the counts are this small.
+_COUNTS_FROM, _SMALL_COUNT = 0.0, 5
 
 
 def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -> Task:
@@ -97,7 +103,8 @@ def pilot_loss(task: Task) -> float:
 def held_out_loss(validation: CrossValidation) -> float:
     """The blend's negative log-likelihood, in the units of y, summed over independent rows."""
     trial, held = validation.trial(), validation.task.data.take(validation.rows)
-    dist = trial.target.finish(trial.blend(shaped=False).apply(trial.parts))
+    latent = trial.blend(shaped=False).apply(trial.parts)
+    dist = trial.target.finish(latent, trial.target.sizes(held.cells))
     scores = evaluate(dist, held.y, sample_weight=held.weights, censored=held.censored)
     return scores["nll"] * trial.evidence()
 
@@ -106,26 +113,54 @@ def choose_scale(
     task: Task, lowest: float, probe: Callable[[Task], float] = pilot_loss, blend: bool = True
 ) -> Task:
     """On the scale whose probe has a decisively smaller loss, or else, if it may `blend`, on both.
-
-    No y is below `lowest`.
+    Small counts may get a law of their own. No y is below `lowest`.
     """
-    shift = log_shift(task.data.y, lowest)
-    bounds = task.target.link(Bounds)
-    if shift is None or (bounds is not None and -np.inf < bounds.low < 0):
+    shift, bounds = log_shift(task.data.y, lowest), task.target.link(Bounds)
+    if bounds is not None and -np.inf < bounds.low < 0:
+        return task
+    rivals = [] if shift is None else [task.through(Log(shift))]
+    if blend and _are_small_counts(task, lowest):
+        rivals.append(task.counted(Rate(trials=False)))
+    if not rivals:
         return task
     seed = int(task.rng.integers(2**31))
 
     def score(candidate: Task) -> float:
-        # An eighth of the time in all.
+        # An eighth of the time in all, or a little more.
         turn = replace(candidate.within(1 / 16), rng=np.random.default_rng(seed), final=False)
         return probe(turn)
 
-    logged = task.through(Log(shift))
-    plain_loss, log_loss = map_parallel(score, [task, logged])
-    gain = plain_loss - log_loss
+    losses = map_parallel(score, [task, *rivals])
+    if rivals[-1].target.rate and losses[-1] < min(losses[:-1]) - _COUNTS_FROM:
+        return rivals[-1]
+    if shift is None:
+        return task
+    gain = losses[0] - losses[1]
     if blend and _PLAIN_FROM < gain < _LOG_FROM:
         return replace(task, rival_scale=Log(shift))
-    return logged if gain > 0 else task
+    return rivals[0] if gain > 0 else task
+
+
+def _are_small_counts(task: Task, lowest: float) -> bool:
+    target, y = task.target, task.data.y
+    floor, ceiling = target.bounds or (None, None)
+    whole = target.step == 1 and floor == 0 and ceiling is None and lowest >= 0
+    return whole and y.max() > 1 and bool(np.quantile(y, 0.25) <= _SMALL_COUNT)
+
+
+def announce_excess(result: Result, rate: Rate) -> None:
+    """From the held-out rows' noise."""
+    dist, (plain, wider) = result.held_out.dist, law_names(rate)
+    assert isinstance(dist, Counts)
+    by_law = rate.law.variance(dist.sizes, dist.base.mean(), np.zeros(()))
+    factor = float(np.mean(dist.aleatoric_std() ** 2 / by_law))
+    log.info(
+        "The counts are taken as %s, with about %.3g times the variance of %s ones.%s",
+        wider,
+        max(factor, 1.0),
+        plain,
+        "" if rate.name else " That predicts held-out rows best; --log or --no-log overrides it.",
+    )
 
 
 def announce_scale(task: Task) -> None:

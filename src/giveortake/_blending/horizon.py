@@ -107,7 +107,9 @@ def _times(task: Task) -> Array:
 def _widened(
     task: Task, learner: BaseLearner, timeline: Timeline, horizons: Array, origins: Array
 ) -> BaseLearner:
-    errors = (task.observed.value[learner.rows] - learner.dist.mean()) / learner.dist.std()
+    observed = task.observed.take(learner.rows)
+    variance = learner.dist.var() + (observed.counted.variance if observed.counted else 0.0)
+    errors = (observed.value - learner.dist.mean()) / np.sqrt(variance)
     widening = Widening.fit(errors, horizons, origins, task.data.weights[learner.rows])
     if not widening.power:
         return learner

@@ -61,14 +61,15 @@ def describe(
     """From a blend, and the held-out rows under blends that were chosen on the `splits`."""
     trial, held = validation.trial(), validation.task.data.take(validation.rows)
     target = trial.target.judged(latent, held.censored, far_rows_drift=held.times is not None)
-    dist = target.finish(latent)
+    sizes = target.sizes(held.cells)
+    dist = target.finish(latent, sizes)
 
     def line(name: str, weight: float, predicted: Distribution) -> dict[str, Any]:
         scores = evaluate(predicted, held.y, sample_weight=held.weights, censored=held.censored)
         return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
 
     def family_line(index: int) -> dict[str, Any]:
-        alone = target.finish(trial.only([index]).cross_fitted(splits, shaped=False))
+        alone = target.finish(trial.only([index]).cross_fitted(splits, shaped=False), sizes)
         return line(list(validation.learners)[index], float(blend.shares[index]), alone)
 
     board = []

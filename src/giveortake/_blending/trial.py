@@ -130,7 +130,7 @@ class Objective:
         self.rows = trial.weights / trial.weights.sum() * self.size
         floors = trial.target.least_latent_std(trial.observed.value)
         self.background = self._background(floors)
-        self.strict = shaped and self._tied_share(floors) < _MOST_TIED
+        self.strict = shaped and not trial.target.rate and self._tied_share(floors) < _MOST_TIED
         # Densities in standard deviations of the target, so that units do not move the optimiser.
         self.unit = np.where(trial.observed.low < trial.observed.high, 1.0, trial.target.scale)
 

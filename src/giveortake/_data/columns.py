@@ -71,6 +71,8 @@ class NumberColumn:
     """Whether it gives a forecast its time."""
     two_valued: bool = False
     """Whether every value is `low` or `high`, as in a column of 0 and 1."""
+    role: str = ""
+    """The "exposure" or the "trials" of each count. It is then needed, even if `ignored`."""
 
     grouping = False
     open_ended = False
@@ -122,6 +124,8 @@ class NumberColumn:
         return np.array(self.stand_ins)
 
     def describe(self) -> str:
+        if self.role:
+            return f"the {self.role}, from {self.low:.6g} to {self.high:.6g}"
         if self.ignored:
             return "left out: an identifier" if self.count else "left out: empty"
         gaps = f", {self.gaps:,.0f} missing" if self.gaps else ""
@@ -191,6 +195,7 @@ class TextColumn:
     """What a file holds in it: "number" or "boolean", if a formula made levels of those."""
 
     kind = "text"
+    role = ""
     continuous = False
 
     @property

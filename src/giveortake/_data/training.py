@@ -92,6 +92,7 @@ def training_set(
     copies = None
     if whole:
         keys = [key for key in (groups, times, sample.censored) if key is not None]
+        keys += [sample.cells[:, at] for at, own in enumerate(encoding.columns) if own.role]
         copies = find_copies(np.column_stack([inputs, *keys]), sample.y, sample.weights)
     clusters = find_clusters(inputs, continuous) if groups is None else ranks(groups)
     if groups is None and copies is not None and clusters.max() + 1 == len(clusters):

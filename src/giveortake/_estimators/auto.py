@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from giveortake._blending.default import fit_blend, fit_subjects
 from giveortake._blending.guesses import (
+    announce_excess,
     announce_limits,
     announce_scale,
     choose_scale,
@@ -30,7 +31,7 @@ from giveortake._core.types import Array, Splits
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import given_splits, make_rng, row_groups
 from giveortake._data.notices import hint_at_subjects
-from giveortake._data.rows import Data, Rows, fit_encoding, in_memory, without
+from giveortake._data.rows import Data, Rows, first_part, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
 from giveortake._estimators.base import Regressor, announce_outliers
 from giveortake._estimators.description import Description
@@ -43,10 +44,12 @@ from giveortake._estimators.tasks import (
     with_subjects,
 )
 from giveortake._estimators.times import read_times
+from giveortake._families.assumed import Assumed
 from giveortake._families.family import Task
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links, is_auto
 from giveortake._targets.links import Log
+from giveortake._targets.rate import Rate, without_empty
 from giveortake._targets.target import Target
 
 _GROUP_FOLDS = 5
@@ -87,6 +90,10 @@ class AutoRegressor(Regressor):
         Every possible target is a multiple of it: 1 for counts.
     robust : bool, default True
         Leave out of the fit a few rows with a wild target that nothing explains, and name them.
+    exposure, trials : str, optional
+        A column of X: the time or amount in which y events happened, or the number of trials of
+        which y succeeded. The rate is learnt, and how far the counts scatter beyond their law.
+        New rows need the column too. No count is left out as wild.
 
     Attributes
     ----------
@@ -126,6 +133,8 @@ class AutoRegressor(Regressor):
         bounds: Any = "auto",
         step: Any = "auto",
         robust: bool = True,
+        exposure: str | None = None,
+        trials: str | None = None,
     ) -> None:
         self.time_limit = time_limit
         self.target_transform = target_transform
@@ -134,6 +143,8 @@ class AutoRegressor(Regressor):
         self.bounds = bounds
         self.step = step
         self.robust = robust
+        self.exposure = exposure
+        self.trials = trials
 
     @for_each_target
     def fit(
@@ -157,8 +168,15 @@ class AutoRegressor(Regressor):
         width = len(data.table.names) if isinstance(data, Rows) else None
         self._check_given(data)
         self.outliers_ = np.arange(0)
-        task, result = (self._forecast if self._timed else self._regress)(data, groups, deadline)
-        announce_limits(result.target, self.bounds, self.step, task.data.y)
+        rate = self._rate(data)
+        data, self._n_empty = without_empty(data, rate)
+        task, result = (self._forecast if self._timed else self._regress)(
+            data, groups, deadline, rate
+        )
+        if result.target.rate:
+            announce_excess(result, result.target.rate)
+        if not rate:
+            announce_limits(result.target, self.bounds, self.step, task.data.y)
         if self.target_transform == "auto":
             announce_scale(task)
         self._board = result.board
@@ -182,7 +200,11 @@ class AutoRegressor(Regressor):
         best, _, logged = self.leaderboard_["model"][1].partition(", ")
         scale = ", on a log scale" if logged or self.target_transform_ else ""
         headline = f"Best on held-out rows: {_TITLES.get(best, best)}{scale}."
-        found = Description(headline, self.leaderboard_, n_left_out=len(self.outliers_))
+        found = Description(
+            headline,
+            self.leaderboard_,
+            n_left_out=len(self.outliers_) + vars(self).get("_n_empty", 0),
+        )
         if "_horizons" not in vars(self):
             return found
         remedy = "That includes what happens after the last row, which only later rows can tell."
@@ -213,43 +235,62 @@ class AutoRegressor(Regressor):
         links = given_links(bounds, step)
         check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
 
-    def _regress(self, data: Data, groups: Any, deadline: float) -> tuple[Task, Result]:
+    def _rate(self, data: Data) -> Rate | None:
+        if self.exposure is None and self.trials is None:
+            return None
+        given = {
+            "bounds": self.bounds,
+            "step": self.step,
+            "target_transform": self.target_transform,
+        }
+        others = {name: own for name, own in given.items() if not is_auto(own)}
+        names = first_part(data).table.names
+        return Assumed.of("auto", self.exposure, self.trials, names, others).rate
+
+    def _regress(
+        self, data: Data, groups: Any, deadline: float, rate: Rate | None
+    ) -> tuple[Task, Result]:
         start = time.perf_counter()
         groups, subject = group_values(data, groups), None
         if groups is not None:
             data, subject = with_subjects(data, groups)
         elif isinstance(data, Rows):
             hint_at_subjects(data.table)
-        encoding, rows = self._rows(data, groups, subject)
-        if self.robust and len(wild := screen(rows)):
+        encoding, rows = self._rows(data, groups, subject, rate)
+        if self.robust and not rate and len(wild := screen(rows)):
             data = self._without(data, rows, wild)
-            encoding, rows = self._rows(data, groups, subject)
-        task = self._task(data, encoding, rows, deadline)
+            encoding, rows = self._rows(data, groups, subject, rate)
+        task = self._task(data, encoding, rows, deadline, rate)
         result = self._blend(task, self._splits(data, task, groups), subject)
-        time_for_more = task.seconds_left > time.perf_counter() - start
+        time_for_more = not rate and task.seconds_left > time.perf_counter() - start
         if self.robust and time_for_more and len(wild := outliers_of_blend(task, result)):
             data = self._without(data, rows, wild)
-            task = self._task(data, *self._rows(data, groups, subject), deadline)
+            task = self._task(data, *self._rows(data, groups, subject, rate), deadline, rate)
             result = self._blend(task, self._splits(data, task, groups), subject)
         return task, result
 
-    def _forecast(self, data: Data, groups: Any, deadline: float) -> tuple[Task, Result]:
+    def _forecast(
+        self, data: Data, groups: Any, deadline: float, rate: Rate | None
+    ) -> tuple[Task, Result]:
         data, encoding, times, timeline = read_times(data, groups)
-        rng = make_rng(self.random_state)
+        encoding, rng = rate.placed(encoding)[1] if rate else encoding, make_rng(self.random_state)
         rows = training_set(data, encoding, rng, times=times)
-        if self.robust and len(wild := screen(rows)):
+        if self.robust and not rate and len(wild := screen(rows)):
             data = self._without(data, rows, wild)
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, self.outliers_)))
         probe = partial(forecast_probe, timeline=timeline)
-        task = self._task(data, encoding, rows, deadline, probe)
+        task = self._task(data, encoding, rows, deadline, rate, probe)
         splits = given_splits("time", rows.clusters, rows.positions, len(times), rows.times, rng)
         result, self._horizons = fit_forecast(task, splits, timeline)
         return task, result
 
-    def _rows(self, data: Data, groups: Any, subject: str | None) -> tuple[Encoding, TrainingSet]:
+    def _rows(
+        self, data: Data, groups: Any, subject: str | None, rate: Rate | None
+    ) -> tuple[Encoding, TrainingSet]:
         """The rows with their features and their folds."""
         keys, rng = row_groups(data, groups), make_rng(self.random_state)
         encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
+        encoding = rate.placed(encoding)[1] if rate else encoding
         return encoding, training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
 
     def _without(self, data: Data, rows: TrainingSet, wild: Array) -> Data:
@@ -263,12 +304,15 @@ class AutoRegressor(Regressor):
         encoding: Encoding,
         rows: TrainingSet,
         deadline: float,
+        rate: Rate | None,
         probe: Callable[[Task], float] = pilot_loss,
     ) -> Task:
         """With the target's bounds and step, and on its best scale."""
-        y, censored = all_outcomes(data, rows)
         plain = Target.fit([], rows.y, rows.weights, rows.censored)
         task = Task(rows, plain, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
+        if rate:
+            return task.counted(rate.placed(encoding)[0])
+        y, censored = all_outcomes(data, rows)
         task = with_limits(task, self.bounds, self.step, y, censored)
         if self.target_transform == "auto":
             progress("Choosing the scale of the target")

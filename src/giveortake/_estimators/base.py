@@ -40,6 +40,7 @@ from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.readings import Domain, inputs_behind, limits_of
 from giveortake._predictor.sharing import with_sharing
 from giveortake._predictor.totals import sums_of, total
+from giveortake._targets.rate import point_to_trials
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import concatenate
 from giveortake.distributions._by_target import ByTarget
@@ -535,7 +536,9 @@ class Regressor(RegressorMixin, Saveable):
             return X
         if is_dask(X):
             return from_collections(X, y, sample_weight, censored)
-        return Rows.of(X, y, sample_weight, censored=censored)
+        rows = Rows.of(X, y, sample_weight, censored=censored)
+        point_to_trials(rows)
+        return rows
 
     def _finish(
         self,
@@ -619,7 +622,8 @@ def ends_of(model: Regressor, interval: Interval) -> Callable[[Array], Array]:
 
 def _lines_for(model: Regressor, interval: Interval) -> Lines:
     lines = None if "recalibration_" in vars(model) else model._lines()
-    interval.check(predictor_of(model), lines, getattr(model, "robust", False) is True)
+    normal = vars(model).get("likelihood_", "normal") in ("normal", "lognormal")
+    interval.check(predictor_of(model), lines, normal and getattr(model, "robust", 0) is not True)
     return lines
 
 

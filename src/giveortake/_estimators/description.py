@@ -32,6 +32,8 @@ class Description:
     """The columns that it can `compare`."""
     coding: str = ""
     """A sentence on what a category's coefficients are."""
+    ratio: str = ""
+    """What the exponential of a coefficient is called, if its table has that."""
     noise: str = ""
     """A sentence to go with the table of terms."""
     curve: bool = False

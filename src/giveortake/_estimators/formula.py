@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._core.messages import check_choice, find_column, fold, log
+from giveortake._core.messages import caution, check_choice, find_column, fold, log, quoted
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
@@ -20,16 +21,22 @@ from giveortake._estimators.description import Description
 from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import given_scale, with_group_column
 from giveortake._estimators.terms import TermsRegressor
+from giveortake._families.assumed import Assumed, point_to_counts
 from giveortake._families.linear.aliasing import without_aliases
-from giveortake._families.linear.fitting import fit_fixed, fit_mixed
+from giveortake._families.linear.fitting import LinearFit, fit_fixed, fit_mixed, judging_rows
 from giveortake._families.linear.formula import prepare
 from giveortake._families.linear.model import linear_part
 from giveortake._families.linear.prior import LinearPrior
-from giveortake._families.linear.study import study_rows
+from giveortake._families.linear.study import Study, study_rows
+from giveortake._families.mixed.model import MixedModel
 from giveortake._model.formula import read_response, read_terms
 from giveortake._model.formula_basis import is_undetermined
+from giveortake._model.groups import RandomTerm
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.readings import Domain
+
+# In degrees of freedom. Here a 95% interval by Wald holds 0.92 between groups.
+_FEW_GROUPS = 10
 
 
 @record("formula predictor")
@@ -54,11 +61,19 @@ class FormulaRegressor(TermsRegressor):
         the intercept. Functions such as `log(x)` and `I(x^2)` make numbers, `C(x, ref=…)` levels,
         `poly(x, 2)` polynomials and `s(x)` a smooth. `(1 | g)`, `(x | g)`, `(x || g)` and
         `(1 | a/b)` are random effects. Names with spaces go in backticks. It is never run.
+    likelihood : str, default "auto"
+        "normal", "lognormal", "weibull", "poisson", "negative-binomial", "binomial" or
+        "beta-binomial". A named one gives the classical fit, with Wald's intervals. "auto" is
+        normal or, with `exposure` or `trials`, learns how far the counts scatter beyond their law.
+    exposure, trials : str, optional
+        A column of X: the time or amount in which y events happened, or the number of trials of
+        which y succeeded. New rows need it too.
     robust, bounds, step, target_transform
         As for `BayesianLinearRegressor`. "log(y) ~ x" is the same as `target_transform="log"`.
 
     Attributes
     ----------
+    likelihood_ : str
     coef_, coef_std_, coef_names_, intercept_, intercept_std_, covariance_
     noise_std_, scatter_std_, random_std_, random_effects_, held_out_, outliers_
         As for `BayesianLinearRegressor`. A level's coefficient is named as in "drug[aspirin]".
@@ -80,12 +95,18 @@ class FormulaRegressor(TermsRegressor):
         self,
         formula: str,
         *,
+        likelihood: str = "auto",
+        exposure: str | None = None,
+        trials: str | None = None,
         robust: bool = False,
         bounds: Any = None,
         step: float | None = None,
         target_transform: str | None = None,
     ) -> None:
         self.formula = formula
+        self.likelihood = likelihood
+        self.exposure = exposure
+        self.trials = trials
         self.robust = robust
         self.bounds = bounds
         self.step = step
@@ -108,9 +129,6 @@ class FormulaRegressor(TermsRegressor):
         """
         check_choice("robust", self.robust, (False, True))
         response = read_response(self.formula)
-        scale = given_scale(self.target_transform) or given_scale(
-            "log" if response.logged else None
-        )
         given = {"y": y, "sample_weight": sample_weight, "y_std": y_std, "censored": censored}
         spoken_for: list[str] = []
         if not isinstance(X, Rows | Stream):
@@ -122,7 +140,12 @@ class FormulaRegressor(TermsRegressor):
             self.target_name_ = spoken_for[0] if y is None and spoken_for else response.name
             spoken_for += [name for name in table.names if fold(name) == fold(response.name)]
             self._check_target(table.names, response.name)
-        found = prepare(self.formula, data, spoken_for, subject)
+        transform = self.target_transform or ("log" if response.logged else None)
+        others = {"robust": self.robust, "y_std": given["y_std"], "target_transform": transform}
+        others |= {"bounds": self.bounds, "step": self.step}
+        assumed = Assumed.of(self.likelihood, self.exposure, self.trials, table.names, others)
+        scale = given_scale(transform) or given_scale("log" if assumed.logged else None)
+        found = prepare(self.formula, data, spoken_for, subject, assumed.rate)
         study = study_rows(
             found.data,
             found.encoding,
@@ -133,11 +156,14 @@ class FormulaRegressor(TermsRegressor):
             scale=scale,
             robust=self.robust,
             errors=KnownErrors.of(given["y_std"], found.data, logged=bool(scale)),
+            assumed=replace(assumed, rate=found.rate),
         )
-        study = without_aliases(study)
-        fitted = fit_mixed(study, found.random) if found.random else fit_fixed(study, False)
+        study, fitted = self._fitted(without_aliases(study), found.random)
         self._n_skipped = found.n_skipped
         self._keep(FormulaPredictor(study.encoding, fitted.model, study.target), fitted)
+        if factor := linear_part(fitted.model).posterior.classical:
+            self.noise_std_ = self.scatter_std_ = self.noise_std_ / factor
+        self._announce(study, fitted)
         beside_x = width is not None and len(table.names) > width
         return self._without_groups(self.n_features_in_ - beside_x)
 
@@ -147,6 +173,38 @@ class FormulaRegressor(TermsRegressor):
         give each coefficient as a factor on y. `anova` tests each term as a whole.
         """
         return self._terms(coverage)
+
+    def _fitted(self, study: Study, random: list[RandomTerm]) -> tuple[Study, LinearFit]:
+        """With the form of the excess that suits any counts, and with `likelihood_`."""
+        fitted = fit_mixed(study, random) if random else fit_fixed(study, False)
+        assumed = study.assumed
+        if fitted.inferred is None and not assumed.logged:
+            self.likelihood_ = "normal"
+            return study, fitted
+        rows, cavity, mean = judging_rows(study, fitted)
+        known = study.target.rate and study.target.rate.usual_size
+        if fitted.scatter and not known and (rate := assumed.averaging(rows, cavity)):
+            return self._fitted(replace(study, target=replace(study.target, rate=rate)), random)
+        self.likelihood_ = assumed.judged(rows, cavity, mean, fitted.scatter)
+        return study, fitted
+
+    def _announce(self, study: Study, fitted: LinearFit) -> None:
+        if self.likelihood == "auto" and study.plain and not study.target.links:
+            point_to_counts(fitted.held_out_known or fitted.held_out)
+        found, model = self._parameters(), fitted.model
+        if endless := list(compress(found.names, found.estimates.endless)):
+            caution(
+                f"The rows set no limit to {quoted(endless, 4)}: a level has no events or nothing "
+                "else, or the inputs separate the outcomes completely. The interval is open on "
+                "that side, and the estimate is only a stand-in, from a weak prior."
+            )
+        classical = linear_part(model).posterior.classical
+        if classical and isinstance(model, MixedModel) and model.least_df < _FEW_GROUPS:
+            log.warning(
+                "The classical intervals take the spread between groups as known. With so few, "
+                "those of terms that differ between groups are too narrow; likelihood='auto' with "
+                "exposure or trials allows for that."
+            )
 
     def _from_columns(self, X: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any], list[str]]:
         """The table, the arguments with each name replaced by its column, and those names."""
@@ -185,7 +243,8 @@ class FormulaRegressor(TermsRegressor):
 
     def _inputs_among(self, columns: list[str], offered: list[str]) -> list[str]:
         terms = read_terms(self.formula, columns, spoken_for=set(columns) - set(offered))
-        return [name for name in columns if name in {*terms.inputs, *terms.named}]
+        sizes = [find_column(own, columns) for own in (self.exposure, self.trials) if own]
+        return [name for name in columns if name in {*terms.inputs, *terms.named, *sizes}]
 
     def _describe(self) -> Description:
         headline = f"The model: {' '.join(self.formula.split())}"

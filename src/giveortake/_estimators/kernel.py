@@ -45,12 +45,11 @@ from giveortake._families.mixed.tables import (
 from giveortake._inference.elimination import Products
 from giveortake._metrics import outcomes, pit_range
 from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
-from giveortake._model.likelihood import GAUSSIAN, Latent
+from giveortake._model.likelihood import GAUSSIAN, Latent, Predictive
 from giveortake._model.observations import Observations
 from giveortake._model.student import Student, outlying, tamed
 from giveortake._predictor.intervals import Lines
 from giveortake._predictor.predictor import Predictor
-from giveortake.distributions import Normal, StudentT
 
 # The columns of so many rows stay in memory and fix the noise: 50 MB at 1,000 inducing points.
 _CORE_ROWS = 6_000
@@ -161,7 +160,7 @@ class KernelRegressor(Regressor):
                 fit, learnt.spread.diluted(len(core) / rows.n_rows), learnt.self_judging
             )
 
-        def some_of(dist: Normal | StudentT, chosen: Array) -> HeldOut:
+        def some_of(dist: Predictive, chosen: Array) -> HeldOut:
             chosen = chosen[even_sample(len(chosen), HELD_OUT_ROWS)]
             own = core[chosen]
             return HeldOut(rows.positions[own], rows.y[own], target.finish(dist[chosen]))
@@ -244,11 +243,11 @@ class KernelRegressor(Regressor):
 
 def _left_out_of_groups(
     learnt: Learnt, model: MixedModel, task: Task
-) -> tuple[Normal | StudentT, Normal | StudentT]:
+) -> tuple[Predictive, Predictive]:
     """Each row as one of a new group, and as a further row of its own."""
     fit, centre, scale = learnt.fit.fit, task.target.centre, task.target.scale
 
-    def dist(latent: Latent, noise: Array) -> Normal | StudentT:
+    def dist(latent: Latent, noise: Array) -> Predictive:
         _, mean, noise, ignorance = learnt.spread.parts(latent.mean, noise, latent.variance)
         return model.left_out(Latent(centre + scale * mean, scale**2 * ignorance), scale**2 * noise)
 

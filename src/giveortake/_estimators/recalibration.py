@@ -132,7 +132,9 @@ def _target(model: Any, target: Target, sample: Sample) -> Target:
 def _correction(predictor: Predictor, sample: Sample, forecast: bool) -> Correction:
     features = predictor.encoding.encode(sample.cells)
     latent = predictor.model.predict(features)
-    observed = predictor.target.observe(sample.y, sample.censored)
+    observed = predictor.target.observe(
+        sample.y, sample.censored, predictor.target.sizes(sample.cells)
+    )
     errors = np.where(observed.open, np.nan, observed.value - latent.mean())
     wild = _wild(errors) & _wild(errors / np.subtract(*latent.interval(0.5)))
     if np.count_nonzero(wild) > max(_WILD_SHARE * len(wild), 1) or len(wild) < 2 * _LEAST_ROWS:

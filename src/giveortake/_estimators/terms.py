@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import number
 from giveortake._core.types import Array
 from giveortake._data.lazy import is_dask
 from giveortake._estimators.base import Regressor, announce_outliers, means_in, predictor_of
 from giveortake._estimators.description import Description
+from giveortake._families.assumed import noise_sentence
 from giveortake._families.linear.coefficients import (
     coefficients,
     curves_of,
@@ -26,7 +26,7 @@ from giveortake._families.linear.coefficients import (
     threshold,
 )
 from giveortake._families.linear.fitting import LinearFit
-from giveortake._families.linear.means import factors, means_of
+from giveortake._families.linear.means import factors, means_of, ratio_name
 from giveortake._families.linear.model import LinearModel, linear_part
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.tables import announce_spreads, effects_table, spreads
@@ -132,7 +132,7 @@ class TermsRegressor(Regressor):
         return coefficients(linear_part(model), self._predictor.encoding, self._predictor.target)
 
     def _description(self, headline: str, coding: str) -> Description:
-        scale = " of the target's logarithm" if self._predictor.target.logged else ""
+        target, likelihood = self._predictor.target, self._model.likelihood
         comparable = factors(linear_part(self._reported), self._predictor.encoding)
         return Description(
             headline,
@@ -141,7 +141,8 @@ class TermsRegressor(Regressor):
             tests=self.anova if self._unbiased else None,
             factors=tuple(comparable) if self._unbiased else (),
             coding=coding if comparable else "",
-            noise=f"The noise{scale} has a standard deviation of {number(self.noise_std_, 4)}.",
+            ratio=ratio_name(target, likelihood),
+            noise=noise_sentence(target, vars(self).get("likelihood_"), self.noise_std_),
         )
 
     def _keep(self, predictor: Predictor, fitted: LinearFit) -> Self:

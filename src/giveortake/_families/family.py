@@ -17,8 +17,11 @@ from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
 from giveortake._data.training import TrainingSet
+from giveortake._model.counting import Counting
+from giveortake._model.likelihood import GAUSSIAN, Likelihood
 from giveortake._targets.links import Link, Log
 from giveortake._targets.observed import Observed
+from giveortake._targets.rate import Rate
 from giveortake._targets.target import Target
 from giveortake.distributions import Mixture, Normal, StudentT
 
@@ -71,7 +74,15 @@ class Task:
     @cached_property
     def observed(self) -> Observed:
         """What each row says of its latent value."""
-        return self.target.observe(self.data.y, self.data.censored)
+        return self.target.observe(self.data.y, self.data.censored, self.sizes)
+
+    @property
+    def sizes(self) -> Array | None:
+        return self.target.sizes(self.data.cells)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Counting(self.target.rate.trials) if self.target.rate else GAUSSIAN
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -92,6 +103,12 @@ class Task:
         data = self.data
         target = Target.fit([*self.target.links, link], data.y, data.weights, data.censored)
         return replace(self, target=replace(target, evidence=self.target.evidence))
+
+    def counted(self, rate: Rate) -> Task:
+        """The same task, for a count with a law of its own."""
+        data, rate = self.data, replace(rate, of_mean=True)
+        target = Target.of_counts(rate, data.y, Target(rate=rate).sizes(data.cells), data.weights)
+        return replace(self, target=target, rival_scale=None)
 
     def take(self, rows: Array) -> Task:
         return replace(self, data=self.data.take(rows))

@@ -61,6 +61,7 @@ class Means:
         found = self.weights.combined(self.rows.reshape(-1, self.rows.shape[2]))
         step = _STEP * found.errors
         errors = (self.in_units(found.mean + step) - self.in_units(found.mean - step)) / (2 * _STEP)
+        errors[found.endless] = np.inf
         figures = [self.in_units(found.mean), errors, *map(self.in_units, found.interval(coverage))]
         open_ended = is_undetermined(self.departures).ravel()
         return self._tabled({"level": self.levels}, np.where(open_ended, np.nan, figures))
@@ -107,12 +108,17 @@ class Means:
         first, second = pairs[known].T
         found = self.weights.combined(rows[second] - rows[first])
         errors = found.errors
-        figures[:, known] = found.mean, errors, *found.interval(coverage), found.p_values
+        figures[:, known] = (
+            found.mean,
+            found.stated_errors,
+            *found.interval(coverage),
+            found.p_values,
+        )
         if len(varying := np.flatnonzero(errors)) > 1:
             root = _symmetric_root((rows - rows[first[0]]) @ self.weights.root)
             largest, some = Largest.of((root[second] - root[first])[varying]), found.take(varying)
-            reach = largest.critical(coverage, some.df) * some.errors
-            adjusted = some.mean - reach, some.mean + reach, largest.p_values(some.scores, some.df)
+            ends = some.within(largest.critical(coverage, some.df))
+            adjusted = *ends, largest.p_values(some.scores, some.df)
             figures[2:, np.flatnonzero(known)[varying]] = adjusted
         return figures
 

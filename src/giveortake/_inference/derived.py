@@ -10,7 +10,7 @@ from __future__ import annotations
 import difflib
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -30,6 +30,8 @@ _EDGES = {"/": 1, "^": 0, "pow": 0, "log": 0, "log2": 0, "log10": 0, "sqrt": 0}
 _STARTS, _MOST_STEPS = 512, 60
 # In radii: the lengths that each step tries, and that of a difference.
 _LENGTHS, _STEP = np.geomspace(1e-6, 100, 25), 1e-6
+# In standard errors: two distances at which a function that has a limit is near it.
+_FAR = np.array([[1e6], [1e12]])
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,22 @@ class _Function:
         lower, upper = float(np.nanmin(every)), float(np.nanmax(every))
         if len(found) > 1 and np.isinf([lower, upper]).all():
             self._warn_of_pole(points, radius, estimate)
-        return Derived(estimate, float(linear.errors[0]), lower, upper)
+        if not linear.open_sides.any():
+            return Derived(estimate, float(linear.errors[0]), lower, upper)
+        every = np.array([lower, upper, *self._limits(linear)])
+        return Derived(estimate, np.inf, float(np.nanmin(every)), float(np.nanmax(every)))
+
+    def _limits(self, linear: Estimates) -> Iterator[float]:
+        """What it tends to, where the terms can move without end."""
+        named, recession = self._named, self._named.recession
+        assert recession is not None and linear.recession is not None
+        for sign in np.array([-1, 1])[linear.open_sides[:, 0]]:
+            move = recession.directions @ recession.step(sign * linear.recession.directions[0])
+            move /= np.abs(move / named.errors).max()
+            move[np.abs(move) < 1e-6 * named.errors] = 0.0
+            values = dict(zip(self.positions, (named.mean + _FAR * move).T, strict=True))
+            near, far = self.expression.results(values | self.constants)[-1]
+            yield far if np.isclose(near, far, 1e-3, 1e-3 * linear.errors[0]) else sign * np.inf
 
     def values(self, points: Array, step: int = -1, held: dict[int, float] | None = None) -> Array:
         scores = points @ self._correlation_root

@@ -70,6 +70,8 @@ class Solution:
     information: list[Array]
     """For each grouping, what an average group's rows say of its effects, as a precision."""
     scale: float
+    held: bool = False
+    """Whether the dense weights count as known, in the effects' loadings and in the determinant."""
 
     @cached_property
     def root(self) -> Array:
@@ -89,7 +91,8 @@ class Solution:
 
     def loadings(self, dense: Array) -> Array:
         """Each row's error of the dense terms, as weights of independent standard draws."""
-        return blas.dtrmm(np.sqrt(self.scale), self.inverse, dense.T, trans_a=True).T
+        std = 0.0 if self.held else np.sqrt(self.scale)
+        return blas.dtrmm(std, self.inverse, dense.T, trans_a=True).T
 
     def marginal(self, columns: Columns) -> Latent:
         """Each row's latent value, as far as the columns span it."""
@@ -133,7 +136,12 @@ def cross_products(
 
 
 def eliminate(
-    layout: Layout, products: Products, factors: list[Array], precisions: Array, scale: float
+    layout: Layout,
+    products: Products,
+    factors: list[Array],
+    precisions: Array,
+    scale: float,
+    held: bool = False,
 ) -> Solution:
     """`precisions` are those of the dense weights' priors."""
     fronts, corner = products.fronts, products.corner.copy()
@@ -167,8 +175,10 @@ def eliminate(
     inverse = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
     projections = corner[:-1, -1] @ inverse
     mean, whitened = inverse @ projections, []
+    n_integrated = n_crossed if held else len(mean)
     if layout.chain:
         top = np.column_stack([inverse, mean])
+        top[:, n_integrated:-1] = 0.0
         effects = top.copy()
         for span, factor in crossed:
             effects[span] = _blockwise(factor, top[span])
@@ -181,10 +191,11 @@ def eliminate(
         mean=mean[n_crossed:],
         triangle=triangle[n_crossed:, n_crossed:],
         inverse=inverse[n_crossed:, n_crossed:],
-        log_determinant=log_determinant + 2 * np.log(triangle.diagonal()).sum(),
+        log_determinant=log_determinant + 2 * np.log(triangle.diagonal()[:n_integrated]).sum(),
         misfit=corner[-1, -1] - projections @ projections,
         information=information,
         scale=scale,
+        held=held,
     )
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
-from giveortake._inference.posterior import Posterior, degrees_of_freedom
+from giveortake._inference.posterior import Posterior, Recession, degrees_of_freedom
 
 # Of the largest singular value. A smaller one is rounding, and tests nothing.
 _ROUNDING = 1e-12
@@ -33,19 +35,24 @@ class Estimates:
     """Of each by itself."""
     slopes: Array | None = None
     """As `Posterior` has them."""
+    recession: Recession | None = None
 
     @classmethod
-    def of(cls, posterior: Posterior) -> Estimates:
-        """Of the weights."""
-        mean, root = posterior.mean, posterior.whole_root()
-        return cls.linked(mean, root, posterior.df, posterior.slopes)
-
-    @classmethod
-    def linked(cls, mean: Array, root: Array, df: float, slopes: Array | None) -> Estimates:
-        """`df` is that of the noise, which is every quantity's unless there are `slopes`."""
-        if slopes is None:
-            return cls(mean, root, np.full(len(mean), df))
-        return cls(mean, root, degrees_of_freedom(np.eye(len(mean)), root, slopes), slopes)
+    def of(cls, posterior: Posterior, turn: Callable[[Array], Array] = np.asarray) -> Estimates:
+        """Of the weights, or of what a linear map makes of each column of such."""
+        both = turn(np.column_stack([posterior.mean, posterior.whole_root()]))
+        mean, root, recession = both[:, 0].copy(), both[:, 1:], posterior.recession
+        recession = recession and replace(recession, directions=turn(recession.directions))
+        if posterior.classical:
+            return cls(
+                mean, root / posterior.classical, np.full(len(mean), np.inf), None, recession
+            )
+        if posterior.slopes is None:
+            return cls(mean, root, np.full(len(mean), posterior.df), None, recession)
+        slopes = np.array([turn(turn(own).T) for own in posterior.slopes])
+        return cls(
+            mean, root, degrees_of_freedom(np.eye(len(mean)), root, slopes), slopes, recession
+        )
 
     @property
     def errors(self) -> Array:
@@ -60,13 +67,32 @@ class Estimates:
     def p_values(self) -> Array:
         return 2 * special.stdtr(self.df, -self.scores)
 
-    def interval(self, coverage: float) -> tuple[Array, Array]:
-        reach = special.stdtrit(self.df, (1 + coverage) / 2) * self.errors
-        return self.mean - reach, self.mean + reach
+    @cached_property
+    def open_sides(self) -> Array:
+        """Of shape (2, quantities): where the rows set no lower limit, and no upper one."""
+        if self.recession is None:
+            return np.zeros((2, len(self.mean)), bool)
+        return self.recession.sides(self.errors)
+
+    @property
+    def endless(self) -> Array:
+        return np.logical_or(*self.open_sides)
+
+    @property
+    def stated_errors(self) -> Array:
+        return np.where(self.endless, np.inf, self.errors)
+
+    def interval(self, coverage: float) -> Array:
+        return self.within(special.stdtrit(self.df, (1 + coverage) / 2))
+
+    def within(self, scores: Array) -> Array:
+        """The lower and the upper ends, so many standard errors away."""
+        return self.mean + [[-1], [1]] * np.where(self.open_sides, np.inf, scores * self.errors)
 
     def take(self, which: Array) -> Estimates:
         slopes = None if self.slopes is None else self.slopes[:, which[:, None], which]
-        return Estimates(self.mean[which], self.root[which], self.df[which], slopes)
+        recession = self.recession and self.recession.of(np.eye(len(self.mean))[which])
+        return Estimates(self.mean[which], self.root[which], self.df[which], slopes, recession)
 
     def combined(self, contrasts: Array) -> Estimates:
         """Each row of `contrasts` times these."""
@@ -74,7 +100,8 @@ class Estimates:
             df = np.where(contrasts != 0, self.df, self.df.max()).min(1)
         else:
             df = degrees_of_freedom(contrasts, self.root, self.slopes)
-        return Estimates(contrasts @ self.mean, contrasts @ self.root, df)
+        recession = self.recession and self.recession.of(contrasts)
+        return Estimates(contrasts @ self.mean, contrasts @ self.root, df, None, recession)
 
     def test(self, tested: Array, absent: Array, df: float | None = None) -> Test:
         """Whether those at the positions `tested` are all zero, in a model without the `absent`

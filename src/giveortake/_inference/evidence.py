@@ -57,6 +57,8 @@ class Evidence:
     products: Products
     least_scale: float | None = None
     """Given, the scale is learnt too: the sites are ordinary values with equal noise."""
+    held: bool = False
+    """Whether the dense weights are maximised over, in place of being integrated over."""
 
     def maximise(self, start: Settings) -> Point:
         """The spreads by gradient, in turn with the other settings."""
@@ -82,7 +84,9 @@ class Evidence:
         """With the best scale for the other settings, where that has a closed form."""
         factors = [_floored(triangle) for triangle in self._triangles(settings.spreads)]
         precisions = self.precisions(settings)
-        solution = eliminate(self.layout, self.products, factors, precisions, settings.scale)
+        solution = eliminate(
+            self.layout, self.products, factors, precisions, settings.scale, self.held
+        )
         shrunk = precisions[precisions > 0]
         count = self.products.n_rows - (len(precisions) - len(shrunk))
         misfit = max(solution.misfit, self._least_misfit())
@@ -128,6 +132,15 @@ class Evidence:
         inverse = point.solution.inverse
         return 1 - self.precisions(point.settings) * np.einsum("ij,ij->i", inverse, inverse)
 
+    def by_spreads(self, point: Point) -> Array:
+        """The gradient of the log evidence."""
+        spreads = point.settings.spreads
+        slopes = [
+            (2 * sum(by_covariance(point.solution, at)) @ own)[self.layout.groupings[at].free]
+            for at, own in enumerate(self._triangles(spreads))
+        ]
+        return np.concatenate(slopes) * np.cosh(spreads)
+
     def without(self, products: Products) -> Evidence:
         return replace(self, products=self.products - products)
 
@@ -150,11 +163,7 @@ class Evidence:
 
         def loss(spreads: Array) -> tuple[float, Array]:
             last[:] = [point := self.at(start._replace(spreads=spreads.copy()))]
-            slopes = [
-                (2 * sum(by_covariance(point.solution, at)) @ own)[self.layout.groupings[at].free]
-                for at, own in enumerate(self._triangles(spreads))
-            ]
-            return -point.log_evidence - units, -np.concatenate(slopes) * np.cosh(spreads)
+            return -point.log_evidence - units, -self.by_spreads(point)
 
         reach = np.arcsinh(_MOST_SPREAD)
         found = optimize.minimize(

@@ -55,6 +55,8 @@ class Estimate(NamedTuple):
     """Of their covariance."""
     scatter: float
     df: float
+    inflation: float = 1.0
+    """Of the root, over that of the classical fit."""
 
 
 class State(NamedTuple):
@@ -87,6 +89,8 @@ class Fit:
     """Before the spreads are moved to suit these sites."""
     given: tuple[Evidence, Point] | None = None
     """Of a larger table, if these rows are only a part of it."""
+    free: bool = True
+    """Whether the spreads move."""
 
     @classmethod
     def of(cls, model: Specification, rows: Observations, state: State) -> Fit:
@@ -139,8 +143,9 @@ class Fit:
     def solved(self) -> tuple[Evidence, Point]:
         if self.given is not None:
             return self.given
-        evidence = Evidence(self.model.layout, self.model.priors, self.products())
-        return evidence, evidence.best_spreads(self.settings)
+        held = self.model.method == "likelihood"
+        evidence = Evidence(self.model.layout, self.model.priors, self.products(), held=held)
+        return evidence, (evidence.best_spreads if self.free else evidence.at)(self.settings)
 
     @property
     def solution(self) -> Solution:
@@ -185,19 +190,21 @@ class Fit:
         noise = self.rows.noise(self.scatter)
         return self.model.likelihood.score(self.rows.observed, cavity, noise)
 
-    def exchange(self, cavity: Latent) -> float:
+    def exchange(self, cavity: Latent, score: Score | None = None) -> float:
         """The rows' log likelihood, less what the solver counts for their sites."""
         values, variances = self.sites
         total = variances + cavity.variance
         volume = 2 * np.pi * self.settings.scale * total / (variances + self.missed)
         own = (values - cavity.mean) ** 2 / total + np.log(volume)
-        return float(self.rows.counts @ (self.score(cavity).log_likelihood + own / 2))
+        return float(self.rows.counts @ ((score or self.score(cavity)).log_likelihood + own / 2))
 
     @property
     def estimate(self) -> Estimate:
         noise, rows, df = self.model.noise, self.rows, np.inf
         assert isinstance(noise, ScaledNoise)
-        if noise.learnt and noise.size > noise.least:
+        if noise.learnt and rows.observed.counted is not None:
+            df = self._df_of_counts()
+        elif noise.learnt and noise.size > noise.least:
             information = self.score(self.residuals.cavity).information
             spare = 2 * rows.counts @ (information / self.residuals.kept)
             # Satterthwaite: only the learnt share of the variance is uncertain.
@@ -225,15 +232,19 @@ class Fit:
     def ahead(self) -> Fit:
         rows, (noise, scatter) = self.rows, self.refitted
         model, columns, own = replace(self.model, noise=noise), self.columns, rows.noise(scatter)
-        sites = model.likelihood.sites(rows.observed, self.residuals.cavity, own)
+        at_mode = Latent(self.marginal.mean, np.zeros(len(own)))
+        cavity = at_mode if model.method == "mode" else self.residuals.cavity
+        sites = model.likelihood.sites(rows.observed, cavity, own)
         if not model.likelihood.is_own_site(rows.observed):
             sites = _damped(self.state.under(scatter, rows).sites, sites)
         evidence, point = self.solved
-        settings = evidence.updated(point, self._unspanned_weights())._replace(scale=_usual(own))
+        settings = evidence.updated(point, self._unspanned_weights())
+        if self.free:  # the spreads are in units of the scale
+            settings = settings._replace(scale=_usual(own))
         if not all(term.linear for term in model.terms):
             model = replace(model, terms=list(self._linearised()))
             columns = model.columns(rows.features)
-        return Fit(model, rows, columns, scatter, sites, settings)
+        return Fit(model, rows, columns, scatter, sites, settings, free=self.free)
 
     def change(self, ahead: Fit) -> float:
         """The greatest relative change: of a typical site's precision or value, or of a prior."""
@@ -246,6 +257,14 @@ class Fit:
         pairs = zip(ahead.settings.variances, self.settings.variances, strict=True)
         grown = max(abs(np.log(after / before)) / 4 for after, before in pairs)
         return float(max(np.sqrt(squares / counts.sum()), grown))
+
+    def _df_of_counts(self) -> float:
+        """Satterthwaite's, also where no excess was found: the rows could still have some."""
+        rows, kept = self.rows, self.residuals.kept
+        information = self.score(self.residuals.cavity).information
+        by_excess = np.sqrt(2 * information) / rows.noise(self.scatter) / kept
+        typical = np.average(by_excess, weights=self.precisions * kept) + 1e-300
+        return max(float(rows.counts @ (kept * (by_excess / typical) ** 2)), 1.0)
 
     def _unspanned_weights(self) -> list[tuple[float, float]] | None:
         """What a term's columns miss at a row is like one more weight, which only that row sees."""

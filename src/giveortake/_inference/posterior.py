@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
@@ -35,6 +35,31 @@ class Unseen:
         return np.diag(self.stds) - (self.stds[:, None] * self.seen) @ self.seen.T
 
 
+@record("recession")
+@dataclass(frozen=True)
+class Recession:
+    """The ways in which some quantities can move without end, and fit the rows ever better: by
+    `directions @ step`, for any step with no negative entry in `walls @ step`."""
+
+    directions: Array
+    walls: Array
+
+    def of(self, contrasts: Array) -> Recession:
+        return replace(self, directions=contrasts @ self.directions)
+
+    def step(self, slope: Array) -> Array:
+        """The allowed step that is nearest to this one: none, if all lead away from it."""
+        return slope + optimize.nnls(self.walls.T, -slope)[0] @ self.walls
+
+    def sides(self, errors: Array) -> Array:
+        """Whether each can fall, and whether it can rise: shape (2, quantities)."""
+        found, least = np.zeros((2, len(errors)), bool), 1e-6 * errors
+        for at in np.flatnonzero(np.linalg.norm(self.directions, axis=1) > least):
+            steps = [self.step(sign * self.directions[at]) for sign in (-1, 1)]
+            found[:, at] = np.linalg.norm(steps, axis=1) > least[at]
+        return found
+
+
 @record("posterior")
 @dataclass(frozen=True)
 class Posterior:
@@ -56,6 +81,9 @@ class Posterior:
     """Of each weight, where a learnt prior makes up for rows that are too few."""
     determined: Array | None = None
     """How far the rows determine each weight, where some are a smooth's."""
+    recession: Recession | None = None
+    classical: float = 0.0
+    """If given, terms get Wald's intervals, from a root that is smaller by this factor."""
 
     def whole_root(self) -> Array:
         return self.root if self.unseen is None else np.hstack([self.root, self.unseen.root()])

@@ -17,11 +17,14 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._targets.observed import Observed
-from giveortake.distributions import Normal, StudentT
+from giveortake.distributions import Mixture, Normal, StudentT
 from giveortake.distributions._simple import from_parts
 
 LEAST_NARROWING = 1e-8
 """A row far inside its half-line says next to nothing, but a precision of zero has no site."""
+
+
+Predictive = Normal | StudentT | Mixture
 
 
 class Latent(NamedTuple):
@@ -67,10 +70,16 @@ class Likelihood(ABC):
     def score(self, observed: Observed, cavity: Latent, noise: Array) -> Score: ...
 
     @abstractmethod
-    def predictive(
-        self, latent: Latent, noise: Array | float, df: Array | float
-    ) -> Normal | StudentT:
+    def predictive(self, latent: Latent, noise: Array | float, df: Array | float) -> Predictive:
         """Of new rows. The variances are known with `df` degrees of freedom."""
+
+    def centred(self, latent: Latent) -> Latent:
+        """From a fit's mode and its variance, to the latent value's mean."""
+        return latent
+
+    def as_normal(self, noise: Array) -> tuple[Array, Array]:
+        """The mean and the variance of normal noise that would give y the same expected value."""
+        return 0 * noise, noise
 
 
 @record("gaussian likelihood")

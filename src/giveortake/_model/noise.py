@@ -108,7 +108,7 @@ class ScaledNoise:
 
     def shares(self, scatter: Array, rows: Observations) -> Array | float:
         """The derivative of the log of each row's noise by the log of a step's factor."""
-        return 1.0 if rows.known is None else (scatter + self.shift) / (scatter + rows.known)
+        return 1.0 if rows.given is None else (scatter + self.shift) / (scatter + rows.given)
 
     def times(self, factor: float) -> ScaledNoise:
         factor = min(max(float(factor), _LEAST_FACTOR), _MOST_FACTOR)

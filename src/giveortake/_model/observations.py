@@ -31,8 +31,17 @@ class Observations:
         """How many measurements of the noise each row is worth."""
         return self.weights if self.frequencies else capped(self.weights)
 
+    @cached_property
+    def given(self) -> Array | None:
+        """The part of the noise that is not learnt: a known error, or that of counting."""
+        return self.known if self.observed.counted is None else self.observed.counted.variance
+
     def noise(self, scatter: Array) -> Array:
-        """Each row's whole noise, given the part that is not known."""
+        """Each row's whole noise, given the part that is learnt."""
+        return scatter if self.given is None else scatter + self.given
+
+    def latent_noise(self, scatter: Array) -> Array:
+        """The same for a prediction of the latent value, to which counting is added later."""
         return scatter if self.known is None else scatter + self.known
 
     def take(self, rows: Array | slice) -> Self:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -86,6 +86,10 @@ class Specification:
     likelihood: Likelihood = GAUSSIAN
     layout: Layout = NO_GROUPS
     """The random effects: terms with a set of weights for each group, which are never dense."""
+    method: Literal["propagation", "mode", "likelihood"] = "propagation"
+    """Expectation propagation integrates over all weights, as REML does. With "mode" the sites are
+    Laplace's. With "likelihood" only the random effects are integrated over, which gives the
+    classical maximum likelihood fit."""
 
     @property
     def priors(self) -> list[Prior]:

@@ -134,7 +134,7 @@ class _Search:
         self.residuals, self.least = residuals, least
         self.rows, self.cavity = residuals.rows, residuals.cavity
         self.counts = self.rows.counts
-        _, low, high = self.rows.observed
+        _, low, high, _ = self.rows.observed
         # Rows that only say yes or no at one threshold are explained by any noise.
         self.scaleless = self.rows.observed.open.all() and not np.ptp(
             np.where(np.isinf(low), high, low)

@@ -20,6 +20,7 @@ from giveortake._predictor.copula import Copula
 from giveortake._predictor.correlation import root_of
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import StudentT
+from giveortake.distributions._counts import Counts
 from giveortake.distributions._doubted import Doubted
 from giveortake.distributions._scores import Core, at_scores
 
@@ -168,7 +169,8 @@ def _values(
 ) -> Array:
     core, finish = Core.of(copula.dist)
     if not isinstance(core, StudentT):
-        return finish(at_scores(core, scores))
+        values = finish(at_scores(core, scores))
+        return copula.dist._given(values, stream) if isinstance(copula.dist, Counts) else values
     if copula.one_scale:
         scores *= random_state.stretches(core.df)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -73,12 +74,13 @@ class Interval:
         unasked = np.array([[self.side == "upper"], [self.side == "lower"]])
         return np.where(unasked & ~np.isnan(ends), [[-np.inf], [np.inf]], ends)
 
-    def check(self, predictor: Predictor, lines: Lines, robust: bool) -> None:
+    def check(self, predictor: Predictor, lines: Lines, normal: bool) -> None:
         """Whether this model can give it."""
-        if self.confidence is not None and (lines is None or robust):
+        if self.confidence is not None and (lines is None or not normal):
             raise ValueError(
                 "A tolerance interval (confidence) needs normal noise and an exact model: a "
-                "formula, a curve, the linear or the kernel model, without robust or recalibrate."
+                "formula, a curve, the linear or the kernel model, without robust, recalibrate "
+                "or another likelihood."
             )
         if self.of == "mean" and lines is None:
             log.warning(
@@ -104,13 +106,16 @@ class Interval:
 def of_mean(predictor: Predictor, lines: Lines, cells: Array, levels: Array) -> Spread:
     """The expected outcome, and its quantiles at `levels` of shape (k, 1) or (k, rows)."""
     target, unsplit = predictor.target, (np.zeros(len(cells)), np.ones(len(cells)))
+    sizes: Any = target.sizes(cells) if target.rate else 1.0
     if lines is None:
         dist = predictor.dist(cells)
         mean, reach = dist.mean(), dist.epistemic_std() * special.ndtri(levels)
-        if (logarithm := target.link(Log)) is not None:
-            size = mean + logarithm.shift
+        if target.exponential:
+            size = mean + (target.link(Log) or Log(1e-300)).shift
             reach = size * np.expm1(reach / size)
-        return Spread(mean, np.clip(mean + reach, *target.bounds or (None, np.inf)), *unsplit)
+        low, high = target.bounds or (None, np.inf)
+        high = sizes if target.rate and target.rate.trials else high
+        return Spread(mean, np.clip(mean + reach, low, high), *unsplit)
     line = _line(predictor, lines, cells)
     df = np.minimum(line.df, _MOST_DF)
     errors = from_parts(df, line.mean, 1e-300, line.variance) if line.bent is None else line.bent
@@ -119,7 +124,7 @@ def of_mean(predictor: Predictor, lines: Lines, cells: Array, levels: Array) -> 
         df = np.minimum(line.noise_df, _MOST_DF)
         more = line.noise / 2 * (df / special.chdtri(df, levels) - 1)
         latent = line.mean + np.sign(levels - 0.5) * np.hypot(latent - line.mean, more)
-    mean, quantiles = (target.expected(own, line.noise) for own in (line.mean, latent))
+    mean, quantiles = (sizes * target.expected(own, line.noise) for own in (line.mean, latent))
     return Spread(mean, quantiles, *unsplit)
 
 

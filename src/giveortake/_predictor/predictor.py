@@ -66,7 +66,10 @@ class Predictor:
     def table(self, X: Any) -> Table:
         """Rows in memory, with the columns of the encoding, each as floats."""
         given = as_table(X, min_rows=0, infer=False)
-        return self.encoding.read(self.encoding.align(given, self.owner))
+        table, rate = self.encoding.read(self.encoding.align(given, self.owner)), self.target.rate
+        if rate and rate.name:
+            rate.check_sizes(np.asarray(table.columns[rate.column]), np.arange(table.n_rows))
+        return table
 
     def read(self, X: Any) -> Array:
         """The cells of rows in memory: one float for each column of the encoding."""
@@ -86,11 +89,12 @@ class Predictor:
     def dist(self, cells: Array) -> Distribution:
         """A cell that training never saw adds the spread of the predictions that typical values
         in its place would give."""
-        dist = self.target.finish(self.latent(cells))
+        dist = self.target.finish(self.latent(cells), self.target.sizes(cells))
         extra = np.zeros(len(cells))
         for rows, copies in self.encoding.alternatives(cells):
             latent = self._corrected.predict(self.encoding.encode(copies))
-            extra[rows] += self.target.finish(latent).mean().reshape(-1, len(rows)).var(0)
+            means = self.target.finish(latent, self.target.sizes(copies)).mean()
+            extra[rows] += means.reshape(-1, len(rows)).var(0)
         return dist._widened(extra) if extra.any() else dist
 
     def shared(self, cells: Array) -> Shared:

@@ -50,7 +50,7 @@ def inputs_behind(
     values = np.atleast_1d(unmasked(y))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     values = numbers_for("y", values, len(values), allow_gaps=True)
-    band, cells = _band(predictor, domain, X, unknown)
+    band, cells = _band(predictor, domain, X, unknown, interval.of == "mean")
     if interval.of == "mean":
         if np.any(np.not_equal(replicates, 1)):
             raise ValueError("replicates does not go with of='mean', as a mean has no noise.")
@@ -116,11 +116,16 @@ def limits_of(
 
 
 def _band(
-    predictor: Predictor, domain: Domain, X: Any, unknown: str | int | None
+    predictor: Predictor, domain: Domain, X: Any, unknown: str | int | None, of_mean: bool = False
 ) -> tuple[Band, Array]:
-    """The band along the unknown input, and the cells of the others."""
-    encoding = predictor.encoding
+    """The band along the unknown input, and the cells of the others. A count's size may be left
+    out `of_mean`, which is then a chance or a rate."""
+    encoding, rate = predictor.encoding, predictor.target.rate
     table = None if X is None else as_table(X, min_rows=0, infer=False)
+    if of_mean and rate and rate.name and (table is None or table.named):
+        table = table or Table([], [], [], 1, True)
+        if fold(rate.name) not in map(fold, table.names):
+            table = table.with_column(rate.name, "number", np.ones(table.n_rows))
     index = unknown_input(encoding, unknown, table.names if table and table.named else [])
     column = encoding.columns[index]
     assert isinstance(column, NumberColumn)
@@ -141,7 +146,7 @@ def needed_inputs(encoding: Encoding) -> list[str]:
     return [
         column.name
         for column in encoding.columns
-        if not (column.ignored or (column.grouping and column.optional))
+        if column.role or not (column.ignored or (column.grouping and column.optional))
     ]
 
 

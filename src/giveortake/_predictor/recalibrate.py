@@ -143,7 +143,7 @@ def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
     size = len(terms) + 1
     blank = Correction(np.array(terms, int), values.mean(0), scales, np.zeros(size), np.eye(size))
     design, level = blank.design(mean, fresh.features), blank.level(mean)
-    observed = fresh.observed.mapped(lambda latent: latent[:, None])
+    observed = fresh.observed
     offsets, variances = parts.means - mean[:, None], parts.noise + parts.ignorance
     own = (parts.weights * (variances + offsets**2)).sum(1)
 
@@ -161,7 +161,7 @@ def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
         scatter = (step * np.exp(log_scatter)) ** 2 if scattered else 0.0
         stds = np.sqrt(stretch**2 * variances + scatter + fresh.added[:, None])
         centres = (mean + design @ shifts)[:, None] + stretch * offsets
-        found = observed.given_normal(centres, stds)
+        found = observed.given_components(centres, stds)
         joint = log_weights + found.log_likelihood
         total = special.logsumexp(joint, axis=1, keepdims=True)
         blame = np.exp(joint - total)

@@ -22,6 +22,8 @@ _LEAST_KEPT = 0.5
 
 def with_sharing(predictor: Predictor, sample: Sample, held: HeldOut, random: bool) -> Predictor:
     """`random` says that rows were held out at random. A single model's loadings need no help."""
+    if predictor.target.rate:  # scores of counts are mostly of their own noise
+        return predictor
     if not len(held.rows) or not is_pool(Core.of(predictor.dist(sample.cells[:1])).dist):
         return predictor
     if predictor.encoding.groupings:

@@ -15,6 +15,7 @@ from giveortake._families.family import Shared
 from giveortake._predictor.copula import Copula, shared_variance
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import LogTransformed, Normal, StudentT
+from giveortake.distributions._counts import Counts
 from giveortake.distributions._doubted import overshoots
 from giveortake.distributions._scores import squared_scales
 
@@ -43,6 +44,8 @@ class Figures(NamedTuple):
     """How many of the rows may pass an inferred bound."""
     overshoot: Array
     """What that adds to the mean."""
+    trials: Array
+    """Weighted, where the rows count successes."""
 
 
 class Kept(NamedTuple):
@@ -117,6 +120,7 @@ class Sums:
             fractional=weights % 1 != 0,
             unbounded=overshoot != 0,
             overshoot=weights * overshoot,
+            trials=weights * (dist.sizes if isinstance(dist, Counts) else 0.0),
         )
         groups = []
         for keys, loadings in grouped:

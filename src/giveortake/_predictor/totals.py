@@ -101,7 +101,10 @@ def _possible_ends(target: Target, figures: Figures) -> Array:
     taken = np.where(figures.negative > 0, (figures.size - figures.weight) / 2, 0.0)
     added = np.where(figures.negative < figures.rows, figures.weight + taken, 0.0)
     # No weight times an open end is nothing.
-    return added * np.where(added > 0, ends, 0.0) - taken * np.where(taken > 0, ends[::-1], 0.0)
+    found = added * np.where(added > 0, ends, 0.0) - taken * np.where(taken > 0, ends[::-1], 0.0)
+    if target.rate and target.rate.trials:
+        found[1] = np.where(figures.negative > 0, found[1], figures.trials)
+    return found
 
 
 def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, rows: slice) -> Sums:
@@ -191,7 +194,7 @@ def _form(predictor: Predictor, sums: Sums, kept: Kept, factors: Array, positive
                 continue
             own *= np.sqrt(max(variance - dense @ dense, 0))
             common = dense @ random_state.dense(0, len(dense))
-            totals[at] += _rest(rest.mean, own, common, predictor.target.logged and positive)
+            totals[at] += _rest(rest.mean, own, common, predictor.target.exponential and positive)
         floors = np.full(len(segments), 0.0 if positive else -np.inf)
         return smoothed(totals * factors[segments, None], floors)
 

@@ -25,6 +25,10 @@ class Terms(NamedTuple):
 
 def likelihood(observed: Observed, means: Array, stds: Array) -> Terms:
     """Each row's density under each of its components, or the chance of its interval."""
+    if observed.counted is not None:
+        found = observed.given_components(means, stds)
+        chance = np.exp(found.log_likelihood)
+        return Terms(chance, chance * found.mean / stds, chance * found.by_log_std)
     wide = observed.low < observed.high
     if not wide.any():
         return _density(observed.value, means, stds)

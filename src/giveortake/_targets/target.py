@@ -15,6 +15,7 @@ from giveortake._data.rows import Rows
 from giveortake._data.scaler import moments
 from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.observed import Observed
+from giveortake._targets.rate import Rate
 from giveortake.distributions import Distribution, Limited
 from giveortake.distributions._doubted import DECIDING, BoundEvidence, Doubted, passing_chances
 from giveortake.distributions._mixture import as_mixture
@@ -49,6 +50,9 @@ class Target:
     """On a log scale, ignorance that takes a row's variance past this does not raise its mean."""
     evidence: tuple[BoundEvidence, BoundEvidence] = _CERTAIN
     """For the lower and the upper bound."""
+    rate: Rate | None = None
+    """Of a count with a law of its own, which takes the place of the links. They then only say
+    which values are possible. Methods that take `sizes` need them for it."""
 
     @classmethod
     def fit(
@@ -61,12 +65,36 @@ class Target:
         highest = float(np.quantile(observed.value, 0.99))
         return cls(list(links), least_std, float(centre), float(scale), highest)
 
+    @classmethod
+    def of_counts(cls, rate: Rate, y: Array, sizes: Any, weights: Array) -> Target:
+        """Its centre is the pooled rate."""
+        centre = float(rate.law.rough(weights @ y, weights @ sizes)[0])
+        if rate.trials:
+            rate = replace(rate, slope=float(rate.law.slope(np.array(centre))))
+        return cls([Bounds(0.0, np.inf), Step(1.0)], centre=centre, rate=rate)
+
+    def sizes(self, cells: Array) -> Array | None:
+        return _column(cells, self.rate.column) if self.rate else None
+
+    def sizes_among(self, features: Array) -> Array | None:
+        return _column(features, self.rate.feature) if self.rate else None
+
     def link(self, kind: type[Kind]) -> Kind | None:
         return next((link for link in self.links if isinstance(link, kind)), None)
 
     @property
     def logged(self) -> bool:
         return self.link(Log) is not None
+
+    @property
+    def ratios(self) -> bool:
+        """Whether a difference of latent values is the log of a ratio."""
+        return self.logged or self.rate is not None
+
+    @property
+    def exponential(self) -> bool:
+        """Whether the mean of y grows as the exponential of the latent value."""
+        return self.logged or (self.rate is not None and not self.rate.trials)
 
     @property
     def bounds(self) -> tuple[float | None, float | None] | None:
@@ -107,6 +135,8 @@ class Target:
         if self.logged and not far_rows_drift:
             usual = float(np.quantile(latent.var(), _JUDGED_SHARE))
             target = replace(target, judged_variance=usual)
+        if self.rate:
+            return target
         low, high = self.evidence
         if self.logged:  # it was chosen with its floor
             low = BoundEvidence()
@@ -138,19 +168,25 @@ class Target:
         """Without the bounds that are in doubt."""
         return self.with_evidence(*(own if own.chance == 1 else None for own in self.evidence))
 
-    def observe(self, y: Array, censored: Array | None = None) -> Observed:
+    def observe(
+        self, y: Array, censored: Array | None = None, sizes: Array | None = None
+    ) -> Observed:
         """What each observation says of its latent value."""
+        if self.rate:
+            return self.rate.observe(y, censored, self._or_ones(sizes, y.shape))
         observed = Observed.of(y, censored)
         for link in self.links:
             observed = link.inward(observed)
         return observed
 
-    def latent(self, y: Array) -> Array:
+    def latent(self, y: Array, sizes: Array | None = None) -> Array:
         """A latent value that would give each y."""
-        return self.observe(y).value
+        return self.observe(y, sizes=sizes).value
 
-    def finish(self, dist: Any) -> Distribution:
+    def finish(self, dist: Any, sizes: Array | None = None) -> Distribution:
         """From a distribution of the latent value to one of y."""
+        if self.rate:
+            return self.rate.finish(dist, self._or_ones(sizes, dist.shape))
         if self.logged or self.least_std:
             dist = as_mixture(dist)
             means, noise, ignorance = self.tamed(dist.means, dist._noise, dist._ignorance)
@@ -165,13 +201,20 @@ class Target:
             return Doubted(dist, self.evidence)
         return dist
 
+    def _or_ones(self, sizes: Array | None, shape: tuple[int, ...]) -> Array:
+        assert self.rate and (sizes is not None or self.rate.name is None), "It needs sizes."
+        return np.ones(shape) if sizes is None else sizes
+
     def expected(self, latent: Array, noise: Array | float) -> Array:
-        """The mean of y, where the latent value has this mean and normal noise of this variance."""
+        """The mean of y, where the latent value has this mean and normal noise of this variance.
+        Of a count, the rate."""
         if not self.links:
             return latent
         flat, variance = (own.ravel() for own in np.broadcast_arrays(latent, noise))
-        dist = from_parts(np.inf, flat, variance, np.zeros(len(flat)))
-        return self.finish(dist).mean().reshape(np.shape(latent))
+        dist = from_parts(np.inf, flat, 0 * variance, variance)
+        if not self.rate:
+            dist = from_parts(np.inf, flat, variance, 0 * variance)
+        return self.finish(dist, np.ones(len(flat))).mean().reshape(np.shape(latent))
 
     def tamed(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array, Array]:
         """Latent components, each neither a spike nor, after exp, a runaway."""
@@ -229,6 +272,10 @@ def check_rows(links: Sequence[Link], rows: Rows) -> None:
                 limit = f"{'below' if censored[at] < 0 else 'above'} {rows.y[at]:g}"
                 problem = f"The target must be {link.rule()}, but y is {limit} at row {{row}}."
                 raise RowError(problem, int(rows.positions[at]))
+
+
+def _column(matrix: Array, at: int) -> Array:
+    return np.ones(len(matrix)) if at < 0 else matrix[:, at]
 
 
 def _least_std(y: Array) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,7 +53,7 @@ class Limited(Distribution):
     (array([0.5]), (array([0.]), array([4.])))
     """
 
-    _fields = ("unlimited",)
+    _fields: ClassVar[tuple[str, ...]] = ("unlimited",)
     unlimited: Normal | StudentT | Mixture | LogTransformed
     _values: Values
 

@@ -11,6 +11,7 @@ from scipy import special
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake.distributions._base import Distribution
+from giveortake.distributions._counts import Counts
 from giveortake.distributions._doubted import Doubted
 from giveortake.distributions._limited import Limited
 from giveortake.distributions._log import LogTransformed
@@ -46,6 +47,8 @@ class Core(NamedTuple):
     def of(cls, dist: Distribution) -> Core:
         if isinstance(dist, Doubted):  # whether its bounds hold is drawn apart
             return cls.of(dist._free())
+        if isinstance(dist, Counts):  # its rate is the core, and counting is drawn apart
+            return cls(dist._rates(), lambda values: values)
         if isinstance(dist, Limited):
             inner, nearest = cls.of(dist.unlimited), dist._values.nearest
             return cls(inner.dist, lambda values: nearest(inner.finish(values)))

@@ -36,7 +36,9 @@ class Cases(Observations):
         observed = task.observed.take(rows).standardised(task.target.centre, task.target.scale)
         data, weights = task.data, weights / usual_weight(weights)
         features, clusters = data.features[rows], data.clusters[rows]
-        return cls(features, observed, weights, clusters, data.used, frequencies=False)
+        return cls(
+            features, observed, weights, clusters, data.used, task.likelihood, frequencies=False
+        )
 
     def take(self, rows: Array | slice) -> Cases:
         return replace(super().take(rows), clusters=self.clusters[rows])

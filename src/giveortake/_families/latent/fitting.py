@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +85,8 @@ def infer(
     """Half-lines want a `steady` fit first: varying noise would cover for a curve that is off."""
     noise = VaryingNoise(basis.scaler, LEAST_RATIO * start.amplitude, steady, start.noise)
     model = Specification([Process(basis, start.amplitude)], noise, cases.likelihood, cases.layout)
+    if cases.observed.counted:
+        model = replace(model, method="mode")
     first = Fit.of(model, cases, start.state)
     dense = first.columns.dense
     affordable = max(int(effort * _BUDGET / (dense.size * dense.shape[1])), _LEAST_SWEEPS)

@@ -99,7 +99,7 @@ class KernelSearch:
         n_first = min(n_points if n_points <= 1.5 * _START_POINTS else _START_POINTS, n_tuning)
         start = Start.first(cases, _FIRST_AMPLITUDE, _FIRST_NOISE)
         readings = _plain_readings(cases)
-        many_open = cases.observed.open.mean() > _MANY_OPEN
+        many_open = cases.observed.open.mean() > _MANY_OPEN or cases.observed.counted
         # A smooth curve says what half-lines, wild rows and groups hide, before any kernel bends.
         if many_open or cases.layout.chain or np.isfinite(cases.likelihood.tail):
             scaler = choices[0].scaler
@@ -125,9 +125,15 @@ class KernelSearch:
         """A rough fit, on one view and few points."""
         places, scaler = _Places.of(cases), views(cases)[0].scaler
         inputs = places.inputs(scaler)
-        points = places.points(inputs, _plain_readings(cases)).first(_DRAFT_POINTS)
-        tuned = self._tune(points, Tuned.guess(inputs.shape[1]))
-        start = _retuned(cases, Start.first(cases, _FIRST_AMPLITUDE, _FIRST_NOISE), tuned)
+        start, tuned = (
+            Start.first(cases, _FIRST_AMPLITUDE, _FIRST_NOISE),
+            Tuned.guess(inputs.shape[1]),
+        )
+        readings = _plain_readings(cases)
+        if cases.observed.counted:
+            start, readings = self._draft(places, scaler, tuned, start, steady=True)
+        tuned = self._tune(places.points(inputs, readings).first(_DRAFT_POINTS), tuned)
+        start = _retuned(cases, start, tuned)
         basis = self._basis(scaler, tuned, inputs, _DRAFT_POINTS, start)
         fit = infer(cases, basis, start, most_sweeps=PILOT_SWEEPS)
         return Learnt(fit, spread_of(fit, settings=inputs.shape[1] + 1), self_judging=False)
@@ -237,6 +243,8 @@ def _usual_noise(cases: Cases, start: Start) -> float:
 def _retuned(cases: Cases, start: Start, tuned: Tuned) -> Start:
     """With the amplitude and the usual noise that the search found."""
     amplitude = max(tuned.amplitude, LEAST_AMPLITUDE)
+    if cases.observed.counted:  # most of their noise is known, and the rest is learnt already
+        return start._replace(amplitude=amplitude)
     ratios = start.state.scatter / _usual_noise(cases, start) * tuned.ratio
     scatter = amplitude * np.maximum(ratios, LEAST_RATIO)
     return Start(amplitude, start.state.under(scatter, cases), start.noise)

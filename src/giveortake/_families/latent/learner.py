@@ -125,9 +125,9 @@ def _left_out(learnt: Learnt) -> Parts:
     fit, spread = learnt.fit, learnt.spread
     mean, variance = fit.by_cluster
     scatter = fit.noise.form(mean, fit.inputs) * fit.noise.without_cluster(fit.cases.clusters)
-    noise = fit.cases.noise(scatter)
-    parts = spread.parts(mean, noise, variance)
+    noise, own = fit.cases.noise(scatter), fit.cases.latent_noise(scatter)
+    parts = spread.parts(mean, own, variance)
     std = np.sqrt(noise + variance)
-    growth = np.sqrt(parts.noise + parts.ignorance) - std
+    growth = np.sqrt(parts.noise + parts.ignorance + noise - own) - std
     values, variances = fit.cases.likelihood.sites(fit.cases.observed, fit.by_cluster, noise)
     return parts._replace(mean=mean - growth * (values - mean) * std / (variances + variance))

@@ -94,10 +94,13 @@ class Candidate(NamedTuple):
 def _learn(cases: Cases, rough: bool) -> Learnt:
     choices = views(cases)
     y, say = cases.observed.value, cases.cluster_weights
-    if cases.observed.open.any():  # their values would fake a bend, so a line says where they lie
+    # The values of half-lines and of counts would fake a bend, so a line says where they lie.
+    if cases.observed.open.any() or cases.observed.counted:
         line = _judge(choices[0], Polynomial(1), cases.features, y, say)
         fit = infer(cases, line.basis, line.start(cases), _EFFORT, steady=True).fit
-        y, say = fit.sites.values, say * fit.scatter / fit.sites.variances
+        y, precisions = fit.sites.values, 1 / fit.sites.variances
+        usual = 1 / np.average(precisions, weights=say) if cases.observed.counted else fit.scatter
+        say = say * usual * precisions
         best = _choose(cases, choices, y, say, rough)
         start = best.start(cases)._replace(state=fit.state)
     else:

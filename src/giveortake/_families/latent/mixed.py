@@ -19,7 +19,7 @@ from giveortake._families.linear.inference import as_model
 from giveortake._families.linear.prior import LinearPrior
 from giveortake._families.mixed.held_out import without_folds
 from giveortake._families.mixed.model import MixedModel
-from giveortake._inference.loop import Fit, iterate
+from giveortake._inference.loop import Fit, State, iterate
 from giveortake._inference.ordinary import Ordinary
 from giveortake._model.basis import Polynomial, Spline
 from giveortake._model.design import Design
@@ -76,7 +76,14 @@ def _learner(task: Task) -> BaseLearner:
         noise = replace(search.noise, size=fit.settings.scale)
         if span := task.target.yes_or_no:  # its scale is then a convention
             noise = ScaledNoise(span**2, learnt=False)
-        first = Fit.of(replace(fit.model, noise=noise), search.rows, fit.state)
+        specification, state = replace(fit.model, noise=noise), fit.state
+        if task.target.rate:
+            noise = ScaledNoise.first(noise.size / 2, 0.0, search.rows.given)
+            specification = replace(
+                fit.model, noise=noise, likelihood=task.likelihood, method="mode"
+            )
+            state = State.first(specification, search.rows, np.full(len(data.y), noise.size))
+        first = Fit.of(specification, search.rows, state)
         result = fit = iterate(first, _SETTLED, _MOST_SWEEPS)[0]
     model = as_model(design, result)
     assert isinstance(model, MixedModel)

@@ -12,9 +12,8 @@ from giveortake._core.records import Fields, record
 from giveortake._core.types import Array
 from giveortake._families.family import Shared
 from giveortake._families.mixed.model import Fixed
-from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood
+from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood, Predictive
 from giveortake._model.varying_noise import LogLinear
-from giveortake.distributions import Normal, StudentT
 
 # The best determined directions carry nearly all that rows have in common.
 _SHARED_COLUMNS = 127
@@ -28,7 +27,7 @@ class Parts(NamedTuple):
     noise: Array
     ignorance: Array
 
-    def dist(self, likelihood: Likelihood) -> Normal | StudentT:
+    def dist(self, likelihood: Likelihood) -> Predictive:
         return likelihood.predictive(Latent(self.mean, self.ignorance), self.noise, self.df)
 
 
@@ -106,7 +105,7 @@ class ExactModel:
     def df(self) -> float:
         return self.spread.df
 
-    def predict(self, features: Array) -> Normal | StudentT:
+    def predict(self, features: Array) -> Predictive:
         return self.parts(features).dist(self.likelihood)
 
     def parts(self, features: Array) -> Parts:

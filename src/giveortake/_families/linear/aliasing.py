@@ -29,7 +29,7 @@ def without_aliases(study: Study) -> Study:
     matrix = np.vstack([summary.factor[:, free], level * (not has_intercept)])
     lengths = np.linalg.norm(matrix, axis=0)
     new = _adding(matrix, _LEAST_NEW * lengths + 16 * EPSILON * np.abs(level))
-    if summary.count <= has_intercept + new.sum() and study.errors is None:
+    if summary.count <= has_intercept + new.sum() and not (study.errors or study.target.rate):
         raise ValueError(
             f"The formula's {has_intercept + new.sum()} coefficient(s) use up all rows "
             f"(n_samples = {summary.count:g}), and nothing is left to measure the noise. Leave out "

@@ -37,14 +37,10 @@ def coefficients(model: LinearModel, encoding: Encoding, target: Target) -> Para
             weights = uncentred.shift(design.centre, len(posterior.offset)) @ weights
         return weights if shown.all() else weights[shown]
 
-    both = in_units(np.column_stack([posterior.mean, posterior.whole_root()]))
-    mean, root = both[:, 0].copy(), both[:, 1:]
-    mean[0] -= threshold(target)
-    slopes = posterior.slopes
-    if slopes is not None:
-        slopes = np.array([in_units(in_units(own).T) for own in slopes])
+    found = Estimates.of(posterior, in_units)
+    found.mean[0] -= threshold(target)
     names = ["intercept", *(column.name for column in compress(columns, shown[1:]))]
-    return Parameters(names, Estimates.linked(mean, root, posterior.df, slopes))
+    return Parameters(names, found)
 
 
 def reported(model: LinearModel, encoding: Encoding, target: Target) -> Parameters:
@@ -71,10 +67,10 @@ def summary_table(
     own, (lower, upper) = found.estimates, found.estimates.interval(coverage)
     table = pl.DataFrame(
         {"term": pl.Series(found.names, dtype=pl.String), "estimate": own.mean}
-        | {"std_error": own.errors, "lower": lower, "upper": upper}
+        | {"std_error": own.stated_errors, "lower": lower, "upper": upper}
         | {"df": own.df, "p_value": own.p_values}
     )
-    if target.logged:
+    if target.ratios:
         ends = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
         table = table.with_columns(**{name: pl.col(of).exp() for name, of in ends.items()})
     if not isinstance(model, MixedModel):

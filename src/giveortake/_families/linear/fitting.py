@@ -24,10 +24,11 @@ from giveortake._inference.elimination import Products
 from giveortake._inference.leave_out import noise_without
 from giveortake._inference.ordinary import products_of
 from giveortake._model.groups import RandomTerm
-from giveortake._model.likelihood import Latent
-from giveortake.distributions import Normal, StudentT
+from giveortake._model.likelihood import Latent, Predictive
+from giveortake._model.observations import Observations
+from giveortake.distributions._scores import squared_scales
 
-LeaveOut = Callable[[Sample, Array | None], Normal | StudentT]
+LeaveOut = Callable[[Sample, Array | None], Predictive]
 """From rows with features, and their clusters, to what the other clusters predict of them."""
 
 # With more clusters for each row than this, what the sample lacks of a cluster hardly matters.
@@ -62,28 +63,30 @@ class LinearFit(NamedTuple):
     held_out: HeldOut | None
     outliers: Array
     held_out_known: HeldOut | None = None
+    inferred: Inferred | None = None
 
 
 def fit_fixed(study: Study, plug_in: bool, groups: Array | None = None) -> LinearFit:
     """`groups`, one for each row in memory, are held out whole in place of replicates."""
-    fit = _closed_form if study.plain and not study.smooths else _inferred
-    model, unshrunk, scatter, leave_out = fit(study, plug_in)
+    inferred = None if study.plain and not study.smooths else Inferred.of(study, [])
+    found = _closed_form(study, plug_in) if inferred is None else _inferred(inferred, plug_in)
+    model, unshrunk, scatter, leave_out = found
     rows, clusters = _clusters(study, groups)
     dist = leave_out(encoded(rows, study.encoding), clusters)
     shown = even_sample(rows.positions, max(HELD_OUT_ROWS, len(study.sample.y)))
     rows, dist = rows.take(shown), dist[shown]
-    held_out = _held_out(study, rows, dist, np.ones(len(rows.y), bool))
+    held_out = _held_out(study, encoded(rows, study.encoding), dist, np.ones(len(rows.y), bool))
 
     def predict(some: Sample) -> tuple[Array, Array]:
         if study.whole:
             each = dist if np.bincount(clusters).max() == 1 else leave_out(some, None)
-            return each.loc, each.scale
+            return each.mean(), np.sqrt(np.add(*squared_scales(each)))
         mean = model.posterior.location(model.design.matrix(some.cells))
         return mean, np.sqrt(study.observations(some).noise(np.full(len(mean), scatter)))
 
     sample = encoded(study.sample, study.encoding)
     outliers = _outliers(study, predict, sample, _spare(model, unshrunk), not study.whole)
-    return LinearFit(model, unshrunk, scatter, rows, held_out, outliers)
+    return LinearFit(model, unshrunk, scatter, rows, held_out, outliers, inferred=inferred)
 
 
 def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
@@ -93,9 +96,9 @@ def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
     unshrunk = _unshrunk(inferred)
     fit = inferred.fit(rows)
 
-    def further_rows(some: Sample) -> Normal | StudentT:
+    def further_rows(some: Sample) -> Predictive:
         own = fit if some is rows else inferred.fit(some)
-        left, noise = own.left_out(), own.rows.noise(own.scatter)
+        left, noise = own.left_out(), own.rows.latent_noise(own.scatter)
         if study.plain:
             errors = [own.sites.values - latent.mean for latent in (own.marginal, left)]
             misfit = own.precisions * errors[0] * errors[1]
@@ -112,7 +115,7 @@ def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
 
     def predict(some: Sample) -> tuple[Array, Array]:
         dist = further_rows(some)
-        return dist.loc, dist.scale
+        return dist.mean(), np.sqrt(np.add(*squared_scales(dist)))
 
     partial = not (study.whole or inferred.kept)
     outliers = _outliers(study, predict, rows, _spare(model, unshrunk), partial)
@@ -122,16 +125,32 @@ def fit_mixed(study: Study, terms: list[RandomTerm]) -> LinearFit:
     known = shown & have_company(study.encoding, rows.cells, rows.weights)
     further = _held_out(study, rows, further_rows(rows), known) if known.any() else None
     scatter = inferred.result.estimate.scatter
-    return LinearFit(model, unshrunk, scatter, study.sample, new, outliers, further)
+    return LinearFit(model, unshrunk, scatter, study.sample, new, outliers, further, inferred)
 
 
-def _held_out(study: Study, rows: Sample, dist: Normal | StudentT, chosen: Array) -> HeldOut | None:
+def judging_rows(study: Study, fitted: LinearFit) -> tuple[Observations, Latent, Array]:
+    """Some training rows, what the others say of their latent values, and their fitted values."""
+    if fitted.inferred is None:
+        rows = study.observations(encoded(study.sample, study.encoding))
+        mean = fitted.model.predict(rows.features).mean()
+        return rows, Latent(mean, 0 * mean), mean
+    fit = fitted.inferred.fit(fitted.inferred.rows)
+    some = even_sample(len(fit.scatter), HELD_OUT_ROWS)
+    mean, variance = fit.residuals.cavity
+    return fit.rows.take(some), Latent(mean[some], variance[some]), fit.marginal.mean[some]
+
+
+def _held_out(study: Study, rows: Sample, dist: Predictive, chosen: Array) -> HeldOut | None:
     """Without rows that the others say nothing of, such as the only row of a formula's level."""
     if study.design.formula is not None:
-        chosen = chosen & (dist._ignorance < _UNDETERMINED * dist._noise)
+        noise, ignorance = squared_scales(dist)
+        chosen = chosen & (ignorance < _UNDETERMINED * (noise + bool(study.target.rate)))
     if not chosen.any():
         return None
-    return HeldOut(rows.positions[chosen], rows.y[chosen], study.target.finish(dist[chosen]))
+    rows, target = rows.take(chosen), study.target
+    return HeldOut(
+        rows.positions, rows.y, target.finish(dist[chosen], target.sizes_among(rows.cells))
+    )
 
 
 def _closed_form(
@@ -140,7 +159,7 @@ def _closed_form(
     posterior, flat = study.prior.posteriors(study.summary, study.design, study.encoding.features)
     model = LinearModel(study.design, posterior, plug_in)
 
-    def leave_out(rows: Sample, clusters: Array | None) -> Normal | StudentT:
+    def leave_out(rows: Sample, clusters: Array | None) -> Predictive:
         return model.leave_out(rows.cells, study.target.latent(rows.y), rows.weights, clusters)
 
     unshrunk = None if flat is None else LinearModel(study.design, flat)
@@ -148,10 +167,9 @@ def _closed_form(
 
 
 def _inferred(
-    study: Study, plug_in: bool
+    inferred: Inferred, plug_in: bool
 ) -> tuple[LinearModel, LinearModel | None, float, LeaveOut]:
-    inferred = Inferred.of(study, [])
-    exact, unshrunk = inferred.model, _unshrunk(inferred)
+    study, exact, unshrunk = inferred.study, inferred.model, _unshrunk(inferred)
     assert isinstance(exact, LinearModel) and not isinstance(unshrunk, MixedModel)
     posterior = study.prior.split_open(exact.posterior, study.spectrum, study.design)
     if study.design.formula is None:
@@ -161,9 +179,9 @@ def _inferred(
     model = replace(exact, posterior=posterior, plug_in=plug_in)
     scatter = inferred.result.estimate.scatter
 
-    def leave_out(rows: Sample, clusters: Array | None) -> Normal | StudentT:
+    def leave_out(rows: Sample, clusters: Array | None) -> Predictive:
         fit = inferred.fit(rows)
-        noise = fit.rows.noise(np.full(len(rows.y), scatter))
+        noise = fit.rows.latent_noise(np.full(len(rows.y), scatter))
         return model.dist(fit.left_out(clusters), noise, posterior.df)
 
     return model, unshrunk, scatter, leave_out
@@ -210,12 +228,12 @@ def _outliers(study: Study, predict: Predict, sample: Sample, spare: float, part
     took. A `partial` sample is not all the rows."""
     closed = ~study.observations(sample).observed.open
     spare = min(spare, study.summary.count - 1)
-    if spare < _LEAST_SPARE_ROWS or not closed.any():
+    if spare < _LEAST_SPARE_ROWS or not (closed.any() and study.assumed.normal):
         return np.arange(0)
 
     def distances(rows: Sample) -> Array:
         mean, scale = predict(rows)
-        _, low, high = study.observations(rows).observed
+        _, low, high, _ = study.observations(rows).observed
         miss = np.abs(np.clip(mean, low, high) - mean)
         return np.where(miss > _ROUNDING * np.abs(mean), miss / scale, 0.0)
 

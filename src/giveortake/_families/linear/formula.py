@@ -22,6 +22,7 @@ from giveortake._model.formula import Terms, Variable, Varying, label_of, read_t
 from giveortake._model.formula_basis import FormulaBasis
 from giveortake._model.groups import RandomTerm
 from giveortake._model.variables import Factor, Quantity, expanded, settled
+from giveortake._targets.rate import Rate, without_empty
 
 Known = Mapping[Variable, Factor | Quantity]
 
@@ -34,25 +35,29 @@ class Prepared(NamedTuple):
     random: list[RandomTerm]
     intercept: bool
     n_skipped: int
+    rate: Rate | None
 
 
-def prepare(text: str, data: Data, spoken_for: Collection[str], subject: str | None) -> Prepared:
+def prepare(
+    text: str, data: Data, spoken_for: Collection[str], subject: str | None, rate: Rate | None
+) -> Prepared:
     """A dot leaves out the columns that are `spoken_for`. A `subject` gets an intercept."""
-    table = first_part(data).table
+    table, size = first_part(data).table, [rate.name] if rate and rate.name else []
 
     def read(others: Collection[str]) -> Terms:
-        terms = read_terms(text, table.names, [*spoken_for, *others, subject or ""])
+        terms = read_terms(text, table.names, [*spoken_for, *size, *others, subject or ""])
         if subject is not None and subject not in terms.groups:
             terms.random.append(Varying((subject,), True, [], True))
         return terms
 
     terms, named = read(()), frozenset(read(table.names).inputs)
-    used = {*terms.inputs, *terms.groups}
+    used = {*terms.inputs, *terms.groups, *size}
     if table.named and (unused := [n for n in table.names if n not in {*used, *spoken_for}]):
         log.info("The formula does not use %s.", quoted(unused))
     kinds = dict(zip(table.names, table.kinds, strict=True))
     as_levels = _as_levels(terms, kinds)
     data = data.map(partial(_selected, used, as_levels, named))
+    data, n_empty = without_empty(data, rate)
     encoding = fit_encoding(data, compact=False, groupings=terms.groups)
     ignored = {column.name: column for column in encoding.columns if column.ignored}
     for name in ignored.keys() & {*named, *terms.groups}:
@@ -72,13 +77,17 @@ def prepare(text: str, data: Data, spoken_for: Collection[str], subject: str | N
         for own in encoding.columns
     ]
     encoding = replace(encoding, columns=columns)
+    if rate:
+        rate, encoding = rate.placed(encoding, also_input=rate.name in terms.inputs)
     known = _variables(terms, data, encoding)
     intercept = terms.intercept is not False
     basis = FormulaBasis.of([(intercept, terms.fixed)], known)
     if not (intercept or basis.width):
         raise ValueError("The formula has no fixed term. Write y ~ 1 for the mean alone.")
     design, random = Design.of_formula(basis, encoding), _random_terms(terms, known)
-    return Prepared(data, encoding, design, random, intercept, n_given - encoding.n_rows)
+    return Prepared(
+        data, encoding, design, random, intercept, n_empty + n_given - encoding.n_rows, rate
+    )
 
 
 def _as_levels(terms: Terms, kinds: Mapping[str, str]) -> set[str]:

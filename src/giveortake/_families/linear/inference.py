@@ -19,14 +19,16 @@ from giveortake._families.linear.prior import unshrunk_term
 from giveortake._families.linear.study import Study
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.options import check_layout, choose_nesting
+from giveortake._inference.classical import integrated
+from giveortake._inference.evidence import Settings
 from giveortake._inference.laplace import Mode
 from giveortake._inference.loop import Fit, State, iterate
 from giveortake._inference.ordinary import Ordinary
-from giveortake._inference.posterior import Posterior
+from giveortake._inference.posterior import Posterior, Recession
 from giveortake._inference.satterthwaite import uncertainty
+from giveortake._inference.separation import without_separation
 from giveortake._model.design import Design
 from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
-from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.noise import ScaledNoise
 from giveortake._model.observations import Observations
 from giveortake._model.specification import Prior, Specification, Term
@@ -41,7 +43,9 @@ _MOST_CELLS, _CELLS_BESIDE = 100_000_000, 12
 # A typical site's change in a last sweep. The optimiser of the spreads cannot resolve the first.
 _SETTLED, _SETTLED_WITH_GROUPS, _SETTLED_AS_START, _MOST_SWEEPS = 1e-4, 1e-3, 1e-2, 100
 # In standard errors. Newton's method leaves far less than its last step.
-_LAST_STEP, _MOST_PASSES = 0.02, 40
+_LAST_STEP, _NEAR, _MOST_PASSES = 0.02, 0.3, 60
+# In standard deviations of the latent noise: how far a start lets a column move a typical row.
+_WEAK_START = 3.0
 # A smooth's prior variance: the size that counts as one more weight, over the variance of a mean
 # of the rows; and its start, over the variance that a straight line leaves. Around faint waves,
 # 95% bands held 0.89 with the first at 10, 0.83 at 1, and 0.75 near 0.
@@ -55,6 +59,9 @@ class Inferred:
     """Those that sites were kept for, with features as their cells."""
     result: Fit | Mode | Ordinary
     settled: bool = True
+    recession: Recession | None = None
+    root: Array | None = None
+    """Of the weights' covariance, where the result's own leaves something out."""
 
     @classmethod
     def of(cls, study: Study, terms: list[RandomTerm]) -> Inferred:
@@ -64,6 +71,12 @@ class Inferred:
             model = replace(model, layout=_layout(study, model, rows, terms))
         if study.plain:
             return cls(study, rows, _ordinary(study, model))
+        if (
+            study.design.formula is not None
+            and not study.robust
+            and (not study.exact or not study.assumed.normal)
+        ):
+            return cls._by_likelihood(study, rows, model)
         if terms:
             rows = _every_row(study)
         observations = study.observations(rows)
@@ -75,6 +88,36 @@ class Inferred:
                 break
             found = other
         return found._at_mode()
+
+    @classmethod
+    def _by_likelihood(cls, study: Study, rows: Sample, model: Specification) -> Inferred:
+        """From the maximum likelihood fit without groups, which shows any separation."""
+        fixed, recession = replace(model, layout=NO_GROUPS), None
+        mode, settled = _maximum(study, rows, fixed)
+        unit = 1.0 if study.target.rate else np.sqrt(mode.noise.size + mode.noise.shift)
+        if separated := without_separation(mode, _lengths(study), unit):
+            term, recession = separated
+            fixed = replace(fixed, terms=[term, *fixed.terms[1:]])
+            mode, settled = _maximum(study, rows, fixed)
+        assumed, grouped = study.assumed, bool(model.layout.chain)
+        learns_excess = study.target.rate and mode.noise.learnt and not assumed.classical
+        if not (grouped or (learns_excess and study.whole)):
+            return cls(study, rows, mode, settled, recession)
+
+        by_likelihood = assumed.classical and not (assumed.normal or study.smooths)
+        method: Any = "mode" if not grouped else "likelihood" if by_likelihood else "propagation"
+        model, rows = (
+            replace(mode.model, layout=model.layout, method=method),
+            _every_row(study) if grouped else rows,
+        )
+        at_mode = mode.fit(study.observations(rows))
+        start = State.first(model, at_mode.rows, at_mode.scatter) if grouped else at_mode.state
+        found = replace(cls._propagated(study, rows, model, start), recession=recession)
+        if method != "likelihood":
+            return found
+        assert isinstance(found.result, Fit)
+        fit, root = integrated(found.result)
+        return replace(found, result=fit, root=root)
 
     def unshrunk(self) -> Inferred:
         """With a flat prior, as far as the rows determine the weights."""
@@ -111,6 +154,12 @@ class Inferred:
         model = as_model(
             self.study.design, self.result, 0.0 if errors is None else errors.variances.mean()
         )
+        if self.root is not None:
+            axes = np.hstack([term.axes for term in self.result.model.terms])  # type: ignore[attr-defined]
+            model = with_posterior(model, root=axes @ self.root, classical=1.0)
+        elif self.study.assumed.classical and isinstance(self.result, Mode):
+            model = with_posterior(model, classical=self.result.estimate.inflation)
+        model = with_posterior(model, recession=self.recession)
         return with_posterior(model, log_evidence=-np.inf) if flat else model
 
     @property
@@ -154,7 +203,7 @@ def as_model(
     """From the engine's result for the design's axes. A new row has the `known` variance too."""
     terms = [term for term in result.model.terms if isinstance(term, Axes)]
     axes, (evidence, point) = np.hstack([term.axes for term in terms]), result.solved
-    weights, root, scatter, df = result.estimate
+    weights, root, scatter, df, _ = result.estimate
     mean = axes @ weights
     mean[0] += terms[0].level
     precision = terms[0].prior.penalty.any() / point.settings.variances[0]
@@ -179,13 +228,45 @@ def _specification(study: Study, rows: Sample) -> Specification:
         if study.robust:  # ties would draw a heavy tail's scale to zero
             least = max(least, Target.fit([], rows.y, rows.weights, rows.censored).least_std)
     variance = max(float(y.var()), least**2)
-    if prior.noise_precision is None:
+    level = float(y.mean())
+    if study.target.rate:
+        spare = study.summary.count - len(_lengths(study))
+        noise, level = study.assumed.count_noise(observations, spare), study.target.centre
+    elif prior.noise_precision is None:
         noise = ScaledNoise.first(variance, least**2, study.errors and study.errors.variances)
     else:
         noise = ScaledNoise(1 / prior.noise_precision, learnt=False)
-    term = prior.term(study.design, study.spectrum, float(y.mean()), variance)
+    term = prior.term(study.design, study.spectrum, level, variance)
     terms: list[Term] = [term, *(_smooth(study, term, own, variance) for own in study.smooths)]
-    return Specification(terms, noise, Student() if study.robust else GAUSSIAN, NO_GROUPS)
+    return Specification(terms, noise, Student() if study.robust else study.assumed.likelihood)
+
+
+def _lengths(study: Study) -> Array:
+    """Of the columns of the first term."""
+    spectrum = study.spectrum
+    return np.append(np.sqrt([study.summary.mass] * bool(spectrum.level_variance)), spectrum.values)
+
+
+def _maximum(study: Study, rows: Sample, model: Specification) -> tuple[Mode, bool]:
+    """The sample gives a start. It has a weak prior, as it may lack a level or its events."""
+    observations, (term, *others), lengths = study.observations(rows), model.terms, _lengths(study)
+    assert isinstance(term, Axes) and isinstance(model.noise, ScaledNoise)
+    scale = float(np.median(observations.noise(np.array([model.noise.size]))))
+    unit = 1.0 if study.target.rate else scale
+    sizes = lengths**2 / study.summary.mass / (_WEAK_START**2 * unit)
+    weak = term if term.prior.penalty.any() else replace(term, prior=Prior(sizes))
+    start = replace(model, terms=[weak, *others])
+    weights = np.zeros(sum(len(prior.penalty) for prior in model.priors))
+    first = Mode(
+        start,
+        lambda function, _: function(observations),
+        weights,
+        Settings.first(NO_GROUPS, start.priors, scale),
+    )
+    near = iterate(first, _NEAR, _MOST_PASSES)[0].ahead()
+    settings = near.settings._replace(variances=(term.prior.variance, *near.settings.variances[1:]))
+    first = Mode(replace(model, noise=near.noise), _passes(study), near.weights, settings)
+    return iterate(first, _LAST_STEP, _MOST_PASSES)
 
 
 def _smooth(study: Study, fixed: Axes, columns: Array, variance: float) -> Axes:

@@ -14,6 +14,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from giveortake._core import limits
 from giveortake._core.messages import find_column, quoted
@@ -25,7 +26,9 @@ from giveortake._families.linear.model import LinearModel
 from giveortake._inference.comparisons import Means
 from giveortake._inference.estimates import Estimates
 from giveortake._model.formula_basis import FormulaBasis
+from giveortake._model.likelihood import Likelihood
 from giveortake._model.variables import Factor, ordered_levels
+from giveortake._model.weibull import Weibull
 from giveortake._targets.target import Target
 
 _GAP = "(missing)"
@@ -64,7 +67,7 @@ def means_of(
     cells[:, [encoding.names.index(name) for name in (*by, column)]] = list(settings)
     features, posterior = _balanced(encoding).encode(cells), model.posterior
     departures = model.design.departures(features)
-    contrast, in_units = _scale(target, posterior.noise_variance)
+    contrast, in_units = _scale(target, model)
     others = [] if formula is None else _interacting(formula, encoding, names)
     return Means(
         column,
@@ -76,7 +79,7 @@ def means_of(
         in_units,
         partial(_places, {encoding.names.index(name): known[name].cells for name in (*by, column)}),
         contrast,
-        ratios=target.logged,
+        ratios=target.ratios,
         remarks=_remarks(column, others),
         reference=known[column].labels[0] if known[column].named else None,
         partners=tuple(name for name in others if name in known),
@@ -137,10 +140,18 @@ def _balanced(encoding: Encoding) -> Encoding:
     return replace(encoding, columns=columns)
 
 
-def _scale(target: Target, noise: float) -> tuple[str, Callable[[Array], Array]]:
-    if target.logged:
-        return "ratios of geometric means", np.exp
-    in_units = partial(target.expected, noise=noise)
+def ratio_name(target: Target, likelihood: Likelihood) -> str:
+    """What the exponential of a difference is called, if anything."""
+    if target.rate:
+        return "odds ratio" if target.rate.trials else "rate ratio"
+    return "time ratio" if isinstance(likelihood, Weibull) else "ratio" * target.logged
+
+
+def _scale(target: Target, model: LinearModel) -> tuple[str, Callable[[Array], Array]]:
+    if name := ratio_name(target, model.likelihood):
+        contrast = "ratios of geometric means" if name == "ratio" else f"{name}s"
+        return contrast, special.expit if name == "odds ratio" else np.exp
+    in_units = partial(target.expected, noise=model.posterior.noise_variance)
     if target.yes_or_no:
         return "differences on the probit scale", in_units
     return "differences before the bounds apply" if target.bounds else "differences", in_units

@@ -14,9 +14,8 @@ from giveortake._families.mixed.model import Fixed, MixedModel
 from giveortake._inference.leave_out import noise_without, without_cluster, without_row
 from giveortake._inference.posterior import Posterior
 from giveortake._model.design import Design
-from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood
+from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood, Predictive
 from giveortake._model.student import Student
-from giveortake.distributions import Normal, StudentT
 
 
 def _with_likelihood(fields: Fields) -> Fields:
@@ -37,7 +36,7 @@ class LinearModel:
     def df(self) -> float:
         return self.posterior.df
 
-    def predict(self, features: Array) -> Normal | StudentT:
+    def predict(self, features: Array) -> Predictive:
         if self.plug_in:
             mean = self.posterior.location(self.design.matrix(features))
             return self.dist(
@@ -47,10 +46,10 @@ class LinearModel:
         ignorance = np.einsum("nk,nk->n", loadings, loadings) + unshared
         return self.dist(Latent(mean, ignorance), noise, self.df)
 
-    def dist(self, latent: Latent, noise: Array | float, df: Array | float) -> Normal | StudentT:
+    def dist(self, latent: Latent, noise: Array | float, df: Array | float) -> Predictive:
         if self.plug_in:
             latent, df = Latent(latent.mean, np.zeros(len(latent.mean))), np.inf
-        return self.likelihood.predictive(latent, noise, df)
+        return self.likelihood.predictive(self.likelihood.centred(latent), noise, df)
 
     def fixed(self, features: Array) -> Fixed:
         matrix, posterior = self.design.matrix(features), self.posterior
@@ -71,7 +70,7 @@ class LinearModel:
 
     def leave_out(
         self, features: Array, y: Array, weights: Array, clusters: Array | None = None
-    ) -> Normal | StudentT:
+    ) -> Predictive:
         """Each training row as all other rows predict it, or those of the other `clusters`. They
         must be ordinary values with equal noise."""
         mean, loadings, noise, _ = self.fixed(features)

@@ -13,6 +13,7 @@ from giveortake._core.types import Array
 from giveortake._data.encoding import Encoding
 from giveortake._data.passes import Passes, encoded, over_data, over_sample
 from giveortake._data.rows import HELD_OUT_ROWS, Data, KnownErrors, Rows, Sample, draw_sample
+from giveortake._families.assumed import Assumed
 from giveortake._families.linear.prior import LinearPrior
 from giveortake._inference.spectrum import Spectrum
 from giveortake._inference.summary import Summary, summarise
@@ -43,11 +44,12 @@ class Study:
     errors: KnownErrors | None
     summary: Summary
     sample: Sample
+    assumed: Assumed
 
     @property
     def plain(self) -> bool:
         """Whether the rows are ordinary values with equal, normal noise."""
-        return self.exact and not self.robust and self.errors is None
+        return self.exact and self.assumed.normal and not self.robust and self.errors is None
 
     @cached_property
     def smooths(self) -> list[Array]:
@@ -78,7 +80,7 @@ class Study:
     def observations(self, rows: Sample) -> Observations:
         """Of rows whose cells are features."""
         known = None if self.errors is None else self.errors.at(rows.positions)
-        observed = self.target.observe(rows.y, rows.censored)
+        observed = self.target.observe(rows.y, rows.censored, self.target.sizes_among(rows.cells))
         return Observations(rows.cells, observed, rows.weights, known=known)
 
 
@@ -93,22 +95,33 @@ def study_rows(
     scale: list[Link],
     robust: bool,
     errors: KnownErrors | None,
+    assumed: Assumed = Assumed(),  # noqa: B008
 ) -> Study:
     """`scale` holds a logarithm, if y has one."""
     target, share = Target([*given_links(bounds, step), *scale]), HELD_OUT_ROWS / encoding.n_rows
 
+    if rate := assumed.rate:
+        target = Target(rate=rate)
+
     def look(rows: Rows) -> tuple[Summary, Sample, Array]:
         check_rows(target.links, rows)
+        sizes = rate.sizes_in(rows) if rate else None
         open_ends = np.zeros(2, dtype=int)
-        if target.links or rows.censored is not None:
-            observed = target.observe(rows.y, rows.censored)
+        if target.links or rate or rows.censored is not None:
+            observed = target.observe(rows.y, rows.censored, sizes)
             open_ends = np.isinf([observed.low, observed.high]).sum(1)
-        latent = replace(rows, y=Target(scale).latent(rows.y))
+        latent = replace(rows, y=Target(scale, rate=rate).latent(rows.y, sizes))
         return summarise_rows(latent, encoding, design), rows.sample(encoding, share), open_ends
 
     summary, sample, open_ends = data.reduce(
         look, lambda a, b: (a[0].merged(b[0]), a[1].joined(b[1]), a[2] + b[2])
     )
+    if rate:  # counts bring a noise of their own
+        target = Target.of_counts(rate, sample.y, target.sizes(sample.cells), sample.weights)
+        prior = replace(prior, noise_precision=1.0)
+        return Study(
+            data, encoding, design, prior, target, False, False, None, summary, sample, assumed
+        )
     if open_ends.max() == encoding.n_rows:
         raise ValueError(
             "Every row is censored, or lies on a bound, on the same side: nothing says how far "
@@ -122,7 +135,9 @@ def study_rows(
         # Two outcomes show the weights only beside the noise, so its scale is a convention.
         prior = replace(prior, noise_precision=1 / span**2)
     exact = not open_ends.any() and target.observe(sample.y).exact
-    return Study(data, encoding, design, prior, target, exact, robust, errors, summary, sample)
+    return Study(
+        data, encoding, design, prior, target, exact, robust, errors, summary, sample, assumed
+    )
 
 
 def fit_design(basis: Any, prior: LinearPrior, data: Data, encoding: Encoding) -> Design:

@@ -44,7 +44,7 @@ def without_folds(
     they are. `products_of` gives those of a fold, if it has more rows than the fit holds.
     """
     (evidence, point), (mean, variance) = fit.solved, np.zeros((2, len(folds)))
-    noise = fit.rows.noise(fit.scatter).copy()
+    noise = fit.rows.latent_noise(fit.scatter).copy()
     for fold in np.unique(folds[folds >= 0]):
         rows = folds == fold
         rest = evidence.without(fit.products(rows) if products_of is None else products_of(fold))

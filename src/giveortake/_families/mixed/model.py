@@ -13,8 +13,8 @@ from giveortake._data.passes import blocks_of
 from giveortake._families.family import Shared
 from giveortake._inference.posterior import Effects, finite_variance, with_effects
 from giveortake._model.groups import Members, members_of
-from giveortake._model.likelihood import Latent, Likelihood
-from giveortake.distributions import Distribution, Normal, StudentT
+from giveortake._model.likelihood import Latent, Likelihood, Predictive
+from giveortake.distributions import Distribution
 
 
 class Fixed(NamedTuple):
@@ -69,10 +69,10 @@ class MixedModel:
     def likelihood(self) -> Likelihood:
         return self.part.likelihood
 
-    def predict(self, features: Array) -> Normal | StudentT:
+    def predict(self, features: Array) -> Predictive:
         return self.dist(self.moments(features))
 
-    def dist(self, moments: Moments) -> Normal | StudentT:
+    def dist(self, moments: Moments) -> Predictive:
         """A Student-t whose degrees of freedom are Satterthwaite's."""
         mean, noise, ignorance, denominator = moments
         likelihood, total = self.likelihood, noise + ignorance
@@ -80,7 +80,7 @@ class MixedModel:
         df, factor = finite_variance(total**2 / denominator)
         return likelihood.predictive(Latent(mean, ignorance + (factor - 1) * total), noise, df)
 
-    def left_out(self, latent: Latent, noise: Array) -> Normal | StudentT:
+    def left_out(self, latent: Latent, noise: Array) -> Predictive:
         """Of training rows, from what the other rows say of their latent values."""
         denominator = latent.variance**2 / self.least_df
         return self.dist(Moments(latent.mean, noise, latent.variance, denominator))
@@ -135,7 +135,8 @@ def line_of(model: FixedPart | MixedModel, features: Array, df: Array | None = N
     mean of such rows, if it is known."""
     part = model.part if isinstance(model, MixedModel) else model
     mean, loadings, noise, unshared = part.fixed(features)
-    noise, noise_df = np.broadcast_to(noise, mean.shape), np.full(len(mean), part.df)
+    shift, noise = part.likelihood.as_normal(np.broadcast_to(noise, mean.shape))
+    mean, noise_df = mean + shift, np.full(len(mean), part.df)
     if not isinstance(model, MixedModel):
         return Line(mean, np.vecdot(loadings, loadings) + unshared, noise_df, noise, noise_df)
     members = model.members(features)
@@ -149,4 +150,6 @@ def line_of(model: FixedPart | MixedModel, features: Array, df: Array | None = N
         denominator += absent * (spread + blur) ** 2 / effects.df
         labelled |= ~absent
     df = np.where(labelled, model.least_df, model.least_df if df is None else df)
-    return Line(mean, variance, df, noise, np.maximum(noise**2 / denominator, model.least_df))
+    return Line(
+        mean, variance, df, noise, np.maximum(noise**2 / (denominator + 1e-300), model.least_df)
+    )

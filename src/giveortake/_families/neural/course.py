@@ -20,7 +20,8 @@ from giveortake._families.neural.recipe import Recipe
 
 OUTCOME_COLUMNS = 5
 """A table's columns are the inputs, the levels, and then these: the latent value, how far its
-interval reaches below and above, the least std, and the weight."""
+interval reaches below and above, the least std, and the weight. For a count the first three are the
+latent value's centre, the count and its size."""
 # Rows that judge a member at each check. More would not change when to stop.
 _JUDGED_ROWS = 1500
 
@@ -34,6 +35,8 @@ class Course:
     n_inputs: int
     has_intervals: bool
     has_floor: bool
+    trials: bool | None = None
+    """Of counts, whether they are successes."""
 
 
 @contextmanager
@@ -49,6 +52,7 @@ def course_for(recipe: Recipe, task: Task, inputs: Inputs, held: Array) -> Itera
         n_inputs=inputs.width,
         has_intervals=not task.observed.exact,
         has_floor=task.target.least_std > 0,
+        trials=task.target.rate.trials if task.target.rate else None,
     )
     if course.has_intervals:
         recipe.check_takes_intervals()
@@ -65,7 +69,7 @@ def course_for(recipe: Recipe, task: Task, inputs: Inputs, held: Array) -> Itera
         nonlocal has_intervals
         for more in data.others():
             # The rows in memory may happen to have no interval among them.
-            has_intervals |= not task.target.observe(more.y, more.censored).exact
+            has_intervals = has_intervals or not task.target.observe(more.y, more.censored).exact
             yield _as_table(task, inputs, more.cells, more.y, more.censored, more.weights)
 
     tables = (
@@ -82,13 +86,13 @@ def _as_table(
     task: Task, inputs: Inputs, features: Array, y: Array, censored: Array, weights: Array
 ) -> Array:
     target, batch = task.target, inputs.read(features)
-    value, low, high = target.observe(y, censored)
+    value, low, high, counted = target.observe(y, censored, target.sizes_among(features))
+    seen = [snapped((value - target.centre) / target.scale)]
+    seen += [(value - low) / target.scale, (high - value) / target.scale]
     columns = [
         snapped(batch.values),
         batch.levels,
-        snapped((value - target.centre) / target.scale),
-        (value - low) / target.scale,
-        (high - value) / target.scale,
+        *([np.full(len(y), target.centre), counted.counts, counted.sizes] if counted else seen),
         snapped(target.least_latent_std(value) / target.scale),
         weights / task.data.weights.mean(),
     ]

@@ -14,6 +14,7 @@ from giveortake._families.family import BaseLearner, Task
 from giveortake._families.neural.fitting import EnsembleFit, fit_ensemble
 from giveortake._families.neural.inputs import Inputs
 from giveortake._families.neural.recipe import Recipe
+from giveortake._families.rates import OneNormal
 from giveortake._targets.likelihood import likelihood
 
 PRIOR_STD = 1.0
@@ -38,6 +39,9 @@ class Networks:
     name = "neural"
 
     def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
+        if task.target.rate and task.data.censored.any():
+            log.info("The networks take no censored counts, so they do not compete.")
+            return False
         if not task.final:  # the choice was made on all the rows
             return len(np.unique(task.data.folds)) > 1
         if len(task.data.y) < _LEAST_ROWS or task.data.n_clusters < _LEAST_CLUSTERS:
@@ -54,11 +58,17 @@ class Networks:
         return task.least_error >= _SOLVED and not _simplest_leads(task, rivals)
 
     def fit(self, task: Task) -> BaseLearner:
-        return self.learner(self.train(task))
+        learner = self.learner(self.train(task))
+        if not task.target.rate:
+            return learner
+        model = OneNormal(learner.model)
+        return learner._replace(model=model, dist=model.of(learner.dist), stretch=1.0)
 
     def train(self, task: Task) -> EnsembleFit:
         recipe = self.recipe or Recipe.for_blend(task.data.n_rows, task.least_error)
         recipe = replace(recipe, deadline=task.deadline - _reserve(task))
+        if task.target.rate:  # its variance is the excess
+            recipe = replace(recipe, head="gaussian", loss="nll")
         if not task.final:
             recipe = replace(recipe, n_members=_JUDGES)
         return fit_ensemble(recipe, task)

@@ -23,6 +23,7 @@ from giveortake._families.neural.last_layer import error_draws
 from giveortake._families.neural.model import Ensemble
 from giveortake._families.neural.network import Network, initial_parameters
 from giveortake._families.neural.recipe import Recipe
+from giveortake._model.likelihood import Latent
 from giveortake._targets.likelihood import likelihood
 from giveortake._targets.observed import Observed
 from giveortake.distributions import Mixture
@@ -167,10 +168,15 @@ def _with_last_layers(
         layer = network.output[index]
         dist = model.dist((layer[:, :-1] @ features + layer[:, -1:])[None])
         mean, std = dist.mean(), np.maximum(dist.std(), floor[own])
-        inside = task.observed.take(own).given_normal(mean, std)
-        information = np.maximum(1 - inside.variance, _LEAST_INFORMATION)
-        y = (mean + std * inside.mean - model.centre) / model.scale
-        precisions = information * (model.scale / std) ** 2
+        observed = task.observed.take(own)
+        if observed.counted:
+            noise = std**2 + observed.counted.variance
+            values, variances = task.likelihood.sites(observed, Latent(mean, 0 * mean), noise)
+        else:
+            inside = observed.given_normal(mean, std)
+            values = mean + std * inside.mean
+            variances = std**2 / np.maximum(1 - inside.variance, _LEAST_INFORMATION)
+        y, precisions = (values - model.centre) / model.scale, model.scale**2 / variances
         return error_draws(features.T, y, weights, precisions, len(held), streams[index])
 
     extra = np.array(map_parallel(draws, range(len(held))), dtype=network.output.dtype)
@@ -211,7 +217,7 @@ def stretch_to_all_members(
     to it. Without this, the networks' own 90% intervals hold 0.93 in the audit, and not 0.92.
     """
     n_few, n_all = len(outputs), model.network.n_members
-    if not 1 < n_few < n_all:
+    if not 1 < n_few < n_all or observed.counted:
         return 1.0
     few = _stretch(model.dist(outputs), observed, weights)
     singles = concatenate([model.dist(own[None]) for own in outputs])

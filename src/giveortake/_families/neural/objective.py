@@ -103,17 +103,44 @@ class Seen(NamedTuple):
     below: Tensor | None = None
     above: Tensor | None = None
     """How far its interval reaches each way, which may be infinite. None if no row has one."""
+    trials: bool | None = None
+    """If given, the three are a count's latent centre, the count, and its trials or exposure."""
 
 
 def negative_log_likelihood(normals: Normals, seen: Seen) -> Tensor:
     """For each row: of the density of a value, or of the chance of an interval."""
-    terms = _LogLikelihood.apply(normals.mean, normals.variance, *seen)
+    if seen.trials is not None:
+        return -_of_counts(normals, seen)
+    terms = _LogLikelihood.apply(normals.mean, normals.variance, *seen[:3])
     if normals.log_weight is None:
         return -terms
     terms = terms + normals.log_weight
     top = terms.detach().amax(1, keepdim=True)
     # exp is slow where it underflows, and what lies so far below the top adds nothing.
     return -top - (terms - top).clamp(min=-50).exp().sum(1, keepdim=True).log()
+
+
+def _of_counts(normals: Normals, seen: Seen) -> Tensor:
+    """The negative binomial's or the beta-binomial's log chance, as `Rate` has them."""
+    assert seen.below is not None and seen.above is not None
+    latent = (normals.mean + seen.value).double().clamp(-30, 30)
+    count, size, shape = (
+        seen.below.double(),
+        seen.above.double(),
+        1 / (normals.variance.double() + 1e-6),
+    )
+
+    def rising(start: Tensor | int, steps: Tensor) -> Tensor:
+        return (start + steps).lgamma() - torch.as_tensor(start).lgamma()
+
+    if seen.trials:
+        hits, misses = shape * (1 + latent.exp()), shape * (1 + (-latent).exp())
+        ways = rising(1, size) - rising(1, count) - rising(1, size - count)
+        more = rising(hits, count) + rising(misses, size - count) - rising(hits + misses, size)
+        return (ways + more).float()
+    log_odds = latent + (size / shape).log()
+    kernel = count * log_odds - (count + shape) * functional.softplus(log_odds)
+    return (rising(shape, count) - rising(1, count) + kernel).float()
 
 
 class _LogLikelihood(torch.autograd.Function):

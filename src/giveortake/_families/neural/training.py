@@ -150,7 +150,11 @@ class Trainer:
 
     def _seen(self, batch: Tensor) -> Seen:
         value, below, above, _, _ = batch[:, -OUTCOME_COLUMNS:].split(1, 1)
-        return Seen(value, below, above) if self.course.has_intervals else Seen(value)
+        return (
+            Seen(value, below, above, self.course.trials)
+            if self.course.has_intervals
+            else Seen(value)
+        )
 
     def _floor(self, batch: Tensor) -> Tensor | None:
         return (batch[:, -2:-1] * self._floor_kept).square() if self.course.has_floor else None

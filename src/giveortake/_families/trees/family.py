@@ -14,6 +14,7 @@ from giveortake._families.family import BaseLearner, Task
 from giveortake._families.trees import latent
 from giveortake._families.trees.model import TreeModel
 from giveortake._families.trees.neighbours import QUANTILES, fit_neighbours
+from giveortake._families.trees.rates import rate_learner
 from giveortake._families.trees.sample import MEMBERS, Inputs, Sample, judges
 from giveortake._families.trees.trend import fit_trend, half_precision
 
@@ -46,6 +47,8 @@ class Trees:
         return task.seconds_left > 0 and np.ptp(task.observed.value) > 0 and len(_varying(data)) > 0
 
     def fit(self, task: Task) -> BaseLearner:
+        if task.target.rate:
+            return rate_learner(task, _varying(task.data), _folds_for_all(task.data))
         data, rng = task.data, task.rng
         trend_deadline = task.within(_TREND_TIME).deadline
         forest_deadline = task.within(_FOREST_TIME).deadline

@@ -57,7 +57,7 @@ def drawn(observed: Observed, mean: Array, std: float, rng: np.random.Generator)
     """A value inside each interval: past a limit from the normal's tail, in a cell evenly."""
     if observed.exact:
         return observed.value
-    value, low, high = observed
+    value, low, high, _ = observed
     chance = 1 - rng.random(len(value))
     below, above = np.isinf(low), np.isinf(high)
     low, high = np.where(below, value, low), np.where(above, value, high)
