@@ -15,7 +15,7 @@ from giveortake._core.messages import log
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
-from giveortake._families.assumed import law_names
+from giveortake._families.assumed import LAWS, LEAST_FACTOR
 from giveortake._families.family import Task
 from giveortake._metrics import evaluate
 from giveortake._targets.limits import choose_links, is_auto, prior_evidence
@@ -150,17 +150,17 @@ def _are_small_counts(task: Task, lowest: float) -> bool:
 
 def announce_excess(result: Result, rate: Rate) -> None:
     """From the held-out rows' noise."""
-    dist, (plain, wider) = result.held_out.dist, law_names(rate)
+    dist = result.held_out.dist
     assert isinstance(dist, Counts)
     by_law = rate.law.variance(dist.sizes, dist.base.mean(), np.zeros(()))
     factor = float(np.mean(dist.aleatoric_std() ** 2 / by_law))
-    log.info(
-        "The counts are taken as %s, with about %.3g times the variance of %s ones.%s",
-        wider,
-        max(factor, 1.0),
-        plain,
-        "" if rate.name else " That predicts held-out rows best; --log or --no-log overrides it.",
-    )
+    law = LAWS[rate.trials]
+    found = f"The counts have about {factor:.3g} times the variance of {law}."
+    if factor < LEAST_FACTOR:
+        found = f"The counts scatter about as by {law}."
+    if rate.name is None:
+        found = f"A count's own law predicts held-out rows best. {found} --no-log overrides that."
+    log.info(found)
 
 
 def announce_scale(task: Task) -> None:

@@ -13,7 +13,8 @@ import giveortake as gt
 from giveortake._cli.options import Shared, parse_number, parse_range
 from giveortake._cli.terminal import say, show_table
 
-_OWN_FLAGS = {"noise", "start", "fix", "limit"}
+_OWN_FLAGS = {"noise", "start", "fix", "limit", "share", "ec"}
+_PASSED_ON = {"robust", "random", "likelihood", "exposure", "trials"}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx")
 
 
@@ -25,7 +26,8 @@ Curve = Annotated[
     list[str] | None,
     _flag(
         "line, michaelis-menten, 4pl, 5pl, exponential-decay, exponential-growth, power-law, "
-        "logistic-growth, gompertz, gaussian-peak, arrhenius or a formula. Repeat to rank them.",
+        "logistic-growth, gompertz, gaussian-peak, arrhenius, bi-exponential, one-compartment or a "
+        "formula. Repeat to rank them.",
         metavar="NAME",
     ),
 ]
@@ -33,6 +35,10 @@ Noise = Annotated[str | None, _flag("auto, constant or proportional.", metavar="
 Start = Annotated[list[str] | None, _flag("Start a parameter here.", metavar="NAME=VALUE")]
 Fix = Annotated[list[str] | None, _flag("Hold a parameter at a value.", metavar="NAME=VALUE")]
 Limit = Annotated[list[str] | None, _flag("Keep a parameter between.", metavar="NAME=LOW:HIGH")]
+Share = Annotated[
+    list[str] | None, _flag("With --by: common parameters, or none.", metavar="NAMES")
+]
+Ec = Annotated[list[str] | None, _flag("Effective doses, such as 10,90.", metavar="PERCENTS")]
 Lod = Annotated[bool, _flag("Show the detection limits.", "--lod")]
 Alpha = Annotated[float | None, _flag("The same at this risk, in place of 0.05.")]
 
@@ -45,9 +51,13 @@ def check_flags(curves: list[str] | None, given: dict[str, Any], model: str) -> 
         return
     if model != "auto":
         raise ValueError(f"--curve does not go with --model {model}.")
-    for flag in given.keys() - _OWN_FLAGS - {"y-std", "robust", "group"}:
-        hint = " --group gives each subject an intercept." if flag == "random" else ""
+    for flag in given.keys() - _OWN_FLAGS - _PASSED_ON - {"y-std", "group"}:
+        hint = " --likelihood lognormal fits its logarithm." if flag == "log" else ""
         raise ValueError(f"--{flag} does not go with --curve.{hint}")
+
+
+def percentages(entries: list[str] | None) -> list[float]:
+    return [parse_number("--ec", own.upper().removeprefix("EC")) for own in _items(entries)]
 
 
 def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
@@ -56,6 +66,8 @@ def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
             name: parse(f"--{flag} {name}", text) for name, text in _entries(flag, given).items()
         } or None
 
+    if "share" in given and given["by"] is None:
+        raise ValueError("--share needs --by, the column whose levels each have a curve.")
     # Commas separate names, but belong to a formula.
     curves = [name for text in curves for name in ([text] if "(" in text else text.split(","))]
     return gt.CurveRegressor(
@@ -64,7 +76,9 @@ def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
         given.get("noise", "auto"),
         fixed=by_name("fix", parse_number),
         limits=by_name("limit", parse_range),
-        robust=given.get("robust", False),
+        by=given.get("by"),
+        shared=[name for name in _items(given.get("share")) if name != "none"] or None,
+        **{name: given[name] for name in given.keys() & _PASSED_ON},
     )
 
 
@@ -90,7 +104,7 @@ def show_curve(model: Any) -> None:
             ),
         )
     say(equation(model, model.target_name_) + "\n")
-    fixed = result_of(model).curve.fixed
+    fixed = result_of(model).first.curve.fixed
     show_table(
         ["parameter", "estimate", "std error", "95% from", "to"],
         (
@@ -156,6 +170,11 @@ def fit_each(
         say(f"Saved the report as {options['report']}.")
 
 
+def _items(entries: list[str] | None) -> list[str]:
+    """From a repeated flag, or from one with commas."""
+    return [part.strip() for text in entries or () for part in text.split(",")]
+
+
 def _file_word(key: Any) -> str:
     return re.sub(r"[^\w.+-]+", "_", str(key))[:80]
 
@@ -165,9 +184,8 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def _entries(flag: str, given: dict[str, Any]) -> dict[str, str]:
-    """From a repeated flag, or from one with commas."""
     entries = {}
-    for entry in (part for text in given.get(flag, ()) for part in text.split(",")):
+    for entry in _items(given.get(flag)):
         name, sign, value = entry.partition("=")
         if not sign or name.strip() in entries:
             raise ValueError(f"--{flag} takes NAME=VALUE, once for each name; got {entry!r}.")

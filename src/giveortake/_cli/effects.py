@@ -21,11 +21,12 @@ _Output = Annotated[
 
 def compare(
     model: options.Model,
-    column: Annotated[str, Argument(help="The column whose levels to compare.")],
+    column: Annotated[str | None, Argument(help="The column whose levels to compare.")] = None,
     reference: Annotated[
         str | None, Option(help="The control. By default, all pairs.", metavar="LEVEL")
     ] = None,
     by: Annotated[list[str] | None, column("Within each level of these.")] = None,
+    of: Annotated[str | None, Option(help="A parameter, for curves.", metavar="NAME")] = None,
     coverage: Annotated[float, Option(help="How often all intervals hold together.")] = 0.95,
     output: _Output = None,
     target: _Target = None,
@@ -37,9 +38,9 @@ def compare(
         fitted = _load(model, target, output)
         within = split_names(by, predictor_of(fitted).encoding.names)
         if output == "-":
-            gt.write_table(fitted.compare(column, reference, within, coverage), output)
+            gt.write_table(fitted.compare(column, reference, within, coverage, of=of), output)
             return
-        means = means_in(fitted, column, within)
+        means = means_in(fitted, column, within, of)
         _show(means.compared(reference, coverage), coverage, output, means.sentences(reference))
 
 

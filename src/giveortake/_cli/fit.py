@@ -30,12 +30,13 @@ ModelOutput = Annotated[
 _LINEAR_ONLY = {"y-std", "degree", "flat", "random"}
 _EXACT = {"y-std", "random", "robust", "group", "log"}
 _ALLOWED = {
-    "auto": {"time-limit", "time", "group", "robust", "log"},
+    "auto": {"time-limit", "time", "group", "robust", "log", "exposure", "trials"},
     "linear": _EXACT | _LINEAR_ONLY,
     "map": _EXACT | _LINEAR_ONLY,
     "kernel": _EXACT,
-    "formula": _EXACT - {"random"} | {"formula"},
+    "formula": _EXACT - {"random"} | {"formula", "likelihood", "exposure", "trials"},
 }
+_LIKELIHOODS = "normal, lognormal, weibull, poisson, negative-binomial, binomial or beta-binomial."
 _FOR_NETWORKS = {"group", "device"}
 
 
@@ -69,6 +70,10 @@ def fit(
     step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
     log: Annotated[bool | None, _target("Model its logarithm.", None)] = None,
     censored: Annotated[list[str] | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
+    event: Annotated[str | None, _target("Holds 1 for a failure, 0 if none yet.", "COLUMN")] = None,
+    exposure: Annotated[str | None, _target("It counts events in this.", "COLUMN")] = None,
+    trials: Annotated[str | None, _target("It counts successes of these.", "COLUMN")] = None,
+    likelihood: Annotated[str | None, _target(_LIKELIHOODS, "NAME")] = None,
     y_std: Annotated[list[str] | None, _target("Known errors of each target.", "COLUMN")] = None,
     group: Annotated[str | None, _rows("The subject, or the series.")] = None,
     random: Annotated[list[str] | None, _rows("Random effects.", "GROUP[:SLOPE]")] = None,
@@ -88,6 +93,8 @@ def fit(
     start: curves.Start = None,
     fix: curves.Fix = None,
     limit: curves.Limit = None,
+    share: curves.Share = None,
+    ec: curves.Ec = None,
     lod: curves.Lod = False,
     alpha: curves.Alpha = None,
 ) -> None:
@@ -110,6 +117,11 @@ def fit(
         "start": start,
         "fix": fix,
         "limit": limit,
+        "share": share,
+        "ec": ec,
+        "likelihood": likelihood,
+        "exposure": exposure,
+        "trials": trials,
     }
     given: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
     curves.check_flags(curve, given, model)
@@ -122,6 +134,9 @@ def fit(
     source = shared.scan(table)
     if random:
         given["random"] = _random_effects(random, source.columns)
+    if curve and (share or random):  # one model of all the curves
+        given["by"], by = by, None
+    percentages = curves.percentages(ec)
     estimator = curves.curve_estimator(curve, given) if curve else _estimator(family, given, seed)
     estimator.set_params(**_limits(bounds, step))
     reading: dict[str, Any] = {
@@ -129,6 +144,8 @@ def fit(
         "ignore": split_names(ignore, source.columns),
         "weight": weight,
         "report": report,
+        "event": event,
+        "ec": percentages,
     }
     targets = split_names(target, source.columns)
     if curve and by:
@@ -161,7 +178,7 @@ def fit(
             client=client,
             **reading,
         )
-    show_fit(estimator, risk)
+    show_fit(estimator, risk, percentages)
     say(f"Saved the model as {output}" + (f" and the report as {report}." if report else "."))
 
 
@@ -170,6 +187,8 @@ def _family_for(model: str, given: dict[str, Any]) -> str:
     cause = f"--model {model}"
     if model in ("auto", "linear") and "formula" in given:
         model, cause = "formula", "--formula, which writes (1 | group) and poly(x, 2) itself"
+    elif model in ("auto", "linear") and "likelihood" in given:
+        model, cause = "formula", "--likelihood, which asks for a formula or a curve"
     elif model == "auto" and (implying := sorted(given.keys() & _LINEAR_ONLY)):
         model, cause = "linear", f"--{implying[0]}, which asks for --model linear"
     for flag in sorted(given.keys() - _ALLOWED.get(model, _FOR_NETWORKS)):
@@ -179,7 +198,9 @@ def _family_for(model: str, given: dict[str, Any]) -> str:
 
 def _estimator(family: str, given: dict[str, Any], seed: int) -> Any:
     passed_on: dict[str, Any] = {
-        name: given[name] for name in ("robust", "random", "device") if name in given
+        name: given[name]
+        for name in ("robust", "random", "device", "likelihood", "exposure", "trials")
+        if name in given
     }
     if family == "auto":
         cv = "time" if "time" in given else None
@@ -194,7 +215,7 @@ def _estimator(family: str, given: dict[str, Any], seed: int) -> Any:
     if given.get("log"):
         passed_on["target_transform"] = "log"
     if family == "formula":
-        return gt.FormulaRegressor(given["formula"], **passed_on)
+        return gt.FormulaRegressor(given.get("formula", "~ ."), **passed_on)
     if family in ("linear", "map"):
         return gt.BayesianLinearRegressor(
             basis=gt.Polynomial(given["degree"]) if "degree" in given else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
@@ -14,17 +15,18 @@ from giveortake._estimators.base import describe
 from giveortake._estimators.several import censoring_of, targets_of
 from giveortake._metrics import evaluate
 from giveortake._report import findings, notes
+from giveortake._report.curve_words import effective_doses
 from giveortake._report.figures import as_text
 from giveortake._report.findings import Share, number
 
 
-def show_fit(model: Any, alpha: float | None) -> None:
+def show_fit(model: Any, alpha: float | None, ec: Sequence[float] = ()) -> None:
     if not (targets := targets_of(model)):
-        _show_target(model, alpha)
+        _show_target(model, alpha, ec)
         return
     for name, own in targets.items():
         say(f"Target {name!r}:")
-        _show_target(own, alpha)
+        _show_target(own, alpha, ec)
         say("")
     lines = zip(targets, model.correlation_, strict=True)
     show_table(
@@ -33,7 +35,7 @@ def show_fit(model: Any, alpha: float | None) -> None:
     )
 
 
-def _show_target(model: Any, alpha: float | None) -> None:
+def _show_target(model: Any, alpha: float | None, ec: Sequence[float] = ()) -> None:
     description = describe(model)
     n_left_out = description.n_left_out
     counted = f"{model.n_rows_ - n_left_out:,} of " if n_left_out else ""
@@ -50,8 +52,10 @@ def _show_target(model: Any, alpha: float | None) -> None:
         show_table(notes.HORIZON_HEADINGS, lines)
     if description.curve:
         show_curve(model)
+        if ec:
+            show_table(*as_text(effective_doses(model, ec)))
     elif description.terms:
-        _show_terms(description.terms(0.95))
+        _show_terms(description.terms(0.95), description.ratio)
     if description.tests and len(tests := description.tests()):
         show_table(*as_text(tests))
     if description.coding:
@@ -72,8 +76,8 @@ def _show_target(model: Any, alpha: float | None) -> None:
         say(sentence)
 
 
-def _show_terms(terms: pl.DataFrame) -> None:
-    show_table(*as_text(terms, digits=7))
+def _show_terms(terms: pl.DataFrame, ratio: str = "") -> None:
+    show_table(*as_text(terms, digits=4 if ratio else 7, ratio=ratio))
 
 
 def show_search(search: Any, test_scores: dict[str, Any] | None) -> None:

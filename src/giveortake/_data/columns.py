@@ -193,15 +193,16 @@ class TextColumn:
     row away: the flag tells the level's mean, and the mean out of fold what is missing from it."""
     stored_as: str = "text"
     """What a file holds in it: "number" or "boolean", if a formula made levels of those."""
+    role: str = ""
+    """With "by", each level has parameters of its own, so that new rows need one of them."""
 
     kind = "text"
-    role = ""
     continuous = False
 
     @property
     def optional(self) -> bool:
         """Whether it names subjects, and is no fixed term as well."""
-        return self.grouping and (self.compact or not len(self.flagged))
+        return self.grouping and not self.role and (self.compact or not len(self.flagged))
 
     def features(self) -> list[Feature]:
         features = []

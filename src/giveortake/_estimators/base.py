@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from giveortake._core.messages import log
+from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.lazy import is_dask
 from giveortake._data.measured import Measured
@@ -292,12 +292,14 @@ class Regressor(RegressorMixin, Saveable):
 
     def compare(
         self,
-        column: str,
+        column: str | None = None,
         reference: Any = None,
         by: str | Sequence[str] | None = None,
         coverage: float = 0.95,
+        *,
+        of: str | None = None,
     ) -> pl.DataFrame:
-        """How the levels of a column differ, in a formula or the linear model.
+        """How the levels of a column differ, in a formula, the linear model or curves.
 
         The other factors are averaged with equal weights, and numbers are held at their means.
         Intervals and p-values are adjusted by the multivariate t, so that all intervals within
@@ -307,11 +309,14 @@ class Regressor(RegressorMixin, Saveable):
         Parameters
         ----------
         column : str
+            For curves it may be left out, as it is the one that they were fitted by.
         reference : level, optional
             Each other level is compared with it. By default, all pairs are.
         by : str or list of str, optional
             Compare within each level of these columns.
         coverage : float, default 0.95
+        of : str, optional
+            For curves, the parameter to compare. A positive one gives ratios.
 
         Returns
         -------
@@ -328,7 +333,7 @@ class Regressor(RegressorMixin, Saveable):
         >>> found["estimate"].round(1).to_list(), found["upper"].round(1).to_list()
         ([-2.0, -4.0], [0.3, -1.7])
         """
-        means = means_in(self, column, by)
+        means = means_in(self, column, by, of)
         table = means.compared(reference, coverage)
         for sentence in means.sentences(reference):
             log.info(sentence)
@@ -360,7 +365,7 @@ class Regressor(RegressorMixin, Saveable):
         3.33
         """
         predictor_of(self)
-        return derive(self._parameters(), _listed(expression), coverage)
+        return derive(self._parameters(), listed(expression), coverage)
 
     def detection_limits(
         self,
@@ -502,7 +507,7 @@ class Regressor(RegressorMixin, Saveable):
         """An exact model's mean, apart from its noise."""
         return None
 
-    def _means(self, column: str, by: list[str]) -> Means:
+    def _means(self, column: str | None, by: list[str], of: str | None) -> Means:
         raise _without_terms(self, "compare")
 
     def _parameters(self) -> Parameters:
@@ -515,6 +520,11 @@ class Regressor(RegressorMixin, Saveable):
     def _inputs_among(self, columns: list[str], offered: list[str]) -> list[str] | None:
         """The columns that its options name as inputs, unless it learns from all `offered`."""
         return None
+
+    def _inputs_named(self, columns: list[str]) -> list[str]:
+        """The columns that its options need, beside those that it is offered."""
+        sizes = (getattr(self, option, None) for option in ("exposure", "trials"))
+        return [find_column(own, columns) for own in sizes if isinstance(own, str)]
 
     def _check_original(self, user: str) -> None:
         if "recalibration_" in vars(self):
@@ -597,21 +607,23 @@ def describe(model: Any) -> Description:
     predictor, found = predictor_of(model), model._describe()
     if changes := vars(model).get("recalibration_"):
         found = replace(found, recalibration=describe_changes(changes))
-    if found.held_out or not predictor.encoding.groupings:
+    name = " and ".join(own.name for own in predictor.encoding.groupings if not own.role)
+    if found.held_out or not name:
         return found
-    name = " and ".join(column.name for column in predictor.encoding.groupings)
     if isinstance(predictor.model, MixedModel):
         remedy = "That includes how a new group differs, which only its own rows can tell."
         return replace(found, held_out=f"a new {predictor.model.outermost}", remedy=remedy)
     return replace(found, held_out=f"a new {name}")
 
 
-def means_in(model: Any, column: str, by: str | Sequence[str] | None) -> Means:
+def means_in(
+    model: Any, column: str | None, by: str | Sequence[str] | None, of: str | None = None
+) -> Means:
     predictor_of(model)
-    return model._means(column, [] if by is None else _listed(by))
+    return model._means(column, [] if by is None else listed(by), of)
 
 
-def _listed(given: Any) -> list[Any]:
+def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 

@@ -38,6 +38,8 @@ class Description:
     """A sentence to go with the table of terms."""
     curve: bool = False
     """Whether it has a formula, a ranking and a lack of fit."""
+    lifetimes: bool = False
+    """Whether its target is a time to failure."""
     trained: bool = False
     """Whether it has a history of training."""
     held_out: str = ""

@@ -243,13 +243,17 @@ class FormulaRegressor(TermsRegressor):
 
     def _inputs_among(self, columns: list[str], offered: list[str]) -> list[str]:
         terms = read_terms(self.formula, columns, spoken_for=set(columns) - set(offered))
-        sizes = [find_column(own, columns) for own in (self.exposure, self.trials) if own]
+        sizes = self._inputs_named(columns)
         return [name for name in columns if name in {*terms.inputs, *terms.named, *sizes}]
 
     def _describe(self) -> Description:
         headline = f"The model: {' '.join(self.formula.split())}"
         found = self._description(headline, "A factor's levels are compared with its first.")
-        return replace(found, n_left_out=self._n_skipped)
+        return replace(
+            found,
+            n_left_out=self._n_skipped,
+            lifetimes=vars(self).get("likelihood_") in ("weibull", "lognormal"),
+        )
 
     def _domain(self) -> Domain:
         basis, encoding = linear_part(self._model).design.formula, self._predictor.encoding

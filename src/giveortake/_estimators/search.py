@@ -150,8 +150,8 @@ class LinearSearch(Regressor):
     def _describe(self) -> Description:
         return self.best_estimator_._describe()
 
-    def _means(self, column: str, by: list[str]) -> Means:
-        return self.best_estimator_._means(column, by)
+    def _means(self, column: str | None, by: list[str], of: str | None) -> Means:
+        return self.best_estimator_._means(column, by, of)
 
     def _parameters(self) -> Parameters:
         return self.best_estimator_._parameters()

@@ -114,7 +114,11 @@ class TermsRegressor(Regressor):
         table = summary_table(self._reported, predictor.encoding, predictor.target, coverage)
         return table if self._unbiased else table.drop("df", "p_value")
 
-    def _means(self, column: str, by: list[str]) -> Means:
+    def _means(self, column: str | None, by: list[str], of: str | None) -> Means:
+        if column is None or of is not None:
+            raise ValueError(
+                "Name the column whose levels to compare. of is for curves' parameters."
+            )
         predictor = self._predictor
         return means_of(
             linear_part(self._reported), predictor.encoding, predictor.target, column, by

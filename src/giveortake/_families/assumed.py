@@ -25,7 +25,7 @@ from giveortake.distributions._count_laws import EVENTS
 _EVENTS, _SUCCESSES = ("poisson", "negative-binomial"), ("binomial", "beta-binomial")
 _LIFETIMES = ("lognormal", "weibull")
 NAMES = ("auto", "normal", *_LIFETIMES, *_EVENTS, *_SUCCESSES)
-_LAWS = {False: "Poisson's law", True: "the binomial law"}
+LAWS = {False: "Poisson's law", True: "the binomial law"}
 # Gains in log likelihood. Chance gives the first in 1 table of 20, and the second in 1 of 400.
 _CLEAR, _CONTRADICTION = 1.35, 4.0
 # In standard errors, for counts that are more regular than their law.
@@ -33,7 +33,7 @@ _TOO_REGULAR = 3.5
 # A count likelihood is far better if it gains so much in all, and so much in each row.
 _FAR_BETTER, _FAR_BETTER_EACH = 10.0, 0.03
 # Of the latent variance that counting leaves a typical row. A smaller factor is not worth a word.
-_LEAST_FACTOR = 1.1
+LEAST_FACTOR = 1.1
 _FIRST_EXCESS = 0.1
 
 
@@ -103,14 +103,14 @@ class Assumed:
         if self.plain or (counted.rate.trials and counted.sizes.max() <= 1):
             return ScaledNoise(0.0, learnt=False)
         if spare < 1:
-            plain = law_names(counted.rate)[0]
+            plain = _law_names(counted.rate)[0]
             problem = "No row is left to show whether the counts scatter more than"
             if self.classical:
                 raise ValueError(f"{problem} their law. Use likelihood={plain!r}, or fewer terms.")
             log.warning(
                 "%s %s, so the error bars take it that they do not.",
                 problem,
-                _LAWS[counted.rate.trials],
+                LAWS[counted.rate.trials],
             )
             return ScaledNoise(0.0, learnt=False)
         return ScaledNoise.first(_FIRST_EXCESS, 0.0, counted.variance)
@@ -122,9 +122,7 @@ class Assumed:
             return None
         rate = replace(counted.rate, usual_size=float(np.median(counted.sizes)))
         other = replace(rows, observed=rows.observed._replace(counted=counted._replace(rate=rate)))
-        return (
-            rate if _best_excess(other, cavity)[0] > _best_excess(rows, cavity)[0] + 1e-3 else None
-        )
+        return rate if _best_gain(other, cavity) > _best_gain(rows, cavity) + 1e-3 else None
 
     def judged(self, rows: Observations, cavity: Latent, fitted: Array, scatter: float) -> str:
         """The name of the fitted likelihood, with a note on it or a warning. `cavity` is what the
@@ -133,11 +131,10 @@ class Assumed:
             self._check_lifetimes(rows, fitted, scatter)
         if self.rate is None:
             return "normal" if self.name == "auto" else self.name
-        (plain, wider), law = law_names(self.rate), _LAWS[self.rate.trials]
-        gain, excess = _best_excess(rows, cavity)
-        factor = _variance_factor(rows, fitted, excess if self.plain else scatter)
+        (plain, wider), law = _law_names(self.rate), LAWS[self.rate.trials]
+        gain, factor = _best_gain(rows, cavity), _variance_factor(rows, cavity, fitted)
         more = f"{factor:.3g} times the variance of {law}"
-        if self.plain and gain > _CONTRADICTION and factor > _LEAST_FACTOR:
+        if self.plain and gain > _CONTRADICTION and factor > LEAST_FACTOR:
             caution(
                 f"The rows contradict likelihood={plain!r}: they have about {more}, so its error "
                 f"bars are too narrow. {wider!r} or 'auto' allows for that."
@@ -173,7 +170,7 @@ class Assumed:
             )
 
 
-def law_names(rate: Rate) -> tuple[str, str]:
+def _law_names(rate: Rate) -> tuple[str, str]:
     """Without an excess, and with one."""
     return _SUCCESSES if rate.trials else _EVENTS
 
@@ -225,15 +222,15 @@ def _scores(rows: Observations, cavity: Latent) -> Callable[[float], Any]:
     return lambda excess: likelihood.score(rows.observed, cavity, rows.noise(np.array(excess)))
 
 
-def _best_excess(rows: Observations, cavity: Latent) -> tuple[float, float]:
-    """Its gain in log likelihood over none, and its size."""
+def _best_gain(rows: Observations, cavity: Latent) -> float:
+    """In log likelihood, of any excess over none."""
     score = _scores(rows, cavity)
     found = optimize.minimize_scalar(
         lambda size: -rows.counts @ score(np.exp(size)).log_likelihood,
         bounds=(np.log(rows.noise(np.zeros(())).min()) - 5, 5),
         options={"xatol": 0.05},
     )
-    return -found.fun - rows.counts @ score(0.0).log_likelihood, float(np.exp(found.x))
+    return -found.fun - rows.counts @ score(0.0).log_likelihood
 
 
 def _regularity(rows: Observations, cavity: Latent) -> float:
@@ -243,9 +240,15 @@ def _regularity(rows: Observations, cavity: Latent) -> float:
     return float(-rows.counts @ (score.by_noise / noise) / np.sqrt(information + 1e-6))
 
 
-def _variance_factor(rows: Observations, fitted: Array, scatter: float) -> float:
+def _variance_factor(rows: Observations, cavity: Latent, fitted: Array) -> float:
+    """Pearson's χ² over its degrees of freedom. A row that expects little counts as little."""
     counted = rows.observed.counted
     assert counted is not None
-    excess = counted.rate.excess(np.array(scatter), fitted, counted.sizes)
-    factors = counted.rate.law.inflation(counted.sizes, fitted + counted.offsets, excess)
-    return float(np.average(factors, weights=rows.counts))
+    law, latent = counted.rate.law, fitted + counted.offsets
+    variances = counted.sizes * law.slope(latent)
+    squares = (counted.counts - counted.sizes * law.rate(latent)) ** 2
+    weights, kept = (
+        rows.counts * (counted.sides == 0) / (1 + variances),
+        1 / (1 + variances * cavity.variance),
+    )
+    return float(weights @ squares / (weights @ (kept * variances) + 1e-300))

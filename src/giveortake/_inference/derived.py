@@ -10,10 +10,10 @@ from __future__ import annotations
 import difflib
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -27,6 +27,7 @@ from giveortake.distributions._base import check_coverage
 
 # For each operation, the argument whose zero is a pole or the edge of its domain.
 _EDGES = {"/": 1, "^": 0, "pow": 0, "log": 0, "log2": 0, "log10": 0, "sqrt": 0}
+_AREA = r"\b(?i:auc)\s*\([^()]*\)"
 _STARTS, _MOST_STEPS = 512, 60
 # In radii: the lengths that each step tries, and that of a difference.
 _LENGTHS, _STEP = np.geomspace(1e-6, 100, 25), 1e-6
@@ -39,16 +40,24 @@ class Parameters:
     """What an expression can name."""
 
     names: list[str]
-    estimates: Estimates
+    take: Callable[[Array], Estimates]
+    """Those at some positions."""
     bent: Callable[[int, Array], Array] | None = None
     """From a position and signed scores to that parameter's values, unless they lie on a line."""
     fixed: dict[str, float] = field(default_factory=dict)
+    quantity: Callable[[str], Quantity | None] = lambda _: None
+    """What a name that is no term stands for, if anything."""
 
-    def at(self, position: int, scores: Array) -> Array:
-        if self.bent is not None:
-            return self.bent(position, scores)
-        own = self.estimates.take(np.array([position]))
-        return own.mean + own.errors * scores
+    @cached_property
+    def estimates(self) -> Estimates:
+        return self.take(np.arange(len(self.names)))
+
+
+class Quantity(NamedTuple):
+    """A function of some terms, which it gets in this order."""
+
+    terms: list[str]
+    function: Callable[..., Array]
 
 
 class Derived(NamedTuple):
@@ -73,8 +82,10 @@ class _Function:
     text: str
     expression: Expression
     parameters: Parameters
+    quantities: dict[str, Quantity]
+    """For each name in the expression."""
     positions: dict[str, int]
-    constants: dict[str, float]
+    """Of the terms that those need, and that are not fixed."""
 
     @classmethod
     def of(cls, text: str, parameters: Parameters) -> _Function:
@@ -82,14 +93,26 @@ class _Function:
             raise ValueError(f"An expression is text, such as 'log(2) / rate'; got {text!r}.")
         names = [*parameters.names, *parameters.fixed]
         expression = parse(_with_backticks(text, names))
-        meant = {own: _find_term(own, names) for own in expression.names}
-        constants = {
-            own: parameters.fixed[name] for own, name in meant.items() if name in parameters.fixed
+        quantities = {
+            own: (own not in names and parameters.quantity(own))
+            or Quantity([_find_term(own, names)], np.asarray)
+            for own in expression.names
         }
-        positions = {own: names.index(name) for own, name in meant.items() if own not in constants}
+        needed = [term for own in quantities.values() for term in own.terms]
+        positions = {term: names.index(term) for term in needed if term not in parameters.fixed}
         if not positions:
             raise ValueError(f"{text!r} names none of the terms {quoted(parameters.names, 20)}.")
-        return cls(text, expression, parameters, positions, constants)
+        return cls(text, expression, parameters, quantities, positions)
+
+    def _results(self, columns: Iterable[Array], held: dict[int, float] | None = None) -> list[Any]:
+        """Of every step, from values of each term."""
+        terms = dict(zip(self.positions, columns, strict=True)) | self.parameters.fixed
+        with np.errstate(all="ignore"):
+            values = {
+                name: own.function(*(np.asarray(terms[term]) for term in own.terms))
+                for name, own in self.quantities.items()
+            }
+        return self.expression.results(values, held or {})
 
     def derived(self, coverage: float) -> Derived:
         origin = np.zeros((1, len(self.positions)))
@@ -124,21 +147,19 @@ class _Function:
             move = recession.directions @ recession.step(sign * linear.recession.directions[0])
             move /= np.abs(move / named.errors).max()
             move[np.abs(move) < 1e-6 * named.errors] = 0.0
-            values = dict(zip(self.positions, (named.mean + _FAR * move).T, strict=True))
-            near, far = self.expression.results(values | self.constants)[-1]
+            near, far = self._results((named.mean + _FAR * move).T)[-1]
             yield far if np.isclose(near, far, 1e-3, 1e-3 * linear.errors[0]) else sign * np.inf
 
     def values(self, points: Array, step: int = -1, held: dict[int, float] | None = None) -> Array:
         scores = points @ self._correlation_root
-        pairs = zip(self.positions.items(), scores.T, strict=True)
-        with np.errstate(all="ignore"):
-            values = {name: self.parameters.at(position, own) for (name, position), own in pairs}
-        results = self.expression.results(values | self.constants, held or {})
-        return np.broadcast_to(results[step], len(points))
+        columns = list((self._named.mean + self._named.errors * scores).T)
+        if self.parameters.bent is not None:
+            columns = list(map(self.parameters.bent, self.positions.values(), scores.T))
+        return np.broadcast_to(self._results(columns, held)[step], len(points))
 
     @cached_property
     def _named(self) -> Estimates:
-        return self.parameters.estimates.take(np.array(list(self.positions.values())))
+        return self.parameters.take(np.array(list(self.positions.values())))
 
     @cached_property
     def _correlation_root(self) -> Array:
@@ -163,8 +184,7 @@ class _Function:
         steps = _STEP * np.minimum(named.errors, np.where(named.mean, np.abs(named.mean), np.inf))
         steps = np.maximum(steps, 1e-8 * np.abs(named.mean)) + 1e-300
         moved = named.mean + np.vstack([np.diag(steps), -np.diag(steps)])
-        values = dict(zip(self.positions, moved.T, strict=True)) | self.constants
-        results = self.expression.results(values)[-1]
+        results = self._results(moved.T)[-1]
         return np.nan_to_num((results[:size] - results[size:]) / (2 * steps))
 
     def _warn_of_pole(self, points: Array, radius: float, estimate: float) -> None:
@@ -230,8 +250,12 @@ def _with_backticks(text: str, names: list[str]) -> str:
         return match[0] if name is None else f"`{name.replace('`', '')}`"
 
     text = found.sub(quote, text)
-    # What is left with square brackets names no term, and is looked up for the sake of the message.
-    return re.sub(r"`[^`]*`|[\w.]+\[[^\]]*\]", lambda own: f"`{own[0].strip('`')}`", text)
+    # What is left with square brackets names no term, but may name a quantity.
+    return re.sub(
+        rf"`[^`]*`|{_AREA}(\[[^\]]*\])?|[\w.]+\[[^\]]*\]",
+        lambda own: f"`{own[0].strip('`')}`",
+        text,
+    )
 
 
 def _find_term(given: str, names: list[str]) -> str:

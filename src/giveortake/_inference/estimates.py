@@ -91,7 +91,9 @@ class Estimates:
 
     def take(self, which: Array) -> Estimates:
         slopes = None if self.slopes is None else self.slopes[:, which[:, None], which]
-        recession = self.recession and self.recession.of(np.eye(len(self.mean))[which])
+        recession = self.recession and replace(
+            self.recession, directions=self.recession.directions[which]
+        )
         return Estimates(self.mean[which], self.root[which], self.df[which], slopes, recession)
 
     def combined(self, contrasts: Array) -> Estimates:

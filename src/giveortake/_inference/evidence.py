@@ -72,7 +72,7 @@ class Evidence:
         return point
 
     def best_spreads(self, start: Settings) -> Point:
-        if not self.layout.chain:
+        if not len(start.spreads):
             return self.at(start)
         point = self._optimised(start)
         if (spreads := self._unstuck(point)) is None:
@@ -195,7 +195,7 @@ class Evidence:
     def _triangles(self, spreads: Array) -> list[Array]:
         triangles, entries = [], np.sinh(spreads)
         for grouping in self.layout.groupings:
-            triangle = np.zeros((grouping.width, grouping.width))
+            triangle = np.eye(grouping.width) * _MOST_SPREAD * grouping.flat
             triangle[grouping.free], entries = np.split(entries, [grouping.free.sum()])
             triangles.append(triangle)
         return triangles

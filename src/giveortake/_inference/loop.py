@@ -19,7 +19,7 @@ from giveortake._inference.leave_out import kept_of, without_cluster, without_ro
 from giveortake._model.likelihood import Latent, Score, Sites
 from giveortake._model.noise import Noise, Residuals, ScaledNoise
 from giveortake._model.observations import Observations
-from giveortake._model.specification import Columns, Specification, Term, spans
+from giveortake._model.specification import Columns, Specification, Step, Term, spans
 
 # Rows that say the same thing would overshoot together if each took its whole step.
 _DAMPING = 0.7
@@ -256,7 +256,8 @@ class Fit:
         # A tenth more of a prior's variance changes a curve as a fortieth more noise does a spread.
         pairs = zip(ahead.settings.variances, self.settings.variances, strict=True)
         grown = max(abs(np.log(after / before)) / 4 for after, before in pairs)
-        return float(max(np.sqrt(squares / counts.sum()), grown))
+        stepped = max(term.moved for term in ahead.model.terms)
+        return float(max(np.sqrt(squares / counts.sum()), grown, stepped))
 
     def _df_of_counts(self) -> float:
         """Satterthwaite's, also where no excess was found: the rows could still have some."""
@@ -279,13 +280,20 @@ class Fit:
         return found
 
     def _linearised(self) -> Iterator[Term]:
-        model, sites = self.model, self.sites
-        residuals = sites.values - self.marginal.mean
-        parts = zip(model.terms, self.columns.blocks, spans(model.priors), strict=True)
-        for term, block, span in parts:
-            weights = self.solution.mean[span]
-            wanted = residuals + block.offset + block.columns @ weights
-            yield term.linearised(weights, self.rows.features, block, wanted, self.precisions)
+        model, solution = self.model, self.solution
+        effects = [own.mean for own in solution.effects]
+        spreads = [own.spread for own in solution.effects]
+        values = [
+            block.offset + block.columns @ solution.mean[span]
+            for block, span in zip(self.columns.blocks, spans(model.priors), strict=True)
+        ]
+        for term, span, own in zip(model.terms, spans(model.priors), values, strict=True):
+            whole = (
+                self.marginal.mean if term.members(self.rows.features[:1]) is None else sum(values)
+            )
+            wanted = self.sites.values - whole + own
+            step = Step(solution.mean[span], effects, spreads, wanted, self.precisions)
+            yield term.linearised(step, self.rows.features)
 
 
 def least_df(informed: float, spare: float) -> float:

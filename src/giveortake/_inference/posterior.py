@@ -153,7 +153,7 @@ def with_effects(
 ) -> tuple[Array, Array, list[Array]]:
     """From the dense terms at some rows, to the whole mean, the loadings of all that training
     saw, and the loadings of each grouping's new groups."""
-    n_draws = effects[0].loadings.shape[2]
+    n_draws = effects[0].loadings.shape[2] if effects else loadings.shape[1]
     along, fresh = np.zeros((len(mean), n_draws)), []
     along[:, n_draws - loadings.shape[1] :] = loadings
     for own, (places, columns) in zip(effects, members, strict=True):

@@ -17,6 +17,7 @@ from giveortake._core.types import FilePath
 from giveortake._estimators.curve import CurveRegressor, Doubt, result_of, unannounced
 from giveortake._jobs.roles import Roles
 from giveortake._jobs.tables import FLAGS, Outcome, check_outputs, open_table
+from giveortake._report.curve_words import effective_doses
 from giveortake._report.notes import check_page_name
 from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
@@ -47,9 +48,11 @@ def fit_curves(
     weight: str | None = None,
     y_std: str | None = None,
     censored: str | None = None,
+    event: str | None = None,
     groups: str | None = None,
     coverage: float = 0.95,
     alpha: float | None = None,
+    ec: Sequence[float] = (),
     report: FilePath | None = None,
 ) -> Curves:
     """Fit a copy of `model` for each value of a column, such as a compound or a run.
@@ -59,12 +62,14 @@ def fit_curves(
     model : CurveRegressor
     table : path or the result of `scan_table`
     target, by : str
-    features, ignore, weight, y_std, censored, groups
+    features, ignore, weight, y_std, censored, event, groups
         As for `fit_table`.
     coverage : float, default 0.95
         Of the parameters' intervals.
     alpha : float, optional
         Add each curve's `detection_limits` at this level, as decision_limit and so on.
+    ec : list of float, optional
+        Add the effective dose for each of these percentages, as EC90 and so on.
     report : path, optional
         Where to write a page with a sheet for each curve.
 
@@ -92,7 +97,7 @@ def fit_curves(
     source = open_table(table)
     check_outputs([report], source.files)
     check_page_name(report)
-    outcome = Outcome.find(source, target, censored)
+    outcome = Outcome.find(source, target, censored, event)
     given = {"sample_weight": weight, "y_std": y_std, "groups": groups}
     with naming(source.label):
         by = find_column(by, source.columns)
@@ -107,14 +112,18 @@ def fit_curves(
         progress(f"Fitting curve {done + 1} of {len(parts)}", done / len(parts))
         try:
             fitted = _fitted(model, roles, rows, source)
-            lines.append(_line(fitted, coverage, alpha))
+            lines.append(_line(fitted, coverage, alpha, ec))
         except ValueError as error:
             lines.append({"rows": len(rows), "note": str(error)})
         else:
             models[key] = fitted
     if not models:
         raise ValueError(lines[0]["note"])
-    if model.noise == "auto" and y_std is None:
+    if (
+        model.noise == "auto"
+        and y_std is None
+        and {own.likelihood_ for own in models.values()} == {"normal"}
+    ):
         n_growing = sum(fitted.noise_ == "proportional" for fitted in models.values())
         log.info(
             "The noise grows with the signal in %d of %d curves. Override that with --noise.",
@@ -130,7 +139,7 @@ def fit_curves(
             for key, fitted in models.items()
         ]
         with atomic_write(report) as file:
-            file.write(curve_page(sheets, source, alpha, overview=parameters))
+            file.write(curve_page(sheets, source, alpha, ec, parameters))
     return Curves(parameters, models)
 
 
@@ -149,12 +158,13 @@ def curve_page(
     sheets: Sequence[Sheet],
     source: TableSource,
     alpha: float | None,
+    ec: Sequence[float] = (),
     overview: pl.DataFrame | None = None,
 ) -> bytes:
     from giveortake._report.curve import render_curves
 
     footer = source.description
-    return render_curves(sheets, alpha=alpha or 0.05, footer=footer, overview=overview)
+    return render_curves(sheets, alpha=alpha, ec=ec, footer=footer, overview=overview)
 
 
 def _parts(source: TableSource, roles: Roles, by: str) -> dict[str | None, pl.DataFrame]:
@@ -184,14 +194,21 @@ def _fitted(
     return fitted
 
 
-def _line(model: CurveRegressor, coverage: float, alpha: float | None) -> dict[str, Any]:
+def _line(
+    model: CurveRegressor, coverage: float, alpha: float | None, ec: Sequence[float]
+) -> dict[str, Any]:
     result = result_of(model)
-    line: dict[str, Any] = {"rows": model.n_rows_, "curve": result.name}
+    line: dict[str, Any] = {"rows": model.n_rows_, "curve": result.first.name}
+    values, errors = result.values, result.errors
     for name, (lower, upper) in result.intervals(coverage).items():
         # A parameter may be called as one of the table's own columns is.
         label = f"{name} (parameter)" if name in ("rows", "curve", "noise", "note") else name
-        line[label], line[f"{label}_std"] = result.values[name], result.errors[name]
+        line[label], line[f"{label}_std"] = values[name], errors[name]
         line[f"{label}_lower"], line[f"{label}_upper"] = lower, upper
+    for name, *figures in effective_doses(model, ec, coverage).rows():
+        line |= dict(
+            zip([name, f"{name}_std", f"{name}_lower", f"{name}_upper"], figures, strict=True)
+        )
     if alpha is not None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No amount among")  # the infinite limit says so

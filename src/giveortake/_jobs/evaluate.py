@@ -145,6 +145,7 @@ def report_page(
     origins: Sequence[str],
     coverage: float = 0.9,
     alpha: float | None = None,
+    ec: Sequence[float] = (),
 ) -> bytes:
     """For each target, the report on held-out training rows or on an even sample of the table."""
     from giveortake._report.curve import has_sheet
@@ -156,7 +157,7 @@ def report_page(
         for own, outcome in zip(models, outcomes, strict=True):
             frame = _sampled(source, model_inputs(own, source), outcome).frame
             sheets.append(curve_sheet(own, frame, source, outcome.target))
-        return curve_page(sheets, source, alpha)
+        return curve_page(sheets, source, alpha, ec)
     each = zip(models, outcomes, origins, strict=True)
     return render(model, [_evidence(source, by, coverage, *own) for own in each])
 

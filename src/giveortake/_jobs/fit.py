@@ -36,6 +36,7 @@ from giveortake._jobs.tables import (
     row_labels,
     windows,
 )
+from giveortake._report.curve_words import effective_doses
 from giveortake._report.notes import censoring_note, check_page_name
 from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
@@ -54,10 +55,12 @@ def fit_table(
     y_std: str | Sequence[str] | None = None,
     groups: str | Sequence[str] | None = None,
     censored: str | Sequence[str] | None = None,
+    event: str | None = None,
     output: FilePath | None = None,
     report: FilePath | None = None,
     by: str | None = None,
     alpha: float | None = None,
+    ec: Sequence[float] = (),
     client: Any = None,
 ) -> Any:
     """Fit `model` to a table file, folder or glob, in bounded memory, and return it.
@@ -80,6 +83,8 @@ def fit_table(
         A column of < or −1 where the truth is below the target, and > or 1 where it is above.
         Cells of the target such as `<0.05` need no such column. For several targets, this and
         `y_std` list a column for each, or "" for none.
+    event : str, optional
+        In place of `censored`: a column of 1 for a failure, and 0 where the unit outlived its time.
     output : path, optional
         Where to save the model.
     report : path, optional
@@ -87,6 +92,8 @@ def fit_table(
     alpha : float, optional
         The level of the `detection_limits` in a curve's report. If it is given, a model that
         has no such limits is refused before anything is saved.
+    ec : list of float, optional
+        Percentages whose effective doses a curve's report shows. The same holds for them.
     client : dask.distributed.Client, optional
         The cluster that reads and summarises the chunks.
     """
@@ -98,11 +105,11 @@ def fit_table(
         names = _targets(model, source.columns, as_list(target))
     with noting() as chosen:
         sides, errors = _for_each("censored", censored, names), _for_each("y_std", y_std, names)
-    outcomes = [Outcome.find(source, *pair) for pair in zip(names, sides, strict=True)]
+    outcomes = [Outcome.find(source, *pair, event) for pair in zip(names, sides, strict=True)]
     _check_targets(model, outcomes)
     with naming(source.label), noting(chosen) as chosen:
         # No target is an input to another, nor is what describes one.
-        left_out = [*as_list(ignore), *(own.target for own in outcomes), *filter(None, sides)]
+        left_out = [*as_list(ignore), *(name for own in outcomes for name in own.columns)]
         left_out += [] if features else filter(None, errors)
         given = {"sample_weight": weight, "groups": groups}
         each = [
@@ -118,12 +125,14 @@ def fit_table(
     if alpha is not None:
         for own in targets_of(model).values() or [model]:
             _check_limits(own, alpha)
+    for own in targets_of(model).values() or [model]:
+        effective_doses(own, ec)
     if report is None:
         _save(model, output)
         return model
     origins = ["held out"] * len(fits)
     # The page is all but in place before the model is replaced, so a failure changes neither.
-    page = report_page(model, source, outcomes, by, origins, alpha=alpha)
+    page = report_page(model, source, outcomes, by, origins, alpha=alpha, ec=ec)
     with atomic_write(report) as file:
         file.write(page)
         file.flush()
@@ -180,7 +189,11 @@ def _fit_target(
     if source.units:
         model.units_ = source.units
     if roles.outcome.censored:
-        model.censored_name_ = roles.outcome.censored
+        setattr(
+            model,
+            "event_name_" if roles.outcome.of_events else "censored_name_",
+            roles.outcome.censored,
+        )
 
 
 def _check_limits(model: Any, alpha: float) -> None:

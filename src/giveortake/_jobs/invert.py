@@ -3,35 +3,49 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from giveortake._core import limits
-from giveortake._core.messages import find_column, fold, log
+from giveortake._core.messages import RowError, find_column, fold, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._estimators.base import predictor_of
+from giveortake._jobs.plates import (
+    combined,
+    design_columns,
+    disagree,
+    first_rows,
+    folds_of,
+    noise_shares,
+    noted,
+    one_for_each,
+    sample_column,
+)
 from giveortake._jobs.predict import _plain_numbers
 from giveortake._jobs.samples import model_for
-from giveortake._jobs.tables import beside, check_outputs, open_table
+from giveortake._jobs.tables import beside, check_outputs, open_table, row_labels
 from giveortake._model.variables import ordered_levels
-from giveortake._predictor.band import as_finite
 from giveortake._predictor.intervals import Interval
 from giveortake._predictor.readings import needed_inputs, unknown_input
+from giveortake._tables.options import as_list
 from giveortake._tables.source import TableSource, concatenate, naming
 from giveortake._tables.write import table_form, write_table
 
-_SAMPLE_NAME = re.compile(r"(?i)^(sample|specimen|probe|unknown)?[\W_]*(id|name|no|code)?$")
-# Replicates disagree if their spread is as unlikely as this, even with the noise taken as so many
-# times its estimate, which few standards leave open.
-_DISAGREEMENT_CHANCE, _NOISE_ALLOWANCE = 0.001, 1.5
+
+class _Plate(NamedTuple):
+    """What the options say of the readings' layout."""
+
+    sample: str | None
+    dilution: str | None
+    ignore: list[str]
+    replicates: int
+    per_sample: bool
 
 
 def invert_table(
@@ -42,6 +56,9 @@ def invert_table(
     value: float | None = None,
     target: str | None = None,
     sample: str | None = "auto",
+    dilution: str | None = None,
+    per_sample: bool = False,
+    ignore: Sequence[str] = (),
     unknown: str | None = None,
     coverage: float = 0.9,
     replicates: int = 1,
@@ -70,7 +87,16 @@ def invert_table(
         with several targets, it names one.
     sample : str or None, default "auto"
         Rows with one name in this column, and the same other inputs, are replicates: each gets
-        the result of their mean. "auto" takes a column called sample, name or id.
+        the result of their mean. "auto" takes a column called sample, name or id. Rows that differ
+        in another column, such as the hour, are no replicates, unless it is a well or a counter.
+    dilution : str, optional
+        The column of each reading's fold of dilution. Results are then of the undiluted sample,
+        from all its dilutions that lie on the curve, by their precision. The added columns
+        this_dilution and dilutions give a row's own result, and how many were combined.
+    per_sample : bool, default False
+        Give one row for each sample, with the columns that name it.
+    ignore : list of str, optional
+        Columns in which replicates may differ.
     replicates : int, default 1
         Each row is already the mean of so many readings.
     unknown, coverage, alpha, extrapolate, of, side
@@ -85,8 +111,14 @@ def invert_table(
         model.invert, coverage=coverage, alpha=alpha, extrapolate=extrapolate, of=of, side=side
     )
     if value is not None:
-        if sample not in ("auto", None):
-            raise ValueError("--sample does not go with --value, which is the same for every row.")
+        asked = {
+            "sample": sample not in ("auto", None),
+            "dilution": dilution,
+            "per-sample": per_sample,
+            "ignore": ignore,
+        }
+        for flag in filter(asked.get, asked):
+            raise ValueError(f"--{flag} does not go with --value, which is the same for every row.")
         solved, kept, X = _settings(model, source, unknown, typed)
         values = np.full(max(len(kept), 1), value)
         found = invert(values, replicates=replicates, X=X, unknown=solved)
@@ -94,7 +126,12 @@ def invert_table(
         raise ValueError("Give a table of readings, or one as --value.")
     else:
         sample = None if sample == "auto" and of == "mean" else sample
-        kept, found = _readings(model, invert, source, target, sample, unknown, replicates, typed)
+        if dilution is not None and (of, side) != ("outcome", "both"):
+            raise ValueError(
+                "--dilution weighs readings by their intervals, so it takes no --of or --side."
+            )
+        plate = _Plate(sample, dilution, as_list(ignore), replicates, per_sample)
+        kept, found = _readings(model, invert, source, target, plate, unknown, coverage, typed)
     if n_noted := found["note"].count():
         log.info("%d of %d readings have a note.", n_noted, len(found))
     result = beside(kept, found.get_columns())
@@ -134,9 +171,9 @@ def _readings(
     invert: Callable[..., pl.DataFrame],
     source: TableSource,
     target: str | None,
-    sample: str | None,
+    plate: _Plate,
     unknown: str | None,
-    replicates: int,
+    coverage: float,
     typed: bool,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The table, and the result for each of its rows."""
@@ -145,28 +182,55 @@ def _readings(
         target = _reading_column(model, source, target)
         solved = encoding.names[unknown_input(encoding, unknown, source.columns)]
         others = _other_inputs(model, source, solved)
-        sample = _sample_column(source, sample, [target, *others])
+        folds = [find_column(name, source.columns) for name in as_list(plate.dilution)]
+        sample = sample_column(source, plate.sample, [target, *others, *folds])
+        ignored = [find_column(name, source.columns) for name in plate.ignore]
+    if plate.per_sample and not sample:
+        raise ValueError("--per-sample needs the column that names the samples. Give --sample.")
     source.expect({target: "censored"} | ({sample: "text"} if sample else {}))
-    kept, frame, flags = _read(source, [target, *others, *([sample] if sample else [])], typed)
+    names = [target, *others, *folds, *as_list(sample)]
+    kept, frame, flags = _read(source, names, typed)
     source.announce()
-
     y = frame[target].cast(pl.Float64).to_numpy()
     X = pl.DataFrame([frame[name] for name in others]) if others else None
-    measured = ~np.isnan(y) & (flags == 0)
-    named = _groups(frame, sample, others)
-    groups = np.where(measured, named, len(y) + np.arange(len(y)))
-    counts = np.bincount(groups)[groups]
-    means = np.bincount(groups, y)[groups] / counts
-    with naming(source.label):
-        found = invert(means, replicates=counts * replicates, X=X, unknown=solved, censored=flags)
+    naming_columns = []
     if sample:
-        squares = np.bincount(groups, (y - means) ** 2)[groups] * replicates
-        disagree = _disagree(model, X, found["estimate"].alias(solved), squares, counts)
-        partly_limited = measured & np.isin(named, named[flags != 0])
-        found = _noted(found, disagree, "the replicates disagree")
-        found = _noted(found, partly_limited, "a replicate that is only a limit was left out")
-        found = found.insert_column(0, pl.Series("replicates", counts * replicates))
-    return kept, found
+        spare = [name for name in kept.columns if name not in (*names, *ignored)]
+        design = design_columns(kept.with_columns(frame[sample]), sample, spare)
+        naming_columns = [frame[name] for name in (sample, *others)] + [
+            kept[name] for name in design
+        ]
+    samples = first_rows(naming_columns, len(y))
+    try:
+        factors = folds_of(frame[folds[0]], ~np.isnan(y)) if folds else np.ones(len(y))
+    except RowError as error:
+        raise RowError(error.template, row_labels(source, np.array([error.row]))[0]) from None
+
+    measured = ~np.isnan(y) & (flags == 0)
+    named = first_rows([pl.Series(samples), pl.Series(factors)], len(y))
+    sets = first_rows([pl.Series(np.where(measured, named, np.nan), nan_to_null=True)], len(y))
+    counts = np.bincount(sets)[sets]
+    means, n_readings = np.bincount(sets, y)[sets] / counts, counts * plate.replicates
+    with naming(source.label):
+        found = invert(means, replicates=n_readings, X=X, unknown=solved, censored=flags)
+    own = found["estimate"].alias(solved)
+    found = found.with_columns(pl.col("estimate", "lower", "upper") * pl.Series(factors))
+    if not sample:
+        return kept, found
+    noise, shares = noise_shares(model, X, own, n_readings)
+    if folds:
+        found = combined(found, sets, samples, shares, coverage)
+    squares = np.bincount(sets, (y - means) ** 2)[sets] * plate.replicates
+    partly_limited = measured & np.isin(named, named[flags != 0])
+    found = noted(found, disagree(noise, squares, counts), "the replicates disagree")
+    found = noted(found, partly_limited, "a replicate that is only a limit was left out")
+    found = found.insert_column(0, pl.Series("replicates", n_readings))
+    if not plate.per_sample:
+        return kept, found
+    first = np.unique(samples)
+    return pl.DataFrame([kept[own.name][first] for own in naming_columns]), one_for_each(
+        found, samples
+    )
 
 
 def _reading_column(model: Any, source: TableSource, target: str | None) -> str:
@@ -193,22 +257,6 @@ def _other_inputs(model: Any, source: TableSource, solved: str) -> list[str]:
     return list(kinds)
 
 
-def _sample_column(source: TableSource, sample: str | None, taken: list[str]) -> str | None:
-    if sample != "auto":
-        name = None if sample is None else find_column(sample, source.columns)
-        if name in taken:
-            raise ValueError(
-                f"The column {name!r} cannot both name samples and be read by the model."
-            )
-        return name
-    names = [n for n in source.columns if n.strip() and _SAMPLE_NAME.match(n) and n not in taken]
-    if not names:
-        return None
-    name = max(names, key=lambda name: "sample" in name.lower())
-    log.info("Rows with the same %r are replicates. --sample names another column, or none.", name)
-    return name
-
-
 def _read(
     source: TableSource, names: list[str], typed: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame, Array]:
@@ -229,32 +277,3 @@ def _read(
         limits.check_limit("unpacked bytes", size, limits.UNPACKED_BYTES, "Split the table.")
     kept = [c.cast(pl.Float64, strict=False) if c.name in plain else c for c in concatenate(stored)]
     return pl.DataFrame(kept), concatenate(frames), np.concatenate(flags)
-
-
-def _groups(frame: pl.DataFrame, sample: str | None, others: list[str]) -> Array:
-    """For each row, the first row of its sample. A row without a name stands alone."""
-    rows = np.arange(len(frame))
-    if sample is None:
-        return rows
-    keys = [frame[name].alias(f"key {at}") for at, name in enumerate([sample, *others])]
-    first = (
-        pl.DataFrame(keys).with_row_index().select(pl.col("index").min().over(k.name for k in keys))
-    )
-    return np.where(frame[sample].is_null(), rows, first.to_series())
-
-
-def _disagree(
-    model: Any, X: pl.DataFrame | None, estimate: pl.Series, squares: Array, counts: Array
-) -> Array:
-    """Whether the replicates of each row scatter far more than the standards did."""
-    judged = estimate.is_not_null().to_numpy() & (counts > 1)
-    rows = pl.DataFrame([estimate] if X is None else [estimate, *X]).filter(judged)
-    dist = as_finite(model.predict_dist(rows))
-    ratio = squares[judged] / (_NOISE_ALLOWANCE * dist.aleatoric_std()) ** 2
-    judged[judged] = special.chdtrc(counts[judged] - 1, ratio) < _DISAGREEMENT_CHANCE
-    return judged
-
-
-def _noted(found: pl.DataFrame, rows: Array, text: str) -> pl.DataFrame:
-    longer = pl.concat_str("note", pl.lit(text), separator="; ", ignore_nulls=True)
-    return found.with_columns(note=pl.when(pl.Series(rows)).then(longer).otherwise("note"))

@@ -13,7 +13,13 @@ from giveortake._core.messages import find_column, fold, log, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import Regressor
 from giveortake._jobs.answers import FIGURES, Answers
-from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._jobs.tables import (
+    check_outputs,
+    map_chunks,
+    model_inputs,
+    naming_rows_of,
+    open_table,
+)
 from giveortake._predictor.intervals import Interval
 from giveortake._tables.source import Chunk, naming
 from giveortake._tables.write import table_form, write_table
@@ -134,7 +140,7 @@ def _predicted(
 ) -> pl.DataFrame:
     chunk = chunk.loaded()
     X = chunk.read(names if groups in (None, *names) else [*names, str(groups)])
-    with naming(chunk.file):
+    with naming_rows_of(chunk):
         added = [pl.Series(*pair) for pair in zip(headings, columns(X), strict=True)]
     kept = [
         c.cast(pl.Float64, strict=False) if c.name in plain and c.dtype == pl.String else c

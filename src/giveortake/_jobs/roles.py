@@ -16,7 +16,6 @@ from giveortake._core.types import Array
 from giveortake._data.rows import Rows
 from giveortake._data.table import Table, as_table
 from giveortake._estimators.base import Regressor
-from giveortake._families.mixed.options import grouping_columns, read_terms
 from giveortake._jobs.tables import FLAGS, Outcome
 from giveortake._tables.options import as_list
 from giveortake._tables.source import Chunk, TableSource, naming
@@ -71,7 +70,10 @@ class Roles:
             left_out |= _stored_index(source, {*left_out, *wanted})
         named = find(features) or source.columns
         chosen = [name for name in dict.fromkeys(named) if name not in left_out]
-        chosen += [name for name in _random_columns(model, source) if name not in chosen]
+        needed = model._inputs_named(source.columns) if isinstance(model, Regressor) else []
+        if outcome.target in needed:
+            raise ValueError(f"The target {outcome.target!r} cannot be an input too.")
+        chosen += [name for name in dict.fromkeys(needed) if name not in chosen]
         chosen += [name for name in dict.fromkeys(timed or ()) if name not in chosen]
         own = model._inputs_among(source.columns, chosen) if isinstance(model, Regressor) else None
         if own is not None:
@@ -182,8 +184,3 @@ def _unusable(values: pl.Series, argument: str) -> pl.Series:
     if argument == "y_std":  # a blank error takes the typical one
         return (values.cast(pl.Float64) <= 0).fill_null(False)
     return (values.cast(pl.Float64) < 0).fill_null(True)
-
-
-def _random_columns(model: Any, source: TableSource) -> list[str]:
-    random = getattr(model, "random", None)
-    return [] if random is None else grouping_columns(read_terms(random, source.columns))

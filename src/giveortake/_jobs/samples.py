@@ -51,6 +51,8 @@ def outcome_of(
         raise ValueError("The model does not know the name of its target. Give --target.")
     if censored is None and getattr(model, "censored_name_", None) in source.columns:
         censored = model.censored_name_
+    if censored is None and getattr(model, "event_name_", None) in source.columns:
+        return Outcome.find(source, target, event=model.event_name_)
     return Outcome.find(source, target, censored)
 
 

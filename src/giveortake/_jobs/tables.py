@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, fold, log, quoted
+from giveortake._core.messages import RowError, find_column, fold, log, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
@@ -31,6 +31,11 @@ _SIDES = (
     dict.fromkeys(["-1", "<", "<=", "≤", "left", "below", "nd"], -1.0)
     | dict.fromkeys(["0", "", "=", "no", "none", "false"], 0.0)
     | dict.fromkeys(["1", "+1", ">", ">=", "≥", "right", "above"], 1.0)
+)
+_EVENTS = dict.fromkeys(
+    ["1", "true", "yes", "event", "failed", "failure", "dead", "died"], 0.0
+) | dict.fromkeys(
+    ["0", "false", "no", "censored", "running", "suspended", "alive", "survived"], 1.0
 )
 
 
@@ -95,16 +100,23 @@ class Outcome:
 
     target: str
     censored: str | None
+    of_events: bool = False
+    """Whether that column is 1 for a failure, and 0 where the unit outlived its time."""
 
     @classmethod
-    def find(cls, source: TableSource, target: str, censored: str | None = None) -> Outcome:
+    def find(
+        cls, source: TableSource, target: str, censored: str | None = None, event: str | None = None
+    ) -> Outcome:
+        if censored and event:
+            raise ValueError("--censored and --event say the same thing. Give one of them.")
+        censored = censored or event
         with naming(source.label):
             target = find_column(target, source.columns)
             censored = censored and find_column(censored, source.columns)
         source.expect({target: "censored"})
         if censored:
             source.expect({censored: "text"})
-        return cls(target, censored)
+        return cls(target, censored, bool(event))
 
     @property
     def columns(self) -> list[str]:
@@ -123,25 +135,41 @@ class Outcome:
             raise ValueError(f"{chunk.file}: Row {row}, column {target!r}: the target is infinite.")
         flags = chunk.censoring(target)
         if self.censored:
-            flags = _with_flags(flags, frame[self.censored], chunk)
+            flags = _with_flags(flags, frame[self.censored], chunk, self.of_events, ~np.isnan(y))
         frame, kept = frame.hstack([pl.Series(FLAGS, flags)]), ~np.isnan(y)
         return frame if kept.all() else frame.filter(kept), chunk.start + np.flatnonzero(kept)
 
 
-def _with_flags(in_cells: Array, column: pl.Series, chunk: Chunk) -> Array:
-    words = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("0")
+def _with_flags(
+    in_cells: Array, column: pl.Series, chunk: Chunk, of_events: bool, used: Array
+) -> Array:
+    words = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
     words = words.str.replace(r"[.,]0+$", "")
-    flags = words.replace_strict(_SIDES, default=np.nan, return_dtype=pl.Float64).to_numpy()
+    known = _EVENTS if of_events else _SIDES
+    flags = words.replace_strict(known, default=np.nan, return_dtype=pl.Float64).to_numpy()
+    flags = np.where(used | (words != "").to_numpy(), flags, 0.0)
     contradicts = flags * in_cells < 0
     if np.any(bad := np.isnan(flags) | contradicts):
         at = int(np.argmax(bad))
         problem = "contradicts the target's cell" if contradicts[at] else "names no side"
+        advice = "< or -1 where the truth is below the target, > or 1 where it is above, and else 0"
+        if of_events:
+            advice = "1 for a failure, and 0 where the unit outlived its time"
         raise ValueError(
             f"{chunk.file}: Row {chunk.rows[at]}, column {column.name!r}: {column[at]!r} "
-            f"{problem}. Write < or -1 where the truth is below the target, > or 1 where it is "
-            "above, and else 0."
+            f"{problem}. Write {advice}."
         )
     return np.where(flags != 0, flags, in_cells).astype(np.int8)
+
+
+@contextmanager
+def naming_rows_of(chunk: Chunk) -> Iterator[None]:
+    """Let an error about one of its rows give that row's number in the file."""
+    with naming(chunk.file):
+        try:
+            yield
+        except RowError as error:
+            raise RowError(error.template, chunk.rows[int(error.row)]) from None
 
 
 def row_labels(source: TableSource, positions: Array) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class Curve:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the plans, whose functions cannot be pickled."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @cached_property
     def limited(self) -> bool:
@@ -64,6 +64,10 @@ class Curve:
     def values(self, points: Array, x: Array) -> Array:
         """Shape (k, rows)."""
         return self._forward(points, x)[-1].reshape(len(points), len(x))
+
+    def along(self, points: Array, x: Array) -> Array:
+        """`tangents` with a point for each row: shape (rows, parameters + 1)."""
+        return self.tangents(points.T[None], x)[0].T
 
     def tangents(self, points: Array, x: Array, only_linear: bool = False) -> Array:
         """The derivative by each coordinate, and then the value: shape (k, parameters + 1, rows).
@@ -118,6 +122,23 @@ class Curve:
     def _planned(self, wanted: list[bool]) -> Plan:
         roles = tuple(zip(self.parameters, self.positive.tolist(), wanted, strict=True))
         return plan_for(self.text, self.inputs, roles, tuple(self.fixed.items()))
+
+
+@dataclass(frozen=True)
+class Anchored(Curve):
+    """With further rows, whose values are `anchors @ point`: what other curves say of the
+    parameters that it shares with them."""
+
+    anchors: Array = field(kw_only=True)
+
+    def values(self, points: Array, x: Array) -> Array:
+        return np.hstack([super().values(points, x), points @ self.anchors.T])
+
+    def tangents(self, points: Array, x: Array, only_linear: bool = False) -> Array:
+        slopes = self.anchors.T[self.linear] if only_linear else self.anchors.T
+        slopes = np.broadcast_to(slopes, (len(points), *slopes.shape))
+        more = np.concatenate([slopes, (points @ self.anchors.T)[:, None]], axis=1)
+        return np.concatenate([super().tangents(points, x, only_linear), more], axis=2)
 
 
 class Plan(NamedTuple):

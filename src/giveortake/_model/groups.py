@@ -61,6 +61,10 @@ class Grouping:
     intercept: bool = True
     blocks: Array | None = None
     """A label for each effect. Only those with the same label correlate; by default all do."""
+    labels: list[str] | None = None
+    """The effects' names, where a term gives their columns: `slopes` are then its coordinates."""
+    flat: bool = False
+    """Whether the effects are fixed ones, each group's own, with no spread to learn."""
 
     @property
     def width(self) -> int:
@@ -70,7 +74,7 @@ class Grouping:
     def coupled(self) -> Array:
         """Which entries of the effects' covariance may differ from zero."""
         blocks = np.zeros(self.width) if self.blocks is None else self.blocks
-        return blocks[:, None] == blocks
+        return (blocks[:, None] == blocks) & (not self.flat)
 
     @cached_property
     def free(self) -> Array:
@@ -86,6 +90,8 @@ class Grouping:
 
     def names(self, encoding: Encoding) -> list[str]:
         """Of its effects."""
+        if self.labels is not None:
+            return self.labels
         inputs = encoding.features if self.basis is None else self.basis.columns
         return [self.name] * self.intercept + [f"{self.name}:{inputs[j].name}" for j in self.slopes]
 
@@ -178,6 +184,11 @@ def lay_out(terms: list[RandomTerm], encoding: Encoding, passes: Passes, sample:
 
 
 def members_of(groupings: list[Grouping], features: Array) -> list[Members]:
+    pairs = zip(places_of(groupings, features), groupings, strict=True)
+    return [Members(places, grouping.columns(features)) for places, grouping in pairs]
+
+
+def places_of(groupings: list[Grouping], features: Array) -> list[Array]:
     """A known group says which group it lies in, where the row does not. Within another one it is
     a new group that happens to have the same label."""
     places = [grouping.locate(features) for grouping in groupings]
@@ -187,7 +198,7 @@ def members_of(groupings: list[Grouping], features: Array) -> list[Members]:
         places[at + 1] = np.where(implied, parents[places[at]], places[at + 1])
     for at, parents in reversed(nested):
         places[at] = np.where(parents[places[at]] == places[at + 1], places[at], -1)
-    return [Members(at, g.columns(features)) for at, g in zip(places, groupings, strict=True)]
+    return places
 
 
 def _distinct(keys: Array) -> Array:

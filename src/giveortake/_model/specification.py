@@ -41,18 +41,33 @@ class Block(NamedTuple):
     row's own noise."""
 
 
+class Step(NamedTuple):
+    """Where the solver would take a term."""
+
+    weights: Array
+    effects: list[Array]
+    spreads: list[Array]
+    """For each grouping: its effects, and the root of their prior covariance."""
+    wanted: Array
+    """The sites, less all other terms."""
+    precisions: Array
+
+
 class Term(ABC):
     prior: Prior
     linear = True
+    moved = 0.0
+    """How far the step that led to it took a typical row, in standard deviations of the noise."""
 
     @abstractmethod
     def at(self, features: Array) -> Block: ...
 
-    def linearised(
-        self, weights: Array, features: Array, block: Block, wanted: Array, precisions: Array
-    ) -> Term:
-        """A term that is not `linear` moves by these weights, as far as that brings it nearer to
-        the `wanted` values: the sites, less all other terms. `block` is where it stands."""
+    def members(self, features: Array) -> list[Members] | None:
+        """The columns of the random effects, if those act through this term."""
+        return None
+
+    def linearised(self, step: Step, features: Array) -> Term:
+        """A term that is not `linear` takes the step, as far as that does it good."""
         return self
 
 
@@ -97,7 +112,8 @@ class Specification:
 
     def columns(self, features: Array) -> Columns:
         blocks = [term.at(features) for term in self.terms]
-        return Columns.of(blocks, members_of(self.layout.groupings, features))
+        given = next(filter(None, (term.members(features) for term in self.terms)), None)
+        return Columns.of(blocks, given or members_of(self.layout.groupings, features))
 
 
 def spans(priors: list[Prior]) -> list[slice]:

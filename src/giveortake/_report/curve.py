@@ -15,19 +15,30 @@ from matplotlib.figure import Figure
 
 from giveortake._core.types import Array
 from giveortake._data.rows import censoring_for, numbers_for
+from giveortake._data.table import as_table
 from giveortake._estimators.base import describe, predictor_of
-from giveortake._estimators.curve import CurveRegressor, model_of, result_of
+from giveortake._estimators.curve import CurveRegressor, curves_of, result_of
 from giveortake._estimators.several import targets_of
 from giveortake._families.curve.units import parameter_units
-from giveortake._report.curve_words import equation, parameter_lines
+from giveortake._report.curve_words import effective_doses, equation, parameter_lines
+from giveortake._report.figures import as_text
 from giveortake._report.findings import number, percent
 from giveortake._report.pictures import data_url
-from giveortake.plot._curve import curve, residuals
+from giveortake.plot._curve import curve, groups_in, residuals
+from giveortake.plot._style import PALETTE, shortened
 
 # With more settings than this, the rows are measurements along a curve and not standards.
 _MOST_STANDARDS = 24
 # The usual limit for a standard's recovery in a ligand-binding assay (ICH M10).
 _RECOVERY_SLACK = 0.2
+# The share of the standards that must meet it, for rows to look like a calibration by themselves.
+_RECOVERED = 0.75
+_STUDY_NAME = re.compile(r"(?i)dose|time|hour|day|drug|inhib|viab|surviv|growth|veloc|\brate\b")
+_SIGNAL_NAME = re.compile(
+    r"(?i)standard|nominal|calib|absorb|\babs|\bod|optical|density|signal|area|fluor"
+)
+_ALPHA, _USUAL_EC = 0.05, (10, 50, 90)
+_MOST_PANELS, _PANELS_ACROSS = 48, 4
 _RECALIBRATED = (
     "The model was recalibrated. The curve, the standards and the limits are corrected; the "
     "parameters and the noise are those of the first fit."
@@ -60,7 +71,7 @@ class Sheet:
 def has_sheet(model: Any) -> bool:
     """Whether the sheet of a standard curve says what there is to say of each of its targets."""
     each = map(describe, targets_of(model).values() or [model])
-    return all(description.curve and not description.held_out for description in each)
+    return all(description.curve for description in each)
 
 
 def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Any) -> Sheet:
@@ -73,11 +84,16 @@ def sheet_of(model: CurveRegressor, X: Any, y: Any, censored: Any) -> Sheet:
 def render_curves(
     sheets: Sequence[Sheet],
     coverage: float = 0.9,
-    alpha: float = 0.05,
+    alpha: float | None = None,
+    ec: Sequence[float] = (),
     footer: str = "",
     overview: pl.DataFrame | None = None,
 ) -> bytes:
-    """`overview` is the table of `fit_curves`, which also has the curves that found no fit."""
+    """`overview` is the table of `fit_curves`, which also has the curves that found no fit.
+
+    Detection limits at `alpha` say that the curves are calibrations, and effective doses `ec`
+    that they are not. Without either, the rows decide.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("giveortake._report", "."),
         autoescape=True,
@@ -85,10 +101,10 @@ def render_curves(
     )
     environment.filters |= {"number": number, "percent": percent}
     page = environment.get_template("curve.html").render(
-        sections=[_section(sheet, coverage, alpha, footer) for sheet in sheets],
+        sections=[_section(sheet, coverage, alpha, ec, footer) for sheet in sheets],
         targets=list(dict.fromkeys(sheet.target for sheet in sheets)),
         overview=None if overview is None else parameter_lines(overview, limits=False),
-        alpha=alpha,
+        alpha=alpha or _ALPHA,
         slack=_RECOVERY_SLACK,
         footer=footer,
     )
@@ -97,41 +113,64 @@ def render_curves(
 
 def units_of(sheet: Sheet) -> dict[str, str]:
     """Each parameter's unit. A column without one stands in for it, in square brackets."""
-    result = result_of(sheet.model)
+    result = result_of(sheet.model).first
     inputs = {name: sheet.unit(column) or f"[{column}]" for name, column in result.inputs.items()}
     found = parameter_units(
         result.curve.text, inputs, sheet.unit(sheet.target) or f"[{sheet.target}]"
     )
     if result.named is not None:
-        (x,), y = inputs.values(), sheet.unit(sheet.target) or f"[{sheet.target}]"
+        x, y = inputs["x"], sheet.unit(sheet.target) or f"[{sheet.target}]"
         found |= {name: unit.format(x=x, y=y) for name, unit in result.named.units.items()}
     return found
 
 
-def _section(sheet: Sheet, coverage: float, alpha: float, footer: str) -> dict[str, Any]:
-    model, result = sheet.model, result_of(sheet.model)
-    columns = predictor_of(model).encoding.names
-    units, description = units_of(sheet), describe(model)
-    standards = _standards(sheet) if len(columns) == 1 else []
+def _section(
+    sheet: Sheet, coverage: float, alpha: float | None, ec: Sequence[float], footer: str
+) -> dict[str, Any]:
+    model, whole = sheet.model, result_of(sheet.model)
+    predictor, result = predictor_of(model), whole.first
+    column, units, description = (
+        next(iter(result.inputs.values())),
+        units_of(sheet),
+        describe(model),
+    )
+    single = len(predictor.encoding.columns) == 1 and not predictor.target.rate
+    standards, notes = _standards(sheet) if single else [], list(model.notes_)
+    if standards and alpha is None and (ec or not _is_calibration(column, sheet.target, standards)):
+        standards = []
+        notes.append("This is taken to be no calibration. --lod adds the standards and the limits.")
+    if (
+        not (ec or standards)
+        and result.named
+        and "midpoint" in result.values
+        and result.named.effective
+    ):
+        ec = _USUAL_EC if len(whole.levels) <= _MOST_PANELS else ()
     return {
         "title": sheet.title or sheet.target,
         "target": sheet.target,
         "name": result.named.title if result.named else "formula",
         "equation": equation(model, sheet.target),
         "n_rows": len(sheet.y),
-        "doubts": [*result.doubts, *([_RECALIBRATED] if description.recalibration else [])],
-        "notes": [text for text in model.notes_ if text not in (*result.doubts, footer)],
-        "picture": _picture(sheet, (sheet.label(columns[0]), sheet.label(sheet.target)), coverage),
+        "doubts": [*whole.doubts, *([_RECALIBRATED] if description.recalibration else [])],
+        "notes": [text for text in notes if text not in {*whole.doubts, footer}],
+        "picture": _picture(sheet, (sheet.label(column), sheet.label(sheet.target)), coverage),
+        "panels": _panels(sheet, (sheet.label(column), sheet.label(sheet.target)), coverage),
+        "by_profile": not curves_of(model).random,
+        "doses": as_text(effective_doses(model, ec), digits=4) if ec else None,
         "parameters": [
             line
-            | {"unit": units.get(line["term"], ""), "fixed": line["term"] in result.curve.fixed}
+            | {
+                "unit": units.get(line["term"].partition("[")[0], ""),
+                "fixed": line["term"] in result.curve.fixed,
+            }
             for line in model.summary().to_dicts()
         ],
         "noise": description.noise,
         "ranking": model.ranking_.to_dicts(),
-        "input": sheet.label(columns[0]),
+        "input": sheet.label(column),
         "standards": standards,
-        "limits": _limits(model, alpha) if standards else {},
+        "limits": _limits(model, alpha or _ALPHA) if standards else {},
     }
 
 
@@ -145,6 +184,49 @@ def _picture(sheet: Sheet, labels: tuple[str, str], coverage: float) -> str:
     return data_url(figure)
 
 
+def _panels(sheet: Sheet, labels: tuple[str, str], coverage: float) -> tuple[str, str] | None:
+    """A picture with a panel for each subject, or for each of many levels; and its caption."""
+    groups = groups_in(sheet.model, predictor_of(sheet.model).read(sheet.X))
+    if len(groups) <= (1 if curves_of(sheet.model).random else len(PALETTE)):
+        return None
+    shown, table = list(groups.items())[:_MOST_PANELS], as_table(sheet.X, infer=False)
+    n_lines = -(-len(shown) // _PANELS_ACROSS)
+    figure = Figure(figsize=(7.6, 0.5 + 1.5 * n_lines), layout="constrained")
+    panels = figure.subplots(n_lines, _PANELS_ACROSS, sharey=True, squeeze=False).ravel()
+    for ax, (name, rows) in zip(panels, shown, strict=False):
+        flags = None if sheet.censored is None else sheet.censored[rows]
+        curve(
+            sheet.model,
+            table[rows],
+            sheet.y[rows],
+            censored=flags,
+            coverage=coverage,
+            labels=labels,
+            ax=ax,
+        )
+        ax.set(xlabel="", ylabel="")
+        ax.legend([], frameon=False)
+        ax.set_title(shortened(name), fontsize="small", parse_math=False, usetex=False)
+    for ax in panels[len(shown) :]:
+        ax.remove()
+    names = " and ".join(own.name for own in predictor_of(sheet.model).encoding.groupings)
+    some = f", for the first {len(shown)} of {len(groups):,}" if len(shown) < len(groups) else ""
+    return data_url(figure), f"The curve of each {names}{some}, with the axes of the first picture."
+
+
+def _is_calibration(column: str, target: str, standards: list[dict[str, Any]]) -> bool:
+    """By the columns' names, or else by whether most standards can be calculated back."""
+    if _STUDY_NAME.search(f"{column} {target}"):
+        return False
+    recoveries = [
+        own["recovery"] or 0.0
+        for own in standards
+        if own["nominal"] > 0 and own["mean"] is not None
+    ]
+    good = np.abs(np.array(recoveries) - 1) <= _RECOVERY_SLACK
+    return bool(_SIGNAL_NAME.search(f"{column} {target}")) or good.sum() >= _RECOVERED * len(good)
+
+
 def _standards(sheet: Sheet) -> list[dict[str, Any]]:
     """Each standard, calculated back from the mean of its readings. Empty if the curve turns."""
     predictor = predictor_of(sheet.model)
@@ -152,7 +234,7 @@ def _standards(sheet: Sheet) -> list[dict[str, Any]]:
     nominal = np.unique(x[~np.isnan(x)])
     if len(nominal) > _MOST_STANDARDS or predictor.encoding.columns[0].kind != "number":
         return []
-    steps = np.diff(model_of(sheet.model).fitted(nominal[:, None]))
+    steps = np.diff(curves_of(sheet.model).fitted(nominal[:, None]))
     if not (np.all(steps >= 0) or np.all(steps <= 0)) or not steps.any():
         return []
     flags = np.zeros(len(x)) if sheet.censored is None else sheet.censored
@@ -176,7 +258,9 @@ def _standards(sheet: Sheet) -> list[dict[str, Any]]:
 def _limits(model: CurveRegressor, alpha: float) -> dict[str, float]:
     """Empty where the input is not an amount that comes near zero."""
     column = predictor_of(model).encoding.numbers[0]
-    if not 0 <= column.low <= column.high / 2 or np.isnan(model_of(model).fitted(np.zeros((1, 1)))):
+    if not 0 <= column.low <= column.high / 2 or np.isnan(
+        curves_of(model).fitted(np.zeros((1, 1)))
+    ):
         return {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No amount among the standards")  # the page says so

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from giveortake._core.messages import number
+from giveortake._estimators.base import predictor_of
 from giveortake._estimators.curve import CurveRegressor, result_of
 from giveortake._model.expression import renamed
 
 
 def equation(model: CurveRegressor, target: str) -> str:
-    result = result_of(model)
-    return f"{target} = {renamed(result.curve.text, result.inputs)}"
+    result = result_of(model).first
+    rate = predictor_of(model).target.rate
+    left = f"{target} / {rate.name}" if rate and rate.name else target
+    return f"{left} = {renamed(result.curve.text, result.inputs)}"
+
+
+def effective_doses(
+    model: Any, percentages: Sequence[float], coverage: float = 0.95
+) -> pl.DataFrame:
+    """As `derive` gives them, for every level."""
+    if not percentages:
+        return pl.DataFrame()
+    if not isinstance(model, CurveRegressor):
+        raise ValueError("Effective doses (--ec) need a curve, such as --curve 4pl.")
+    for wrong in (own for own in percentages if not 0 < own < 100):
+        raise ValueError(f"--ec takes percentages between 0 and 100, such as 10,90; got {wrong:g}.")
+    return model.derive([f"EC{own:.10g}" for own in percentages], coverage)
 
 
 def limit_text(limit: float) -> str:

@@ -18,8 +18,10 @@ class TextTable(NamedTuple):
     lines: list[list[str]]
 
 
-def as_text(table: pl.DataFrame, coverage: float = 0.95, digits: int = 6) -> TextTable:
-    """A gap is an empty cell."""
+def as_text(
+    table: pl.DataFrame, coverage: float = 0.95, digits: int = 6, ratio: str = ""
+) -> TextTable:
+    """A gap is an empty cell. `ratio` heads the column of that name."""
     value, start = partial(number, digits=digits), f"{100 * coverage:.4g}% from"
     forms: dict[str, tuple[str, Callable[[Any], str]]] = {
         "estimate": ("estimate", value),
@@ -30,7 +32,7 @@ def as_text(table: pl.DataFrame, coverage: float = 0.95, digits: int = 6) -> Tex
         "error_df": ("error df", number),
         "f": ("F", partial(number, digits=4)),
         "p_value": ("p", _p_value),
-        "ratio": ("ratio", partial(number, digits=4)),
+        "ratio": (ratio or "ratio", partial(number, digits=4)),
         "ratio_lower": (start, partial(number, digits=4)),
         "ratio_upper": ("to", partial(number, digits=4)),
     }

@@ -163,7 +163,9 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         else description.leaderboard.to_dicts(),
         "horizons": notes.horizon_lines(description.horizons),
         "horizon_headings": [heading.capitalize() for heading in notes.HORIZON_HEADINGS],
-        "coefficients": as_text(description.terms(0.95)) if description.terms else None,
+        "coefficients": as_text(description.terms(0.95), ratio=description.ratio)
+        if description.terms
+        else None,
         "tests": as_text(description.tests()) if description.tests else None,
         "experiment": experiment_parts(evidence),
         **galleries(evidence),

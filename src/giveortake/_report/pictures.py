@@ -18,6 +18,7 @@ from giveortake._estimators.wrappers import predictor_on
 from giveortake._inspect.explain import Explainer
 from giveortake._predictor.predictor import Predictor
 from giveortake._report.evidence import Evidence
+from giveortake.distributions._counts import Counts
 from giveortake.plot._effects import ranked_inputs
 from giveortake.plot._forecast import clock_of, forecast
 from giveortake.plot._reasons import labelled, waterfall
@@ -25,7 +26,7 @@ from giveortake.plot._style import save
 
 Gallery = list[tuple[str, str]]
 
-_EFFECTS = 6
+_EFFECTS, _MOST_CURVES = 6, 6
 # In inches, for a picture that fills the page's width, half of it, or a third.
 _WHOLE, _HALF, _THIRD = (9.4, 3.6), (4.6, 3.5), (3.7, 2.8)
 _ROWS = 3
@@ -43,9 +44,14 @@ def galleries(evidence: Evidence) -> dict[str, Gallery]:
     return {
         "overview": overview,
         "checks": _checks(evidence),
-        "effects": [] if overview and len(names) == 1 else _effects(evidence, names),
+        "effects": [] if _shows_effect(evidence, overview, names) else _effects(evidence, names),
         "reasons": [(caption, picture(draw, _THIRD)) for caption, draw in reasons.items()],
     }
+
+
+def _shows_effect(evidence: Evidence, overview: Gallery, names: list[str]) -> bool:
+    of_outcomes = evidence.description.lifetimes or isinstance(evidence.dist, Counts)
+    return bool(overview) and len(names) == 1 and not of_outcomes
 
 
 def data_url(figure: Figure) -> str:
@@ -71,6 +77,26 @@ def _overview(evidence: Evidence, names: list[str]) -> Gallery:
         if evidence.origin == "held out":
             caption = "Each block of these rows was forecast from the rows before it."
         return [(caption, picture(draw, _WHOLE))]
+    if evidence.description.lifetimes and not evidence.steps:
+        sizes = {
+            name: len(np.unique(cells[:, predictor.encoding.names.index(name)])) for name in names
+        }
+        by = next((name for name in names if 1 < sizes[name] <= _MOST_CURVES), None)
+        if evidence.censored is None or evidence.censored.min() >= 0:
+            draw = partial(
+                plot.survival,
+                evidence.model,
+                evidence.X,
+                evidence.y,
+                censored=evidence.censored,
+                by=by,
+            )
+            return [
+                ("The model's survival curves, over the Kaplan–Meier steps.", picture(draw, _WHOLE))
+            ]
+    if isinstance(evidence.dist, Counts):
+        draw = partial(plot.counts, evidence.dist, evidence.y, censored=evidence.censored)
+        return [("How many rows have each count, and how many should.", picture(draw, _WHOLE))]
     if len(names) == 1:
         draw = partial(plot.fit, evidence.reader, evidence.X, evidence.y, **shared)
         return [("The rows, and the model through them.", picture(draw, _WHOLE))]

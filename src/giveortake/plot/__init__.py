@@ -5,12 +5,14 @@ from giveortake.plot._comparisons import comparisons, means
 from giveortake.plot._curve import curve, residuals
 from giveortake.plot._effects import effect, fit
 from giveortake.plot._models import coefficients, history, search
+from giveortake.plot._outcomes import counts, survival
 from giveortake.plot._reasons import explanation
 
 __all__ = [
     "calibration",
     "coefficients",
     "comparisons",
+    "counts",
     "curve",
     "effect",
     "errors",
@@ -22,4 +24,5 @@ __all__ = [
     "predicted",
     "residuals",
     "search",
+    "survival",
 ]

@@ -39,13 +39,16 @@ def means(
     found, target = means_in(model, column, by), getattr(model, "target_name_", "mean")
     n_series, n_levels = found.rows.shape[:2]
     table, gap = found.table(coverage), _WIDTH / n_series
-    ax = axes(ax, found.column, target)
+    rate = predictor_of(model).target.rate
+    ax = axes(ax, found.column, f"{target} / {rate.name}" if rate and rate.name else target)
     offsets = (np.arange(n_series) - (n_series - 1) / 2) * gap
     colours = [PALETTE[at % len(PALETTE)] for at in range(n_series)]
     if X is not None:
         cells = predictor_of(model).read(X)
         series, levels = np.divmod(found.places(cells), n_levels)
         values, known = _outcomes(X, y, target, len(cells)), series >= 0
+        if (sizes := predictor_of(model).target.sizes(cells)) is not None:
+            values = values / np.where(sizes > 0, sizes, np.nan)
         scatter = np.random.default_rng(0).uniform(-1, 1, len(cells)) * min(gap / 4, 0.1)
         places = levels + offsets[series] + scatter
         shades = np.array(colours if n_series > 1 else [GREY])[series[known]]
@@ -63,15 +66,16 @@ def means(
 
 def comparisons(
     model: Any,
-    column: str,
+    column: str | None = None,
     reference: Any = None,
     *,
+    of: str | None = None,
     by: str | Sequence[str] | None = None,
     coverage: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """A forest plot of `model.compare`. An interval that misses the line is a clear difference."""
-    found = means_in(model, column, by)
+    found = means_in(model, column, by, of)
     return forest(found, found.compared(reference, coverage), coverage, ax)
 
 

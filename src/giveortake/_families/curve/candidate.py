@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
 from giveortake._core.messages import log
 from giveortake._core.types import Array
-from giveortake._data.sampling import even_sample
 from giveortake._families.curve import checks
 from giveortake._families.curve.draws import Draws, draw
 from giveortake._families.curve.fitting import CurveFit, Readings, fit_curve
 from giveortake._families.curve.model import MOST_DF, CurveModel
-from giveortake._families.curve.profile import Profile, Traced, straight, student_quantile, trace
-from giveortake._families.curve.result import Result
+from giveortake._families.curve.profile import (
+    Profile,
+    Traced,
+    is_tight,
+    straight,
+    trace,
+)
+from giveortake._families.curve.result import Result, SetResult
 from giveortake._families.curve.solver import Problem, Tangent
 from giveortake._families.curve.specification import Options, Specification
 from giveortake._families.curve.standards import Standards
 from giveortake._families.curve.starts import best_point
-from giveortake._families.mixed.held_out import new_groups
-from giveortake._families.mixed.model import MixedModel
-from giveortake._inference.posterior import degrees_of_freedom
-from giveortake._inference.satterthwaite import Uncertainty, uncertainty
 from giveortake._model.curve import Curve
 from giveortake._model.likelihood import Latent
 from giveortake._model.student import outlying
@@ -36,8 +38,6 @@ from giveortake.distributions._base import concatenate
 _EXPLORED_SETTINGS = 2000
 # With more settings than this, they are left out in as many groups.
 _FOLDS = 12
-# A built-in curve's 95% intervals open at about twice this share of a parameter's scale.
-_TIGHT = 0.5
 _COLUMNS = ["curve", "parameters", "aicc", "noise_std", "lack_of_fit"]
 
 
@@ -56,7 +56,8 @@ class Candidate:
     @classmethod
     def of(cls, specification: Specification, rows: Readings, choices: Choices) -> Candidate:
         curves = specification.curves(choices.options)
-        _check_rows(specification, curves[0], rows)
+        check_inputs(specification, curves[0], rows)
+        _check_spare(specification.name, len(curves[0].parameters), rows)
         search = partial(best_point, named=specification.named, start=choices.options.start)
         with np.errstate(all="ignore"):
             fits = [fit_curve(c, rows, search, choices.noise) for c in curves]
@@ -66,11 +67,13 @@ class Candidate:
         return min(candidates, key=lambda one: (not one._upright, -one._log_likelihood))
 
     @cached_property
-    def model(self) -> CurveModel | MixedModel:
+    def model(self) -> CurveModel:
         fit = self.fit
-        if fit.grouped:
-            return MixedModel(_model(fit, None), self._uncertainty.effects)
-        return _model(fit, None if fit.problem.curve.linear.all() else partial(self._draws))
+        model = _model(fit, None if fit.problem.curve.linear.all() else partial(self._draws))
+        if self._stretch is None or fit.other_form is None:
+            return model
+        draws = vars(model)["draws"]
+        return replace(model, root=model.root @ self._stretch, noise=fit.other_form, draws=draws)
 
     def result(self) -> Result:
         fit, specification = self.fit, self.specification
@@ -107,11 +110,8 @@ class Candidate:
 
     def held_out(self, most_rows: int) -> tuple[Array, Distribution] | None:
         """Rows, each predicted by a refit without its whole setting. A setting that the others
-        cannot stand in for is passed over. With groups, it is those that are left out."""
+        cannot stand in for is passed over."""
         fit, rows = self.fit, self.fit.rows
-        if fit.grouped and isinstance(self.model, MixedModel):
-            some = even_sample(len(rows.x), most_rows)
-            return some, self.model.left_out(*new_groups(fit.grouped))[some]
         curve, rank = fit.problem.curve, fit.tangent.basis.shape[1]
         folds = rows.settings[1] % _FOLDS
         wanted = np.zeros(len(folds), bool)
@@ -174,11 +174,10 @@ class Candidate:
     def _is_tight(self) -> bool:
         """Whether the errors are so small that no interval can be open."""
         fit, curve = self.fit, self.fit.problem.curve
-        if self.specification.named is None or not fit.converged:
-            return False
-        sizes = np.maximum(np.abs(fit.point), curve.linear * np.ptp(fit.signal))
-        reach = student_quantile(fit.df, 0.975) * fit.tangent.errors
-        return bool(np.all(reach < _TIGHT * np.where(curve.positive, 1.0, sizes)))
+        named = self.specification.named is not None
+        return (
+            named and fit.converged and is_tight(curve, fit.point, fit.tangent, fit.signal, fit.df)
+        )
 
     @cached_property
     def _explored(self) -> tuple[Problem, Tangent]:
@@ -201,21 +200,22 @@ class Candidate:
     @cached_property
     def _traced(self) -> Traced:
         fit = self.fit
-        if fit.grouped:  # a profile would take the rows as independent
-            root = fit.grouped.solution.root
-            free = np.eye(len(fit.point))[:, fit.tangent.root.any(1)]
-            df = degrees_of_freedom(free, root, self._uncertainty.slopes)
-            return Traced(straight(fit.point, fit.tangent, df.repeat(2)), None)
         if fit.problem.curve.linear.all():
-            return Traced(straight(fit.point, fit.tangent, fit.df), None)
+            return Traced(straight(fit.point, fit.tangent.errors, fit.df), None)
         with np.errstate(all="ignore"):
             problem, tangent = self._explored
             return trace(problem, fit.point, tangent, fit.df, self._is_tight)
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        assert self.fit.grouped is not None
-        return uncertainty(*self.fit.grouped.solved, learns_noise=np.isfinite(self.fit.df))
+    def _stretch(self) -> Array | None:
+        """A root of the readings' covariance along the tangent, under the noise's average form."""
+        fit = self.fit
+        if fit.other_form is None:
+            return None
+        problem, tangent = self._explored
+        signal = problem.y - tangent.residuals / problem.precision_root
+        ratios = fit.other_form.variance(signal) / fit.noise.constant
+        return np.linalg.cholesky(tangent.basis.T * ratios @ tangent.basis)
 
     def _profile(self) -> Profile:
         return self._traced.profile
@@ -224,7 +224,15 @@ class Candidate:
         landmarks = None if self._is_tight else self._traced.landmarks
         with np.errstate(all="ignore"):
             problem, tangent = self._explored
-            return draw(problem, self.fit.point, tangent, self.fit.df, landmarks, self._is_tight)
+            return draw(
+                problem,
+                self.fit.point,
+                tangent,
+                self.fit.df,
+                landmarks,
+                self._is_tight,
+                self._stretch,
+            )
 
 
 def _model(fit: CurveFit, draws: partial[Draws] | None) -> CurveModel:
@@ -237,7 +245,7 @@ def _exactly(signal: Array) -> Latent:
     return Latent(signal, np.zeros(len(signal)))
 
 
-def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> None:
+def check_inputs(specification: Specification, curve: Curve, rows: Readings) -> None:
     name, size = specification.name, len(curve.parameters)
     if (lowest := rows.x[:, 0].min()) < curve.least_input:
         raise ValueError(
@@ -250,6 +258,9 @@ def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> N
             f"The curve {name!r} has {size} parameters to fit, but the rows have only "
             f"{len(rows.settings[0])} distinct input(s). Fix some parameters, or measure more."
         )
+
+
+def _check_spare(name: str, size: int, rows: Readings) -> None:
     n_measured = rows.weights[~rows.observed.open].sum()
     if n_measured < size + (1 if rows.known is None else 0):
         raise ValueError(
@@ -258,33 +269,36 @@ def _check_rows(specification: Specification, curve: Curve, rows: Readings) -> N
         )
 
 
-class Ranking(NamedTuple):
-    best: Candidate
-    result: Result
-    lines: list[tuple]
-    """One for each curve, best first."""
+class Fitted(Protocol):
+    def result(self) -> Any: ...
 
 
-def rank(standards: Standards, rows: Readings, choices: Choices) -> Ranking:
-    """A curve that cannot be fitted is passed over, unless none can."""
+Kind = TypeVar("Kind", bound=Fitted)
+
+
+def rank(
+    standards: Standards, rows: Readings, fit: Callable[[Specification, Readings], Kind]
+) -> tuple[Kind, Any, list[tuple]]:
+    """The best, its result, and a line for each curve, best first. A curve that cannot be fitted is
+    passed over, unless none can."""
     fitted, refusals = [], []
     for specification in standards.specifications:
         own = replace(rows, inputs=standards.features(specification))
         try:
-            candidate = Candidate.of(specification, own, choices)
+            candidate = fit(specification, own)
         except ValueError as error:
             refusals.append(error)
         else:
-            fitted.append((candidate, candidate.result()))
+            fitted.append((candidate, result := candidate.result(), SetResult.of(result).first))
     if not fitted:
         raise refusals[0]
     for refusal in refusals:
         log.warning("Not ranked: %s", refusal)
-    fitted.sort(key=lambda pair: (pair[1].aicc, len(pair[1].curve.parameters)))
-    best, result = fitted[0]
+    fitted.sort(key=lambda pair: (pair[2].aicc, len(pair[2].curve.parameters)))
+    best, result, first = fitted[0]
     if len(fitted) > 1:
-        log.info("Of %d curves, %r ranks first by AICc.", len(fitted), result.name)
-    return Ranking(best, result, [_line(own) for _, own in fitted])
+        log.info("Of %d curves, %r ranks first by AICc.", len(fitted), first.name)
+    return best, result, [_line(own) for _, _, own in fitted]
 
 
 def ranking_table(lines: list[tuple]) -> pl.DataFrame:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
 from giveortake._families.curve.fitting import CurveFit
 from giveortake._families.curve.named import Named
+from giveortake._families.curve.solver import Problem
+from giveortake._families.curve.starts import twin_of
+from giveortake._model.curve import Curve
 
 # A plate holds a hundred curves, and a warning on one of them should still mean something.
 _MISFIT_CHANCE = 0.001
@@ -28,6 +33,8 @@ _LEAST_CHECKED = 0.05
 _ROUNDING = 1e-9
 # An input that starts so many of its spans from zero makes an exponential of it overflow.
 _FAR_FROM_ZERO = 10.0
+# In kelvin. Hardly a rate is measured below it, and most temperatures in Celsius are.
+_COLDEST = 200.0
 
 
 def lack_of_fit(fit: CurveFit) -> float:
@@ -37,30 +44,57 @@ def lack_of_fit(fit: CurveFit) -> float:
     # A weight repeats a value, which shows nothing of the scatter.
     replicate_df = fit.n_counted / rows.weights.mean() - n_settings
     misses = float(fit.tangent.residuals @ fit.tangent.residuals)
-    if fit.grouped:  # its replicates differ by their groups too
-        return np.nan
-    if replicate_df < 0.5 or n_settings <= rank or not fit.scatter > 1e-20 * misses:
-        return np.nan
-    ratio = misses / (n_settings - rank) / (fit.scatter / replicate_df)
-    return float(special.fdtrc(n_settings - rank, replicate_df, ratio))
+    return misfit_chance(misses, n_settings - rank, fit.scatter, replicate_df)
 
 
-def doubts(
-    fit: CurveFit, intervals: Array | None, misfit_chance: float, named: Named | None
-) -> list[str]:
+def misfit_chance(misses: float, df: float, scatter: float, replicate_df: float) -> float:
+    if replicate_df < 0.5 or df <= 0 or not scatter > 1e-20 * misses:
+        return np.nan
+    return float(special.fdtrc(df, replicate_df, misses / df / (scatter / replicate_df)))
+
+
+def misfit(chance: float) -> list[str]:
+    if not chance < _MISFIT_CHANCE:
+        return []
+    return [
+        "Lack of fit: the curve misses the replicates by more than their scatter allows "
+        f"(p = {chance:.1g}). Its form may be wrong."
+    ]
+
+
+def celsius(named: Named | None, x: Array) -> list[str]:
+    if named is None or not named.kelvin or x.max() > _COLDEST:
+        return []
+    return [
+        f"The temperatures, {x.min():g} to {x.max():g}, look like Celsius, but the law needs "
+        "kelvin: add 273.15, or the energy is wrong."
+    ]
+
+
+def doubts(fit: CurveFit, intervals: Array | None, chance: float, named: Named | None) -> list[str]:
     """`intervals` are those of the coordinates, at 95%, or None if they cannot be open."""
-    found = [] if intervals is None else _unfixed(fit, intervals)
-    found += _unreached(fit, named)
+    curve = fit.problem.curve
+    found = [] if intervals is None else unfixed(curve, fit.tangent.blind, intervals)
+    found += unreached(curve, fit.point, fit.signal, named) + celsius(named, fit.problem.x)
+    found += twins(fit.problem, fit.point, named)
     if not fit.converged:
         found.insert(0, f"The fit did not converge. {_remedy(fit.problem.x)}")
     if _is_flat(fit):
         found.append("The curve fits no better than a flat line: the data show no response.")
-    if misfit_chance < _MISFIT_CHANCE:
-        found.append(
-            "Lack of fit: the curve misses the replicates by more than their scatter allows "
-            f"(p = {misfit_chance:.1g}). Its form may be wrong."
-        )
-    return found
+    return found + misfit(chance)
+
+
+def twins(problem: Problem, point: Array, named: Named | None) -> list[str]:
+    curve = problem.curve
+    if (named and not named.ambiguous) or (found := twin_of(problem, point)) is None:
+        return []
+    moved = ~np.isclose(found, point, 1e-3, 0)
+    values = zip(compress(curve.parameters, moved), curve.natural(found)[moved], strict=True)
+    other = ", ".join(f"{name} = {value:.4g}" for name, value in values)
+    return [
+        f"Two sets of values give this very curve, and no data can tell them apart. The other has "
+        f"{other}. A start chooses between them."
+    ]
 
 
 def wild_reading(fit: CurveFit) -> list[str]:
@@ -94,10 +128,9 @@ def _remedy(x: Array) -> str:
     return "Fix a parameter, limit it, or give a start."
 
 
-def _unfixed(fit: CurveFit, intervals: Array) -> list[str]:
-    curve = fit.problem.curve
+def unfixed(curve: Curve, blind: Array, intervals: Array) -> list[str]:
     widths = intervals[:, 1] - intervals[:, 0]
-    vague = fit.tangent.blind | ~(widths < np.where(curve.positive, np.log(_VAGUE), np.inf))
+    vague = blind | ~(widths < np.where(curve.positive, np.log(_VAGUE), np.inf))
     if not vague.any():
         return []
     lower, upper = curve.natural(intervals.T)
@@ -107,13 +140,12 @@ def _unfixed(fit: CurveFit, intervals: Array) -> list[str]:
     return [f"The data do not fix {', '.join(ranges)}. Go by these 95% intervals, not by the ±."]
 
 
-def _unreached(fit: CurveFit, named: Named | None) -> list[str]:
-    curve = fit.problem.curve
-    low, high = float(fit.signal.min()), float(fit.signal.max())
+def unreached(curve: Curve, point: Array, signal: Array, named: Named | None) -> list[str]:
+    low, high = float(signal.min()), float(signal.max())
     found = []
     for name in named.plateaus if named else ():
         if name in curve.parameters:
-            level = fit.point[curve.parameters.index(name)]
+            level = point[curve.parameters.index(name)]
             gap = max(level - high, low - level)
             if gap * _REACHED > (high - low) * (1 - _REACHED) and high > low:
                 found.append(

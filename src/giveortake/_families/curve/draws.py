@@ -16,6 +16,7 @@ from scipy import special
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve.solver import LEAP, Problem, Tangent, descend
+from giveortake._model.curve import Curve
 
 # The ranks of the draws, in groups that are averaged: narrow in the tails, where curves differ.
 _GROUPS = np.array([0, 2, 5, 11, 22, 38, 58, 74, 85, 91, 94])
@@ -40,11 +41,14 @@ def draw(
     df: float,
     landmarks: Array | None,
     tight: bool,
+    stretch: Array | None = None,
 ) -> Draws:
     """`landmarks` are more points to start from, for a curve that its tangent describes badly.
-    A `tight` fit is nearly linear.
+    A `tight` fit is nearly linear. `stretch` is a root of the readings' covariance along the
+    tangent's basis, if their noise is not the one that they were weighted by.
     """
-    shifts = _shifts(tangent.basis.shape[1], round(min(max(df, 4), 100)))
+    scores = _shifts(tangent.basis.shape[1], round(min(max(df, 4), 100)))
+    shifts = scores if stretch is None else scores @ stretch.T
     moved = problem._replace(y=problem.y + shifts @ (tangent.basis.T / problem.precision_root))
     starts = problem.curve.clipped(point + shifts @ tangent.root.T)
     if landmarks is not None:
@@ -57,7 +61,13 @@ def draw(
         )
     floor = LEAP if tight else _TOLERANCE
     found = descend(moved, starts, steps=30, tolerance=0.0, floor=floor, damping=1e-5, leap=tight)
-    return Draws(shifts, np.where(np.isfinite(found.squares)[:, None], found.points, point))
+    return Draws(scores, np.where(np.isfinite(found.squares)[:, None], found.points, point))
+
+
+def about(curve: Curve, point: Array, root: Array, df: float) -> Draws:
+    """Where the coordinates themselves are Student-t."""
+    shifts = _shifts(root.shape[1], round(min(max(df, 4), 100)))
+    return Draws(shifts, curve.clipped(point + shifts @ root.T))
 
 
 def quantiles(values: Array, loadings: Array, shifts: Array, scores: Array) -> Array:

@@ -10,21 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from giveortake._core.types import Array
-from giveortake._families.curve.noise import Settings, choose_form, typical_of
+from giveortake._families.curve.noise import Forms, Settings, forms_of_settings, typical_of
 from giveortake._families.curve.solver import Problem, Tangent, descend, settle
 from giveortake._inference import loop
 from giveortake._model.curve import Curve
-from giveortake._model.groups import NO_GROUPS, Layout
 from giveortake._model.likelihood import GAUSSIAN, Likelihood, Sites
 from giveortake._model.noise import Growth, ScaledNoise
 from giveortake._model.observations import Observations
-from giveortake._model.specification import Block, Prior, Specification, Term
+from giveortake._model.specification import Block, Prior, Specification, Step, Term
 
 # A typical site's change in a last sweep. Least squares take one more step afterwards.
 _SETTLED, _SETTLED_IF_PLAIN, _MOST_SWEEPS = 1e-3, 0.03, 200
 # Noise that grows has two parts, and each is known from only some of the rows. This share of the
 # degrees of freedom gave intervals their coverage in simulations with 8 standards in duplicate.
-_SHARE_FOR_EACH_PART = 2 / 3
+SHARE_FOR_EACH_PART = 2 / 3
 # Sites made under one form of noise bear it out, so the form is chosen so many times over.
 _CHOICES, _SWEEPS_BETWEEN = 6, 3
 # In χ²: a gain that no interval would show.
@@ -42,7 +41,6 @@ class Readings(Observations):
     inputs: Array
     """Which features the curve reads."""
     likelihood: Likelihood = GAUSSIAN
-    layout: Layout = NO_GROUPS
 
     @cached_property
     def x(self) -> Array:
@@ -52,7 +50,7 @@ class Readings(Observations):
     def plain(self) -> bool:
         """Whether least squares serves, whatever the size of the noise."""
         own_sites = self.likelihood.is_own_site(self.observed)
-        return own_sites and self.known is None and not self.layout.chain
+        return own_sites and self.known is None
 
     @cached_property
     def settings(self) -> tuple[Array, Array]:
@@ -92,12 +90,12 @@ class Linearised(Term):
         tangents = self.curve.tangents(self.point[None], features[:, self.inputs])[0]
         return Block(tangents[self.free].T, tangents[-1])
 
-    def linearised(
-        self, weights: Array, features: Array, block: Block, wanted: Array, precisions: Array
-    ) -> Linearised:
-        problem = Problem(self.curve, features[:, self.inputs], wanted, np.sqrt(precisions))
-        moved, before = self.point.copy(), precisions @ (wanted - block.offset) ** 2
-        moved[self.free] += weights
+    def linearised(self, step: Step, features: Array) -> Linearised:
+        problem = Problem(
+            self.curve, features[:, self.inputs], step.wanted, np.sqrt(step.precisions)
+        )
+        moved, before = self.point.copy(), problem.squares(self.point[None])[0]
+        moved[self.free] += step.weights
         if self.curve.limited or not problem.squares(moved[None])[0] <= before:
             moved = descend(problem, self.point[None], steps=10, tolerance=1e-12).points[0]
         return Linearised(self.curve, self.inputs, moved)
@@ -107,7 +105,6 @@ class CurveFit(NamedTuple):
     """`problem` and `tangent` are weighted by true precisions, so their squares are χ²."""
 
     rows: Readings
-    """Less any random effects."""
     problem: Problem
     point: Array
     tangent: Tangent
@@ -122,8 +119,8 @@ class CurveFit(NamedTuple):
     variances: Array
     """Each row's fitted value, and its noise."""
     sites: Sites
-    grouped: loop.Fit | None = None
-    """The engine's own result, where there are random effects."""
+    other_form: Growth | None = None
+    """The average of the noise's forms, where it is taken as constant but more likely grows."""
 
     @property
     def n_counted(self) -> float:
@@ -155,16 +152,20 @@ def fit_curve(curve: Curve, rows: Readings, search: Search, noise: str) -> Curve
             found = _propagated(rows, found._replace(point=rival), Growth(1.0))
     if noise == "constant" or rows.known is not None:
         return found
-    if not (form := _form(found, may_be_constant=noise == "auto")).relative:
+    forms = _forms(found)
+    if noise == "auto" and not forms.grows:
+        return found._replace(other_form=forms.averaged)
+    form = forms.growing
+    if not form.relative:
         return found
     for _ in range(1 if rows.plain else _CHOICES):  # each choice rests on the weights before it
         if rows.plain:
             found = _reweighted(rows, curve, found.point, found.signal, form.at(found.signal))
         else:
             found = _propagated(rows, found, form, _SWEEPS_BETWEEN)
-        form = _form(found, may_be_constant=False)
+        form = _forms(found).growing
     found = _propagated(rows, found, form)
-    return found._replace(df=max(found.df * _SHARE_FOR_EACH_PART, 1.0))
+    return found._replace(df=max(found.df * SHARE_FOR_EACH_PART, 1.0))
 
 
 def _sized(
@@ -213,12 +214,9 @@ def _propagated(
     size = float(np.exp(np.log(start.variances / shape).mean()))
     noise = replace(ScaledNoise.first(size, _least(rows) / shape.max(), rows.known), form=form)
     term = Linearised(curve, rows.inputs, start.point)
-    model = Specification([term], noise, rows.likelihood, rows.layout)
-    if start.grouped is not None:
-        state = start.grouped.state.under(noise.size * shape, rows)
-    else:
-        variances = start.sites.variances * rows.noise(noise.size * shape) / start.variances
-        state = loop.State(noise.size * shape, Sites(start.sites.values, variances))
+    model = Specification([term], noise, rows.likelihood)
+    variances = start.sites.variances * rows.noise(noise.size * shape) / start.variances
+    state = loop.State(noise.size * shape, Sites(start.sites.values, variances))
     tolerance = _SETTLED_IF_PLAIN if rows.plain else _SETTLED
     fit, settled = loop.iterate(loop.Fit.of(model, rows, state), tolerance, most_sweeps)
     found = _finished(rows, fit)
@@ -230,17 +228,9 @@ def _finished(rows: Readings, fit: loop.Fit) -> CurveFit:
     assert isinstance(term, Linearised) and isinstance(scaled, ScaledNoise)
     if rows.plain:
         return _reweighted(rows, term.curve, term.point, fit.marginal.mean, scaled.form)
-    effects = fit.marginal.mean - fit.columns.offset - fit.columns.dense @ fit.solution.mean
-    grouped = fit if rows.layout.chain else None
-    if grouped:
-        rows = replace(rows, observed=rows.observed.standardised(effects, 1.0))
-    sites = Sites(fit.sites.values - effects, fit.sites.variances)
+    sites = fit.sites
     problem, scatter = rows.problem(term.curve, sites)
     point, tangent, converged = settle(problem, term.point, scatter)
-    if grouped:  # its draws are those that the effects load on
-        root = np.zeros((len(point), len(term.free)))
-        root[term.free] = fit.solution.root
-        tangent = tangent._replace(root=root)
     signal = (problem.y - tangent.residuals / problem.precision_root)[rows.settings[1]]
     noise = scaled.form.times(scaled.size)
     if rows.known is not None:
@@ -259,17 +249,16 @@ def _finished(rows: Readings, fit: loop.Fit) -> CurveFit:
         signal,
         variances,
         sites,
-        grouped,
     )
 
 
-def _form(found: CurveFit, may_be_constant: bool) -> Growth:
+def _forms(found: CurveFit) -> Forms:
     rows, root, (values, variances) = found.rows, found.problem.precision_root, found.sites
     sums = rows.summed(values, rows.weights * found.variances / variances)
     signal = found.problem.y - found.tangent.residuals / root
     directions = found.tangent.basis / root[:, None]
     df = sums.mass.sum() - directions.shape[1]
-    return choose_form(sums, signal, directions, df, may_be_constant)
+    return forms_of_settings(sums, signal, directions, df)
 
 
 def _least(rows: Readings) -> float:

@@ -14,11 +14,10 @@ from giveortake._families.curve.draws import Draws, quantiles
 from giveortake._families.family import Shared
 from giveortake._families.mixed.model import Fixed, Line, line_of
 from giveortake._model.curve import Curve
-from giveortake._model.likelihood import GAUSSIAN
+from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood
 from giveortake._model.noise import Growth
 from giveortake.distributions import Mixture, Normal, StudentT
 from giveortake.distributions._mixture import mixture, student_nodes
-from giveortake.distributions._simple import from_parts
 
 # A standard normal, as a mixture of normals of this width at Gauss–Hermite nodes. Each is carried
 # through the curve by itself, so that the whole can bend.
@@ -48,8 +47,8 @@ class CurveModel:
     draws: Deferred[Draws | None] = Deferred()  # noqa: RUF009
     """Without them the curve is taken as linear in its parameters."""
 
-    likelihood = GAUSSIAN
-    """A heavy tail shows in `df`."""
+    likelihood: Likelihood = GAUSSIAN
+    """A robust fit's heavy tail shows in `df` instead."""
 
     def fitted(self, features: Array) -> Array:
         """The least-squares curve. NaN where it is undefined, or overflows."""
@@ -65,12 +64,14 @@ class CurveModel:
         with np.errstate(all="ignore"):
             return self._bent(x, *self._linearised(x), draws)
 
-    def tangential(self, x: Array, noise: Array | None = None) -> Normal | StudentT:
+    def tangential(self, x: Array, noise: Array | None = None) -> Normal | StudentT | Mixture:
         """The classical prediction at these inputs, with the model's noise or a given variance."""
         with np.errstate(all="ignore"):
             signal, loadings = self._linearised(x)
         noise = self.noise.variance(signal) if noise is None else noise
-        return from_parts(self.df, signal, noise, np.vecdot(loadings, loadings))
+        return self.likelihood.predictive(
+            Latent(signal, np.vecdot(loadings, loadings)), noise, self.df
+        )
 
     def fixed(self, features: Array) -> Fixed:
         with np.errstate(all="ignore"):

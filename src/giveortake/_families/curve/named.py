@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from giveortake._core.types import Array
 
 Grid = dict[str, Array]
+Values = Mapping[str, Array]
 
 _STEEPNESS = np.array([0.5, 1.0, 1.8, 4.0, -0.5, -1.0, -1.8, -4.0])
 # How many times a rate e-folds over the range of x: from all but straight to all but a step.
@@ -32,6 +34,17 @@ class Named:
     least_input: float = -np.inf
     units: dict[str, str] = field(default_factory=dict)
     """Where the formula does not settle them. {x} and {y} stand for the units of those."""
+    exchangeable: bool = False
+    """Whether two rates can change places. The faster then comes first."""
+    ambiguous: bool = False
+    """Whether that changes what the parameters say."""
+    per_dose: bool = False
+    """Whether a column called dose, if there is one, multiplies it."""
+    kelvin: bool = False
+    effective: tuple[Callable[[Values, float], Array], ...] = ()
+    """For each formula, the input at which it has gone a share of its way from an input of zero."""
+    area: Callable[[Values], Array] | None = None
+    """Under all of it, from an input of zero."""
 
 
 def _doses(x: Array) -> Array:
@@ -62,6 +75,27 @@ def _arrhenius(x: Array, y: Array) -> Grid:
     return {"Ea": 8.314 * _SIGNED_FOLDS / _span(1 / x[x > 0] if x.max() > 0 else x)}
 
 
+def _rates(x: Array) -> Array:
+    return _FOLDS[::2] / _span(x)
+
+
+def _oral(x: Array, y: Array) -> Grid:
+    # Unequal rates, as the formula divides by their difference.
+    size = _span(x) * np.abs(y).max() or 1.0
+    return {"ka": 1.3 * _rates(x), "ke": _rates(x), "clearance": np.geomspace(0.1, 1e4, 11) / size}
+
+
+def _logistic_dose(own: Values, share: float) -> Array:
+    return own["midpoint"] * (share / (1 - share)) ** (1 / np.abs(own["slope"]))
+
+
+def _skewed_dose(own: Values, share: float, mirrored: bool = False) -> Array:
+    rising = (own["slope"] > 0) != mirrored
+    ratio = np.where(rising, share, 1 - share) ** (-1 / own["asymmetry"]) - 1
+    ratio /= 2 ** (1 / own["asymmetry"]) - 1
+    return own["midpoint"] * ratio ** ((1 if mirrored else -1) / own["slope"])
+
+
 _SKEW = "(2^(1/asymmetry) - 1)"
 
 NAMED = {
@@ -75,6 +109,7 @@ NAMED = {
         lambda x, y: {"Km": _doses(x)},
         positive=("Km",),
         plateaus=("Vmax",),
+        effective=(lambda own, share: own["Km"] * share / (1 - share),),
         least_input=0.0,
     ),
     "4pl": Named(
@@ -83,6 +118,7 @@ NAMED = {
         ("bottom", "top", "midpoint", "slope"),
         _sigmoid,
         positive=("midpoint",),
+        effective=(_logistic_dose,),
         plateaus=("bottom", "top"),
         least_input=0.0,
     ),
@@ -95,6 +131,7 @@ NAMED = {
         ("bottom", "top", "midpoint", "slope", "asymmetry"),
         lambda x, y: _sigmoid(x, y) | {"asymmetry": np.array([0.4, 1.0, 2.5])},
         positive=("midpoint", "asymmetry"),
+        effective=(_skewed_dose, partial(_skewed_dose, mirrored=True)),
         plateaus=("bottom", "top"),
         least_input=0.0,
     ),
@@ -105,6 +142,28 @@ NAMED = {
         lambda x, y: {"rate": _FOLDS / _span(x)},
         positive=("rate",),
         plateaus=("plateau",),
+        effective=(lambda own, share: -np.log1p(-share) / own["rate"],),
+    ),
+    "bi-exponential": Named(
+        "bi-exponential decay",
+        ("A * exp(-alpha * x) + B * exp(-beta * x)",),
+        ("A", "alpha", "B", "beta"),
+        lambda x, y: {"alpha": 1.3 * _FOLDS / _span(x), "beta": _FOLDS / _span(x)},
+        positive=("alpha", "beta"),
+        exchangeable=True,
+        area=lambda own: own["A"] / own["alpha"] + own["B"] / own["beta"],
+    ),
+    "one-compartment": Named(
+        "one-compartment curve after an oral dose",
+        ("ka * ke / (clearance * (ka - ke)) * (exp(-ke * x) - exp(-ka * x))",),
+        ("ka", "ke", "clearance"),
+        _oral,
+        positive=("ka", "ke", "clearance"),
+        least_input=0.0,
+        exchangeable=True,
+        ambiguous=True,
+        per_dose=True,
+        area=lambda own: own.get("dose", 1.0) / own["clearance"],
     ),
     "exponential-growth": Named(
         "exponential growth curve",
@@ -148,6 +207,7 @@ NAMED = {
         ("A", "Ea"),
         _arrhenius,
         least_input=0.0,
+        kelvin=True,
         units={"A": "{y}", "Ea": "J/mol"},
     ),
 }
@@ -164,6 +224,9 @@ _OTHER_NAMES = {
     "gompertz-growth": "gompertz",
     "gaussian": "gaussian-peak",
     "peak": "gaussian-peak",
+    "biexponential": "bi-exponential",
+    "oral": "one-compartment",
+    "one-compartment-oral": "one-compartment",
 }
 
 

@@ -16,7 +16,7 @@ _LOWEST_KNEE = 1e-4
 # Beforehand, noise that grows is as likely to have no floor at all as one of four knees.
 _PRIOR = np.array([4.0] + [1.0] * len(_KNEES)) / (4 + len(_KNEES))
 # Constant noise gives the results that every other program gives, so it takes strong evidence,
-# on Jeffreys' scale, to leave it.
+# on Jeffreys' scale, to leave it. Predictions move away from it as soon as it is the less likely.
 _STRONG_ODDS = 10.0
 
 
@@ -29,10 +29,23 @@ class Settings(NamedTuple):
     """The weighted sum of squares about the mean."""
 
 
-def choose_form(
-    settings: Settings, signal: Array, directions: Array, df: float, may_be_constant: bool
-) -> Growth:
-    """The form that the restricted likelihood favours, up to a factor.
+class Forms(NamedTuple):
+    """What the rows say of the noise."""
+
+    growing: Growth = Growth(1.0)
+    """Its form, up to a factor, if it grows."""
+    odds: float = 0.0
+    """That it does."""
+    averaged: Growth | None = None
+    """Where it is likelier than not, but not by far: all forms, each by its chance."""
+
+    @property
+    def grows(self) -> bool:
+        return self.odds > _STRONG_ODDS
+
+
+def forms_of_settings(settings: Settings, signal: Array, directions: Array, df: float) -> Forms:
+    """By the restricted likelihood.
 
     The curve is taken as linear: `signal` plus any mix of the columns of `directions`.
     """
@@ -42,7 +55,7 @@ def choose_form(
         settings = Settings(*(part[informative] for part in settings))
         signal, directions = signal[informative], directions[informative]
     if df <= 0 or not settings.mean.any():
-        return Growth(1.0)
+        return Forms()
     largest = np.abs(settings.mean).max()
     knees = _knees(settings.mean)
     floors = np.concatenate([[1e6, 0.0], knees])[:, None] ** 2
@@ -62,16 +75,41 @@ def choose_form(
     log_curvature = np.linalg.slogdet(products[:, :-1, :-1])[1]
     log_squares = np.linalg.slogdet(products)[1] - log_curvature
     scores = -0.5 * (np.log(variances) @ settings.mass + log_curvature + df * log_squares)
+    return _weighed(scores, np.exp(log_squares) / df, knees, largest)
+
+
+def forms_of_rows(squares: Array, kept: Array, signal: Array, values: Array) -> Forms:
+    """The same for many curves together, from each row's weighted squared residual and one less its
+    leverage."""
+    telling = (signal != 0) | (values != 0)
+    squares, kept, largest = squares[telling], kept[telling], np.abs(signal).max()
+    if kept.sum() < 1 or not largest or not squares.any():
+        return Forms()
+    knees = _knees(signal[telling])
+    floors = np.concatenate([[1e6, 0.0], knees])[:, None] ** 2
+    variances = floors + np.maximum((signal[telling] / largest) ** 2, FAINTEST**2)
+    sizes = (1 / variances) @ squares / largest**2 / kept.sum()
+    return _weighed(
+        -0.5 * (np.log(variances) @ kept + kept.sum() * np.log(sizes)), sizes, knees, largest
+    )
+
+
+def _weighed(scores: Array, sizes: Array, knees: Array, largest: float) -> Forms:
+    """From each form's log likelihood and factor: the constant one, then by their floors."""
     scores = np.fmax(scores, -1e300)
     posterior = _PRIOR * np.exp(scores[1:] - scores[1:].max())
-    log_odds = np.log(posterior.sum()) + scores[1:].max() - scores[0]
-    if may_be_constant and not log_odds > np.log(_STRONG_ODDS):
-        return Growth(1.0)
+    odds = float(np.exp(min(np.log(posterior.sum()) + scores[1:].max() - scores[0], 100)))
+    posterior, floors = posterior / posterior.sum(), np.append(0.0, knees) ** 2
     # The likelihood is often flat over the knees, and its peak then lies at an extreme. What they
     # settle is the noise at the weakest signal, so the logarithm of that is averaged.
     weakest = (3 * knees[0]) ** 2
-    typical = np.exp(posterior @ np.log(floors[1:, 0] + weakest) / posterior.sum())
-    return Growth(max(float(typical - weakest), 0.0) * largest**2, 1.0)
+    typical = np.exp(posterior @ np.log(floors + weakest))
+    growing = Growth(max(float(typical - weakest), 0.0) * largest**2, 1.0)
+    if not 1 < odds <= _STRONG_ODDS:
+        return Forms(growing, odds)
+    shares = (1 - 1 / odds) * posterior * sizes[1:]
+    constant = (sizes[0] * 1e12 / odds + shares @ floors) * largest**2
+    return Forms(growing, odds, Growth(float(constant), float(shares.sum())))
 
 
 def _knees(signal: Array) -> Array:

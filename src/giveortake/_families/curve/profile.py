@@ -11,6 +11,7 @@ from scipy import special
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.curve.solver import Problem, Tangent, descend
+from giveortake._model.curve import Curve
 
 # Each side is followed until it leaves the 99% interval. Wider ones continue its last stretch.
 _WIDEST = 0.995
@@ -25,6 +26,8 @@ _MOST_ROUNDS = 40
 _FAR = 1e4
 # In χ². It moves the end of a 90% interval by under a thousandth.
 _TOLERANCE = 3e-3
+# A built-in curve's 95% intervals open at about twice this share of a parameter's scale.
+_TIGHT = 0.5
 
 
 @record("curve profile")
@@ -68,6 +71,13 @@ class Traced(NamedTuple):
 
 def student_quantile(df: float, level: float) -> float:
     return float(special.stdtrit(df, level))
+
+
+def is_tight(curve: Curve, point: Array, tangent: Tangent, signal: Array, df: float) -> bool:
+    """Whether a built-in curve's errors are so small that no interval can be open."""
+    sizes = np.maximum(np.abs(point), curve.linear * np.ptp(signal))
+    reach = student_quantile(df, 0.975) * tangent.errors
+    return bool(np.all(reach < _TIGHT * np.where(curve.positive, 1.0, sizes)))
 
 
 def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bool) -> Traced:
@@ -151,8 +161,8 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
     return Traced(profile, np.concatenate(paths) if turn else None)
 
 
-def straight(point: Array, tangent: Tangent, df: float | Array) -> Profile:
+def straight(point: Array, errors: Array, df: float | Array) -> Profile:
     """The profile of a curve that is linear in all its parameters."""
-    steps = np.outer(tangent.errors, [-1.0, 1.0]).ravel()
+    steps = np.outer(errors, [-1.0, 1.0]).ravel()
     knots = [np.array([at, at + step]) for at, step in zip(point.repeat(2), steps, strict=True)]
     return Profile([np.array([0.0, 1.0])] * len(steps), knots, np.full(len(steps), np.nan), df)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -38,7 +38,10 @@ class Specification:
             )
         if name := built_in_name(curve):
             named = NAMED[name]
-            return cls(name, named, {"x": _only_input(table, name)}, named.parameters)
+            doses = [own for own in table.names if named.per_dose and fold(own) == "dose"]
+            others = table.only([at for at, own in enumerate(table.names) if own not in doses])
+            inputs = {"x": _only_input(others, name)} | dict(zip(["dose"], doses, strict=False))
+            return cls(name, named, inputs, named.parameters)
         if not any(sign in curve for sign in "+*/^("):
             raise ValueError(
                 f"There is no curve {curve!r}. Give a formula, or one of {quoted(NAMED, 20)}."
@@ -47,13 +50,13 @@ class Specification:
         inputs = _formula_inputs(curve, names, table)
         return cls(curve, None, inputs, tuple(name for name in names if name not in inputs))
 
-    def curves(self, options: Options) -> list[Curve]:
+    def curves(self, options: Options, also_positive: Collection[str] = ()) -> list[Curve]:
         """One for each mirror image."""
         fixed = {name: options.fixed[name] for name in self.parameters if name in options.fixed}
         free = tuple(name for name in self.parameters if name not in fixed)
         if not free:
             raise ValueError(f"The curve {self.name!r} has no parameter left to fit.")
-        positive = self.named.positive if self.named else ()
+        positive = [*(self.named.positive if self.named else ()), *also_positive]
         ends = [options.limits.get(name, (-math.inf, math.inf)) for name in free]
         for name in positive:
             given = (options.start.get(name, 1), fixed.get(name, 1))
@@ -66,8 +69,9 @@ class Specification:
         low, high = np.array(ends).T
         flags = np.array([name in positive for name in free])
         least = self.named.least_input if self.named else -math.inf
+        factor = "dose * " if self.named and "dose" in self.inputs else ""
         return [
-            Curve(text, tuple(self.inputs), free, fixed, flags, low, high, least)
+            Curve(factor + text, tuple(self.inputs), free, fixed, flags, low, high, least)
             for text in (self.named.formulas if self.named else (self.name,))
         ]
 
@@ -83,9 +87,9 @@ class Options(NamedTuple):
     def of(cls, start: Any, fixed: Any, limits: Any, curves: Sequence[Specification]) -> Options:
         names = list(dict.fromkeys(name for curve in curves for name in curve.parameters))
         options = cls(
-            {key: _number("start", key, value) for key, value in _entries("start", start, names)},
-            {key: _number("fixed", key, value) for key, value in _entries("fixed", fixed, names)},
-            {key: _limits(key, pair) for key, pair in _entries("limits", limits, names)},
+            {key: _number("start", key, value) for key, value in entries("start", start, names)},
+            {key: _number("fixed", key, value) for key, value in entries("fixed", fixed, names)},
+            {key: _limits(key, pair) for key, pair in entries("limits", limits, names)},
         )
         for name in options.fixed:
             if name in options.start or name in options.limits:
@@ -145,7 +149,7 @@ def _formula_inputs(text: str, names: list[str], table: Table) -> dict[str, str]
     return inputs
 
 
-def _entries(option: str, given: Any, names: list[str]) -> list[tuple[str, Any]]:
+def entries(option: str, given: Any, names: list[str]) -> list[tuple[str, Any]]:
     if given is None:
         return []
     if not isinstance(given, Mapping):

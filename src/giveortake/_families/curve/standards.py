@@ -10,6 +10,7 @@ import numpy as np
 
 from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
+from giveortake._data.cells import as_labels
 from giveortake._data.encoding import Encoding
 from giveortake._data.passes import encoded
 from giveortake._data.rows import Data, Rows, Sample, first_part
@@ -22,40 +23,43 @@ class Standards(NamedTuple):
     encoding: Encoding
     """Of only the columns that the curves use."""
     sample: Sample
+    n_skipped: int
 
     @classmethod
-    def of(cls, data: Data, curves: Sequence[Any], subject: str | None) -> Standards:
+    def of(
+        cls, data: Data, curves: Sequence[Any], labels: list[str], size: str | None
+    ) -> Standards:
+        """`labels` are the columns that name groups, and `size` that of a count's exposure."""
         whole = first_part(data).table
-        inputs = [at for at, name in enumerate(whole.names) if name != subject]
-        table = whole if subject is None else whole.only(inputs)
+        inputs = [at for at, name in enumerate(whole.names) if name not in (*labels, size)]
+        table = whole if len(inputs) == len(whole.names) else whole.only(inputs)
         specifications = [Specification.of(curve, table) for curve in curves]
-        which = _used_columns(table, specifications)
-        which = [inputs[at] for at in which]
+        which = [inputs[at] for at in _used_columns(table, specifications)]
+        which += [whole.names.index(size)] if size else []
         sample = data.reduce(partial(_picked, which), Sample.joined)
         names, kinds = [whole.names[at] for at in which], [whole.kinds[at] for at in which]
-        if np.isnan(sample.cells).any():
-            complete = ~np.isnan(sample.cells).any(1)
+        complete, places = ~np.isnan(sample.cells).any(1), list(map(whole.names.index, labels))
+        for at in places:
+            own = as_labels(whole.kinds[at], whole.columns[at])
+            complete &= np.array([level is not None for level in own.levels])[own.codes]
+        if n_skipped := int(np.count_nonzero(~complete)):
             log.warning(
-                "Skipped %d row(s) without a value of %s.", (~complete).sum(), quoted(names)
+                "Skipped %d row(s) without a value of %s.", n_skipped, quoted([*names, *labels])
             )
             sample = sample.take(np.flatnonzero(complete))
             if not len(sample.y):
-                raise ValueError(f"No row has a value of each of {quoted(names)}.")
+                raise ValueError(f"No row has a value of each of {quoted([*names, *labels])}.")
         columns, wanted = list(sample.cells.T), frozenset(names)
         used = Table(
             names, kinds, columns, len(sample.y), table.named, sample.cells, table.labels, wanted
         )
-        if subject is None:
-            return cls(specifications, Encoding.fit(used, sample.y, sample.weights, False), sample)
-        at, rows = (
-            whole.names.index(subject),
-            np.searchsorted(first_part(data).positions, sample.positions),
-        )
-        used = used.with_column(subject, whole.kinds[at], whole.columns[at][rows])
-        encoding = Encoding.fit(used, sample.y, sample.weights, False, [subject])
-        return cls(
-            specifications, encoding, sample._replace(cells=encoding.read(used).block(slice(None)))
-        )
+        for at in places:
+            own = whole.columns[at][np.flatnonzero(complete)]
+            used = used.with_column(whole.names[at], whole.kinds[at], own)
+        encoding = Encoding.fit(used, sample.y, sample.weights, False, labels)
+        if labels:
+            sample = sample._replace(cells=encoding.read(used).block(slice(None)))
+        return cls(specifications, encoding, sample, n_skipped)
 
     def encoded(self) -> Sample:
         """With features as its cells. A lone input is its own feature."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+
 import numpy as np
 
 from giveortake._core.types import Array
@@ -27,6 +29,8 @@ _SAME = 1e-6
 # The best start of a grid needs no rival if it leaves less than this share of the variance.
 _CLEAR_FIT = 0.03
 _RIVALS = 8
+# Steps to a twin, and the share of the curve's squares by which it may differ.
+_TWIN_STEPS, _TWIN_ROUNDING = 12, 1e-13
 
 
 def best_point(problem: Problem, named: Named | None, start: dict[str, float]) -> Array:
@@ -44,7 +48,46 @@ def best_point(problem: Problem, named: Named | None, start: dict[str, float]) -
             return point
         given = np.full(len(given), np.nan)
     found = _search(problem, given) if named is None else _from_grid(problem, named, given)
-    return found.points[0]
+    point = found.points[0]
+    if np.isnan(given).all() and (named is None or named.exchangeable):
+        twin = twin_of(problem, point, same_terms=named is not None)
+        # Rates are named fastest first: ka and ke, alpha and beta, k1 and k2.
+        order = [at for at in np.argsort(curve.parameters) if not curve.linear[at]]
+        if twin is not None and _is_first(twin[order], point[order]):
+            return twin
+    return point
+
+
+def _is_first(twin: Array, point: Array) -> bool:
+    """Whether it has the larger value in the first of the two places that it has exchanged."""
+    exchanged = np.isclose(twin[:, None], point, 1e-2, 0) & ~np.isclose(twin, point, 1e-2, 0)
+    pair = np.flatnonzero(exchanged.any(0))
+    return bool(len(pair)) and bool(twin[pair[0]] > point[pair[0]])
+
+
+def twin_of(problem: Problem, point: Array, same_terms: bool = False) -> Array | None:
+    """Another point with the very same curve, in which two parameters have changed places. Unless
+    `same_terms`, not one where like terms of a sum have only been relabelled."""
+    curve = problem.curve
+    pairs = np.array(list(combinations(np.flatnonzero(~curve.linear), 2)), int).reshape(-1, 2)
+    pairs = pairs[~np.isclose(point[pairs[:, 0]], point[pairs[:, 1]], 1e-2, 0)]
+    if not len(pairs):
+        return None
+    values = curve.values(point[None], problem.x)[0]
+    exact = problem._replace(y=values)
+    starts, rows = np.tile(point, (len(pairs), 1)), np.arange(len(pairs))[:, None]
+    starts[rows, pairs] = point[pairs[:, ::-1]]
+    free = np.ones(starts.shape, bool)
+    free[rows, pairs] = False
+    found = descend(exact, starts, steps=_TWIN_STEPS, tolerance=_SAME, free=free, projected=True)
+    same = found.squares <= _TWIN_ROUNDING * np.sum((values * problem.precision_root) ** 2)
+    same &= np.isclose(found.points, starts)[rows, pairs].all(1)
+    if not same_terms:
+        relabelled = np.isclose(np.sort(np.abs(found.points)), np.sort(np.abs(point)), 1e-4, 0).all(
+            1
+        )
+        same &= ~relabelled | np.isclose(found.points, point, 1e-4, 0)[:, curve.linear].all(1)
+    return found.points[same][0] if same.any() else None
 
 
 def _from_start(problem: Problem, given: Array) -> Array | None:

@@ -40,7 +40,7 @@ def coefficients(model: LinearModel, encoding: Encoding, target: Target) -> Para
     found = Estimates.of(posterior, in_units)
     found.mean[0] -= threshold(target)
     names = ["intercept", *(column.name for column in compress(columns, shown[1:]))]
-    return Parameters(names, found)
+    return Parameters(names, found.take)
 
 
 def reported(model: LinearModel, encoding: Encoding, target: Target) -> Parameters:
@@ -48,7 +48,7 @@ def reported(model: LinearModel, encoding: Encoding, target: Target) -> Paramete
     freed = replace(model, posterior=model.posterior.each_freed())
     found = coefficients(freed, encoding, target)
     used = np.flatnonzero(found.estimates.root.any(1))
-    return Parameters([found.names[at] for at in used], found.estimates.take(used))
+    return Parameters([found.names[at] for at in used], found.take(used).take)
 
 
 def threshold(target: Target) -> float:

@@ -91,15 +91,8 @@ class MixedModel:
         return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
     def shared(self, features: Array) -> Shared:
-        fixed, members = self.part.fixed(features), self.members(features)
-        _, along, fresh = with_effects(fixed.mean, fixed.loadings, self.effects, members)
-        grouped = []
-        for effects, (place, _), own in zip(self.effects, members, fresh, strict=True):
-            if effects.chained:
-                first, along = np.split(along, [effects.grouping.width], axis=1)
-                own = own + first
-            grouped.append((np.where(place < 0, effects.grouping.stranger(features), place), own))
-        return Shared(along, tuple(grouped))
+        fixed = self.part.fixed(features)
+        return shared_with(fixed.loadings, self.effects, self.members(features), features)
 
     def members(self, features: Array) -> list[Members]:
         return members_of([effects.grouping for effects in self.effects], features)
@@ -123,6 +116,20 @@ class MixedModel:
             ignorance += variance
             denominator += variance**2 / effects.df
         return Moments(mean, np.broadcast_to(noise, mean.shape), ignorance, denominator)
+
+
+def shared_with(
+    loadings: Array, effects: list[Effects], members: list[Members], features: Array
+) -> Shared:
+    """From the loadings of the dense terms."""
+    _, along, fresh = with_effects(np.zeros(len(loadings)), loadings, effects, members)
+    grouped = []
+    for each, (place, _), own in zip(effects, members, fresh, strict=True):
+        if each.chained:
+            first, along = np.split(along, [each.grouping.width], axis=1)
+            own = own + first
+        grouped.append((np.where(place < 0, each.grouping.stranger(features), place), own))
+    return Shared(along, tuple(grouped))
 
 
 def fixed_part(model: object) -> object:
