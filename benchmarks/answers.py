@@ -12,6 +12,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
 from typing import Any
@@ -25,6 +26,7 @@ import giveortake as gt
 
 Findings = Iterator[tuple[str, Any]]
 Rng = np.random.Generator
+Studies = list[Callable[[Rng], Findings]]
 
 
 def fit(formula: str, rows: Any, **options: Any) -> gt.FormulaRegressor:
@@ -138,7 +140,7 @@ def smooth(rng: Rng) -> Findings:
     yield "test of a null term: a smooth", model.anova()["p_value"][-1] > 0.05
 
 
-STUDIES: list[Callable[[Rng], Findings]] = [
+STUDIES: Studies = [
     two_factors,
     split_plot,
     subjects,
@@ -149,14 +151,14 @@ STUDIES: list[Callable[[Rng], Findings]] = [
 ]
 
 
-def examine(seed: int, only: str = "") -> list[tuple[str, float]]:
+def examine(seed: int, only: str = "", studies: Studies = STUDIES) -> list[tuple[str, float]]:
     logging.disable()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return [
                 (question, float(held))
-                for at, study in enumerate(STUDIES)
+                for at, study in enumerate(studies)
                 if only in study.__name__
                 for question, held in study(np.random.default_rng([seed, at]))
             ]
@@ -169,15 +171,17 @@ def tabled(found: list[list[tuple[str, float]]]) -> pd.DataFrame:
     return table.groupby("question")["held"].agg(["size", "mean", "sem"])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(studies: Studies = STUDIES, description: str | None = __doc__) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", default="0:2000")
     parser.add_argument("--only", default="", help="the studies with this in their names")
     options = parser.parse_args()
     seeds = range(*map(int, options.seeds.split(":")))
     os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which have a core each
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        found = list(pool.map(examine, seeds, [options.only] * len(seeds), chunksize=20))
+        found = list(
+            pool.map(partial(examine, only=options.only, studies=studies), seeds, chunksize=10)
+        )
     print(tabled(found).round(3).to_string())
 
 

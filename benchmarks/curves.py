@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from assays import oral
 from scipy.optimize import curve_fit
 
 import giveortake as gt
@@ -103,6 +104,34 @@ def speed():
         print(f"  {noise:14}{ratios} (curve_fit {1e3 * peer:.2f} ms)")
 
 
+def groups() -> None:
+    """A screen in which a third of the compounds do nothing, and populations."""
+    print("Seconds for curves that are fitted together")
+    rng, doses = np.random.default_rng(0), np.repeat(np.geomspace(0.01, 100, 8), 2)
+    for size in (100, 400, 1600):
+        compound, dose = np.repeat(np.arange(size), 16), np.tile(doses, size)
+        midpoints = np.where(np.arange(size) % 3, np.exp(rng.normal(0, 1.5, size)), 1e6)
+        y = 100 / (1 + (dose / midpoints[compound]) ** 1.2) + rng.normal(0, 4, len(dose))
+        model = gt.CurveRegressor("4pl", by="compound", shared=["bottom", "top"])
+        began = time.perf_counter()
+        table = model.fit({"compound": compound, "dose": dose}, y).summary()[2 : 2 + size]
+        held = (table["lower"].to_numpy() <= midpoints) & (midpoints <= table["upper"].to_numpy())
+        taken, active = time.perf_counter() - began, held[midpoints < 1e6].mean()
+        print(f"  {size:,} compounds, with intervals: {taken:.1f}; {active:.3f} of the active hold")
+    for size in (12, 1000):
+        who, hours = np.repeat(np.arange(size), 10), np.tile(np.geomspace(0.25, 24, 10), size)
+        ka, clearance = np.exp(rng.normal(np.log([[1.5], [0.01]]), [[0.6], [0.2]], (2, size)))[
+            :, who
+        ]
+        y = oral(hours, ka, 0.1, clearance) + rng.normal(0, 0.7, len(who))
+        model = gt.CurveRegressor("one-compartment", random={"who": ["ka", "clearance"]})
+        began = time.perf_counter()
+        model.fit({"who": who, "hours": hours}, y)
+        print(
+            f"  {size:,} subjects: {time.perf_counter() - began:.2f}; spreads {model.random_std_}"
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=600)
@@ -111,3 +140,4 @@ if __name__ == "__main__":
     nist()
     coverage(arguments.runs)
     speed()
+    groups()

@@ -109,8 +109,46 @@ def time_limit() -> None:
         print(f"time_limit={limit} on {n_rows:,} rows: {taken:.2f} s, {taken / limit:.2f}× of it")
 
 
+def poisson() -> None:
+    import statsmodels.api as sm
+
+    rng = np.random.default_rng(0)
+    X, exposure = rng.normal(size=(1_000_000, 50)), rng.uniform(0.05, 6, 1_000_000)
+    y = rng.poisson(exposure * np.exp(X @ rng.normal(0, 0.1, 50)))
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y, exposure=exposure)
+    model = gt.FormulaRegressor("y ~ .", likelihood="poisson", exposure="exposure")
+    ours = seconds(lambda: model.fit(rows), 2)
+    peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson(), exposure=exposure)
+    theirs = seconds(lambda: setattr(peer, "found", peer.fit()))
+    gap = np.abs(model.coef_ - peer.found.params[1:]) / model.coef_std_
+    print(f"Poisson, 1,000,000 × 50: {ours:.1f} s, GLM {theirs:.1f} s: {theirs / ours:.1f}× faster")
+    print(f"  the estimates differ by at most {gap.max():.1g} of a standard error")
+    learning = seconds(lambda: model.set_params(likelihood="auto").fit(rows))
+    print(f"  with the excess learnt: {learning:.1f} s")
+
+
+def formula() -> None:
+    rng = np.random.default_rng(0)
+    who, rater, x = (
+        np.arange(100_000) // 10,
+        rng.integers(20, size=100_000),
+        rng.normal(size=100_000),
+    )
+    y = x + rng.normal(size=10_000)[who] + rng.normal(size=20)[rater] + rng.normal(size=100_000)
+    rows = pd.DataFrame({"who": who, "rater": rater, "x": x})
+    model = gt.FormulaRegressor("~ x + (1 | who) + (1 | rater)")
+    ours = seconds(lambda: model.fit(rows, y), 3)
+    option = seconds(lambda: gt.BayesianLinearRegressor(random="who+rater").fit(rows, y), 3)
+    print(f"a crossed formula on 100,000 rows: {ours:.2f} s, {ours / option:.2f}× of random=")
+    model = gt.FormulaRegressor("~ x + C(rater) + (1 | who)").fit(rows, y)
+    print(f"all pairs of 20 levels: {seconds(lambda: model.compare('rater'), 3):.2f} s")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (grid, linear, one_row, interval, time_limit)}
+    parts = {
+        part.__name__: part
+        for part in (grid, linear, one_row, interval, time_limit, poisson, formula)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")

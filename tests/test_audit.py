@@ -1,7 +1,9 @@
 """A seeded slice of benchmarks/audit.py, and proof that it can catch a wrong error bar."""
 
 import answers
+import assays
 import experiments
+import laws
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,6 +63,18 @@ def test_what_is_read_from_a_fit_holds():
     assert len(lines) > 15
     for question, (_, held, error) in lines.iterrows():
         assert 0.94 - 3 * error < held < 0.96 + 3 * error, question
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("audit", "n_seeds"), [(laws, 120), (assays, 150)])
+def test_counts_lifetimes_and_curves_for_groups_hold(audit, n_seeds):
+    lines = answers.tabled(
+        [answers.examine(seed, studies=audit.STUDIES) for seed in range(n_seeds)]
+    )
+    assert len(lines) > 20
+    for question, (_, held, error) in lines.iterrows():
+        low, high = (0.87, 0.93) if question.startswith("90%") else (0.92, 1.0)
+        assert low - 3 * error <= held <= high + 3 * error, question
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0, 1), (0, 0.7), (30, 1)])

@@ -80,6 +80,9 @@ def test_each_plot_draws_on_the_axes_that_it_is_given(model):
     trial = {"feed": list("aaabbb"), "gain": [1, 2, 3, 5, 4, 7]}
     formula = gt.FormulaRegressor("gain ~ feed").fit(trial)
     arguments |= dict.fromkeys(["means", "comparisons"], (formula, "feed"))
+    counted = gt.FormulaRegressor("gain ~ feed", likelihood="poisson").fit(trial)
+    arguments["counts"] = counted.predict_dist(trial), trial["gain"]
+    arguments["survival"] = formula, trial, trial["gain"]
     assert sorted(arguments) == gt.plot.__all__
     for name, given in arguments.items():
         ax = Figure().subplots()

@@ -82,6 +82,11 @@ class NumberColumn:
         return self.kind != "boolean"
 
     @property
+    def needed(self) -> bool:
+        """Whether predictions depend on it."""
+        return bool(self.role) or not self.ignored
+
+    @property
     def stored_as(self) -> str:
         return self.kind
 
@@ -198,6 +203,10 @@ class TextColumn:
 
     kind = "text"
     continuous = False
+
+    @property
+    def needed(self) -> bool:
+        return not self.ignored
 
     @property
     def optional(self) -> bool:

@@ -112,7 +112,7 @@ class Encoding:
             return table
         data = [
             np.full(table.n_rows, np.nan)
-            if column.ignored and not column.role and kind != column.kind
+            if not column.needed and kind != column.kind
             else column.values(kind, values)
             for column, kind, values in zip(self.columns, table.kinds, table.columns, strict=True)
         ]
@@ -170,7 +170,7 @@ class Encoding:
         try:
             return names.index(find_column(column.name, names))
         except ValueError as error:
-            if (column.ignored and not column.role) or column.optional:
+            if column.optional or not column.needed:
                 return None
             raise ValueError(f"The model needs a column that is missing. {error}") from None
 

@@ -57,7 +57,7 @@ def digests(cells: Array, encoding: Encoding) -> Array:
     """One integer for each row, equal where the inputs agree to about ten digits."""
     state = np.zeros(len(cells), np.uint64)
     for column, values in zip(encoding.columns, cells.T, strict=True):
-        if not column.ignored:
+        if column.needed:
             # Adding zero turns −0 into 0, and the shift rounds away the last 20 bits.
             bits = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
             state = (state ^ ((bits + 2**19) >> 20)) * _MULTIPLIER

@@ -311,7 +311,13 @@ class AutoRegressor(Regressor):
         plain = Target.fit([], rows.y, rows.weights, rows.censored)
         task = Task(rows, plain, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
         if rate:
-            return task.counted(rate.placed(encoding)[0])
+            task = task.counted(rate.placed(encoding)[0])
+            if np.isinf([task.observed.low, task.observed.high]).all(1).any():
+                raise ValueError(
+                    "Every count is 0, or every trial a success, so there is no rate to learn. The "
+                    'formula "y ~ 1" gives a bound on it.'
+                )
+            return task
         y, censored = all_outcomes(data, rows)
         task = with_limits(task, self.bounds, self.step, y, censored)
         if self.target_transform == "auto":

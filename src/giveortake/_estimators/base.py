@@ -30,6 +30,7 @@ from giveortake._estimators.description import Description, as_html
 from giveortake._estimators.recalibration import describe_changes, recalibrated
 from giveortake._estimators.several import one_target_only, r_squared, targets_of
 from giveortake._families.mixed.model import MixedModel
+from giveortake._families.mixed.options import grouping_columns, read_terms
 from giveortake._inference.comparisons import Means
 from giveortake._inference.derived import Parameters, derive
 from giveortake._model_file import archive
@@ -524,7 +525,15 @@ class Regressor(RegressorMixin, Saveable):
     def _inputs_named(self, columns: list[str]) -> list[str]:
         """The columns that its options need, beside those that it is offered."""
         sizes = (getattr(self, option, None) for option in ("exposure", "trials"))
-        return [find_column(own, columns) for own in sizes if isinstance(own, str)]
+        random = getattr(self, "random", None)
+        names = (
+            []
+            if random is None
+            else grouping_columns(
+                read_terms(list(random) if isinstance(random, dict) else random, columns)
+            )
+        )
+        return names + [find_column(own, columns) for own in sizes if isinstance(own, str)]
 
     def _check_original(self, user: str) -> None:
         if "recalibration_" in vars(self):

@@ -452,8 +452,8 @@ class CurveRegressor(Regressor):
             warnings.warn(doubt, Doubt, stacklevel=3)
 
     def _inputs_named(self, columns: list[str]) -> list[str]:
-        labels = Structure.of(self.by, self.shared, self.random, None, columns).labels
-        return [*labels, *super()._inputs_named(columns)]
+        by = Structure.of(self.by, self.shared, self.random, None, columns).by
+        return [*filter(None, [by]), *super()._inputs_named(columns)]
 
     def _lines(self) -> Lines:
         return curves_of(self).line

@@ -25,7 +25,7 @@ from giveortake._families.assumed import Assumed, point_to_counts
 from giveortake._families.linear.aliasing import without_aliases
 from giveortake._families.linear.fitting import LinearFit, fit_fixed, fit_mixed, judging_rows
 from giveortake._families.linear.formula import prepare
-from giveortake._families.linear.model import linear_part
+from giveortake._families.linear.model import LinearModel, linear_part
 from giveortake._families.linear.prior import LinearPrior
 from giveortake._families.linear.study import Study, study_rows
 from giveortake._families.mixed.model import MixedModel
@@ -35,8 +35,8 @@ from giveortake._model.groups import RandomTerm
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.readings import Domain
 
-# In degrees of freedom. Here a 95% interval by Wald holds 0.92 between groups.
-_FEW_GROUPS = 10
+# In degrees of freedom. Here a 95% interval by Wald holds 0.92.
+_FEW = 10
 
 
 @record("formula predictor")
@@ -198,13 +198,20 @@ class FormulaRegressor(TermsRegressor):
                 "else, or the inputs separate the outcomes completely. The interval is open on "
                 "that side, and the estimate is only a stand-in, from a weak prior."
             )
-        classical = linear_part(model).posterior.classical
-        if classical and isinstance(model, MixedModel) and model.least_df < _FEW_GROUPS:
-            log.warning(
-                "The classical intervals take the spread between groups as known. With so few, "
-                "those of terms that differ between groups are too narrow; likelihood='auto' with "
-                "exposure or trials allows for that."
-            )
+        if linear_part(model).posterior.classical:
+            self._announce_wald(model)
+
+    def _announce_wald(self, model: LinearModel | MixedModel) -> None:
+        advice = " With exposure or trials, likelihood='auto' allows for that." * bool(
+            self._predictor.target.rate
+        )
+        if isinstance(model, MixedModel) and model.least_df < _FEW:
+            problem = "the groups' spread as known. With so few groups, those between them"
+        elif isinstance(model, LinearModel) and model.df < 2 * _FEW:
+            problem = "the scatter as known. With so few rows that show it, they"
+        else:
+            return
+        log.warning("The classical intervals take %s are too narrow.%s", problem, advice)
 
     def _from_columns(self, X: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any], list[str]]:
         """The table, the arguments with each name replaced by its column, and those names."""
@@ -247,7 +254,9 @@ class FormulaRegressor(TermsRegressor):
         return [name for name in columns if name in {*terms.inputs, *terms.named, *sizes}]
 
     def _describe(self) -> Description:
-        headline = f"The model: {' '.join(self.formula.split())}"
+        text = " ".join(self.formula.split())
+        target = f"{vars(self).get('target_name_', 'y')} " if text.startswith("~") else ""
+        headline = f"The model: {target}{text}"
         found = self._description(headline, "A factor's levels are compared with its first.")
         return replace(
             found,

@@ -25,7 +25,7 @@ from giveortake._families.linear.model import LinearModel, linear_part
 from giveortake._families.linear.prior import LinearPrior
 from giveortake._families.linear.study import fit_design, study_rows, summarise_rows
 from giveortake._families.mixed.model import MixedModel
-from giveortake._families.mixed.options import encode_groups, grouping_columns, read_terms
+from giveortake._families.mixed.options import encode_groups
 from giveortake._inference.comparisons import Means
 from giveortake._inference.spectrum import NotEnoughRows
 from giveortake._inference.summary import Summary
@@ -223,10 +223,6 @@ class BayesianLinearRegressor(TermsRegressor):
         scale = " of the target's logarithm" if self._predictor.target.logged else ""
         coding = "A category is compared with its commonest value."
         return self._description(f"The model: a linear model{scale}{grouped}.", coding)
-
-    def _inputs_named(self, columns: list[str]) -> list[str]:
-        terms = [] if self.random is None else read_terms(self.random, columns)
-        return grouping_columns(terms)
 
     def _prior(self) -> LinearPrior:
         check_choice("predictive", self.predictive, ("posterior", "map"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from giveortake._core.messages import caution, check_choice, log, number, quoted
 from giveortake._core.types import Array
@@ -28,6 +28,8 @@ NAMES = ("auto", "normal", *_LIFETIMES, *_EVENTS, *_SUCCESSES)
 LAWS = {False: "Poisson's law", True: "the binomial law"}
 # Gains in log likelihood. Chance gives the first in 1 table of 20, and the second in 1 of 400.
 _CLEAR, _CONTRADICTION = 1.35, 4.0
+# With few rows the gain is slow to show, as an excess also blurs what the others say of each.
+_BY_CHANCE = 0.02
 # In standard errors, for counts that are more regular than their law.
 _TOO_REGULAR = 3.5
 # A count likelihood is far better if it gains so much in all, and so much in each row.
@@ -132,7 +134,7 @@ class Assumed:
         if self.rate is None:
             return "normal" if self.name == "auto" else self.name
         (plain, wider), law = _law_names(self.rate), LAWS[self.rate.trials]
-        gain, factor = _best_gain(rows, cavity), _variance_factor(rows, cavity, fitted)
+        gain, (factor, chance) = _best_gain(rows, cavity), _pearson(rows, cavity, fitted, scatter)
         more = f"{factor:.3g} times the variance of {law}"
         if self.plain and gain > _CONTRADICTION and factor > LEAST_FACTOR:
             caution(
@@ -144,7 +146,7 @@ class Assumed:
         if self.classical:
             return self.name
         found = f"The counts have about {more}, so they are taken as {wider}."
-        if not (clear := gain > _CLEAR and scatter > 0):
+        if not (clear := (gain > _CLEAR or chance < _BY_CHANCE) and scatter > 0 and factor > 1):
             allowed = " The error bars allow that they might."
             found = f"The counts show no clear sign of scattering more than by {law}.{allowed}"
         if rows.observed.counted.sizes.max() > 1 or not self.rate.trials:  # type: ignore[union-attr]
@@ -240,15 +242,20 @@ def _regularity(rows: Observations, cavity: Latent) -> float:
     return float(-rows.counts @ (score.by_noise / noise) / np.sqrt(information + 1e-6))
 
 
-def _variance_factor(rows: Observations, cavity: Latent, fitted: Array) -> float:
-    """Pearson's χ² over its degrees of freedom. A row that expects little counts as little."""
+def _pearson(
+    rows: Observations, cavity: Latent, fitted: Array, scatter: float
+) -> tuple[float, float]:
+    """χ² over its degrees of freedom, and the chance of as much under the plain law. A row that
+    expects little counts as little."""
     counted = rows.observed.counted
     assert counted is not None
-    law, latent = counted.rate.law, fitted + counted.offsets
-    variances = counted.sizes * law.slope(latent)
-    squares = (counted.counts - counted.sizes * law.rate(latent)) ** 2
-    weights, kept = (
-        rows.counts * (counted.sides == 0) / (1 + variances),
-        1 / (1 + variances * cavity.variance),
+    law, latent, sizes = counted.rate.law, fitted + counted.offsets, counted.sizes
+    variances = sizes * law.slope(latent)
+    precisions = variances / law.inflation(
+        sizes, latent, counted.rate.excess(np.array(scatter), latent, sizes)
     )
-    return float(weights @ squares / (weights @ (kept * variances) + 1e-300))
+    weights = rows.counts * (counted.sides == 0) / (1 + variances)
+    expected = weights * variances / (1 + precisions * cavity.variance)
+    factor = weights @ (counted.counts - sizes * law.rate(latent)) ** 2 / (expected.sum() + 1e-300)
+    df = 2 * expected.sum() ** 2 / (expected @ ((2 * variances + 1) / (1 + variances)) + 1e-300)
+    return float(factor), float(special.chdtrc(df, factor * df))

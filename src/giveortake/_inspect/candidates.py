@@ -44,7 +44,7 @@ class Space:
         shown = [
             f"{column.name} {_described(column, own)}"
             for column, own in zip(columns, values, strict=True)
-            if not column.ignored
+            if column.needed
         ]
         log.info("Candidates have %s. --range (ranges=) changes that.", "; ".join(shown))
         if measured is None or not len(measured.parts):
@@ -140,7 +140,7 @@ def as_frame(predictor: Predictor, cells: Array) -> pl.DataFrame:
         [
             _series(column, values, is_whole(predictor, index))
             for index, (column, values) in enumerate(zip(columns, cells.T, strict=True))
-            if not (column.ignored or np.isnan(values).all())
+            if column.needed and not np.isnan(values).all()
         ]
     )
 

@@ -161,7 +161,7 @@ def training_profile(predictor: Predictor) -> Profile:
 
 def _blanked(cells: Array, predictor: Predictor) -> Array:
     """Columns that the model leaves out are made alike, and so cost no predictions."""
-    return np.where([column.ignored for column in predictor.encoding.columns], np.nan, cells)
+    return np.where([column.needed for column in predictor.encoding.columns], cells, np.nan)
 
 
 def _is_linear(predictor: Predictor) -> bool:

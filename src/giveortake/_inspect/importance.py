@@ -65,7 +65,7 @@ def shuffled_importance(
         rises = np.zeros(donors.shape)
         own, lent = cells[:, index], cells[donors, index]
         shuffles, rows = np.nonzero((own != lent) & ~(np.isnan(own) & np.isnan(lent)))
-        if len(rows) and not column.ignored:
+        if len(rows) and column.needed:
             changed = cells[rows]
             changed[:, index] = lent[shuffles, rows]
             after = _losses(predictor, changed, y[rows], censored[rows], metric)

@@ -119,4 +119,4 @@ class Reasons:
 
 def _read(explainer: Explainer) -> list[int]:
     columns = explainer.predictor.encoding.columns
-    return [index for index, column in enumerate(columns) if not column.ignored]
+    return [index for index, column in enumerate(columns) if column.needed]

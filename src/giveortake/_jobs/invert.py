@@ -119,7 +119,7 @@ def invert_table(
         }
         for flag in filter(asked.get, asked):
             raise ValueError(f"--{flag} does not go with --value, which is the same for every row.")
-        solved, kept, X = _settings(model, source, unknown, typed)
+        solved, kept, X = _settings(model, source, unknown, typed, of == "mean")
         values = np.full(max(len(kept), 1), value)
         found = invert(values, replicates=replicates, X=X, unknown=solved)
     elif source is None:
@@ -141,20 +141,20 @@ def invert_table(
 
 
 def _settings(
-    model: Any, source: TableSource | None, unknown: str | None, typed: bool
+    model: Any, source: TableSource | None, unknown: str | None, typed: bool, of_mean: bool
 ) -> tuple[str, pl.DataFrame, pl.DataFrame | None]:
     """The input to solve for, the rows to show, and their other inputs."""
     encoding = predictor_of(model).encoding
     solved = encoding.names[unknown_input(encoding, unknown, source.columns if source else [])]
     if source is not None:
         with naming(source.label):
-            others = _other_inputs(model, source, solved)
+            others = _other_inputs(model, source, solved, of_mean)
         kept, frame, _ = _read(source, others or [source.any_column()], typed)
         source.announce()
         return solved, kept, frame if others else None
     levels = {}
     for column in encoding.columns:
-        if column.name != solved and column.name in needed_inputs(encoding):
+        if column.name != solved and column.name in needed_inputs(encoding, of_mean):
             if not isinstance(column, TextColumn):
                 raise ValueError(f"To solve for {solved!r}, give a table with {column.name!r}.")
             levels[column.name] = [column.levels[at] for at in ordered_levels(column)]
@@ -243,13 +243,13 @@ def _reading_column(model: Any, source: TableSource, target: str | None) -> str:
         raise ValueError(f"{error} Name the column of readings with --target.") from None
 
 
-def _other_inputs(model: Any, source: TableSource, solved: str) -> list[str]:
+def _other_inputs(model: Any, source: TableSource, solved: str, of_mean: bool = False) -> list[str]:
     """The table's columns for the inputs that are known. They will be read as they were at fit."""
     encoding = predictor_of(model).encoding
-    needed, present = needed_inputs(encoding), set(map(fold, source.columns))
+    needed, present = needed_inputs(encoding, of_mean), set(map(fold, source.columns))
     kinds = {}
     for column in encoding.columns:
-        optional = column.grouping and fold(column.name) in present
+        optional = (column.grouping or column.role) and fold(column.name) in present
         if column.name != solved and (column.name in needed or optional):
             kinds[find_column(column.name, source.columns)] = column.stored_as
     source.expect(kinds)

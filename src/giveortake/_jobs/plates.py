@@ -28,6 +28,7 @@ _WELL, _FOLD = r"^[A-Pa-p]\d{1,2}$", r"^(?:1\s*(?::|/|in)\s*)?(\d+(?:\.\d+)?)\s*
 _TIME_NAME = re.compile(r"(?i)time|hour|day|week|month|min|visit|dilut|^[htd]$")
 # Dilutions disagree if their scatter is as unlikely as this.
 _DILUTIONS_CHANCE = 0.01
+_LEFT_OUT = "a dilution is left out"
 
 
 def sample_column(source: TableSource, sample: str | None, taken: list[str]) -> str | None:
@@ -130,7 +131,15 @@ def combined(
         figures["lower"][crossed] = figures["upper"][crossed] = np.nan
     own = found["estimate"].alias("this_dilution")
     found = found.with_columns(pl.Series(*pair, nan_to_null=True) for pair in figures.items())
-    found = noted(found, ~used & (count > 0), "this dilution is left out")
+    why = pl.concat_str(
+        pl.lit(_LEFT_OUT),
+        pl.col("note").str.replace_all("; ", ", "),
+        separator=": ",
+        ignore_nulls=True,
+    )
+    found = found.with_columns(
+        note=pl.when(pl.Series(~used & (count > 0))).then(why).otherwise("note")
+    )
     found = noted(found, apart | crossed, "the dilutions disagree")
     if n_apart := len(np.unique(samples[apart | crossed])):
         warnings.warn(
@@ -149,9 +158,7 @@ def one_for_each(result: pl.DataFrame, samples: Array) -> pl.DataFrame:
     found = rows.group_by("sample", maintain_order=True).agg(
         pl.len().alias("readings"), pl.col(kept).first(), notes
     )
-    return found.drop("sample").with_columns(
-        pl.col("note").str.replace("this dilution", "a dilution").replace("", None)
-    )
+    return found.drop("sample").with_columns(pl.col("note").replace("", None))
 
 
 def noise_shares(

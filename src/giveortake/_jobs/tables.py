@@ -80,7 +80,7 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
     if not encoding.named:
         raise ValueError("The model was fitted without column names, so it cannot read a table.")
     given = set(map(fold, source.columns))
-    needed = [column for column in encoding.columns if column.role or not column.ignored]
+    needed = [column for column in encoding.columns if column.needed]
     for column in encoding.columns:
         if column.optional and fold(column.name) not in given:
             taken = "as a new one's" if column.grouping else "to come soon after the last"

@@ -30,6 +30,11 @@ _REFERENCE = re.compile(r"Treatment\(\s*(?:reference\s*=)?(.*)\)")
 _HIGHEST_DEGREE, _MOST_KNOTS = 20, 200
 # The penalty decides how wiggly a smooth is, so the knots only have to be enough.
 _KNOTS = 20
+_SAID_OTHERWISE = {
+    "offset": "In place of offset(log(time)), give exposure='time' (--exposure time).",
+    "cbind": "In place of cbind, put the successes before the ~, and give trials= (--trials).",
+    "surv": "In place of Surv, put the time before the ~, and give --event or censored=.",
+}
 
 
 class Variable(NamedTuple):
@@ -151,6 +156,8 @@ class _Parser:
         if not left:
             return Response(None)
         token = left[2 * logged]
+        if words[1:2] == ["("] and words[0] in _SAID_OTHERWISE:
+            self.fail(_SAID_OTHERWISE[words[0]], token)
         if len(left) != 1 + 3 * logged or token.kind != "name":
             self.fail(
                 "Before the ~ stands one column, or its log(). Put a name with spaces or signs in "
@@ -283,6 +290,8 @@ class _Parser:
         name, (given, named) = function.text, self._arguments(function)
         label = " ".join(self.text[function.start : self.tokens[self.at - 1].end].split())
         variables: Product
+        if name in _SAID_OTHERWISE:
+            self.fail(_SAID_OTHERWISE[name], function)
         if name in _FACTORS:
             chosen = named.pop("ref", None) or named.pop("reference", None)
             chosen = chosen or (given.pop(1) if len(given) > 1 else None)

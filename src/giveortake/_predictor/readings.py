@@ -142,11 +142,13 @@ def _band(
     return band, np.full((1, len(encoding.columns)), np.nan)
 
 
-def needed_inputs(encoding: Encoding) -> list[str]:
+def needed_inputs(encoding: Encoding, of_mean: bool = False) -> list[str]:
+    """`of_mean`, a count's size may be left out."""
     return [
         column.name
         for column in encoding.columns
-        if column.role or not (column.ignored or (column.grouping and column.optional))
+        if (not column.ignored if of_mean else column.needed)
+        and not (column.grouping and column.optional)
     ]
 
 

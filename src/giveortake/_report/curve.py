@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +16,12 @@ from matplotlib.figure import Figure
 from giveortake._core.types import Array
 from giveortake._data.rows import censoring_for, numbers_for
 from giveortake._data.table import as_table
-from giveortake._estimators.base import describe, predictor_of
+from giveortake._estimators.base import describe, means_in, predictor_of
 from giveortake._estimators.curve import CurveRegressor, curves_of, result_of
 from giveortake._estimators.several import targets_of
 from giveortake._families.curve.units import parameter_units
 from giveortake._report.curve_words import effective_doses, equation, parameter_lines
-from giveortake._report.figures import as_text
+from giveortake._report.figures import TextTable, as_text
 from giveortake._report.findings import number, percent
 from giveortake._report.pictures import data_url
 from giveortake.plot._curve import curve, groups_in, residuals
@@ -115,11 +115,12 @@ def units_of(sheet: Sheet) -> dict[str, str]:
     """Each parameter's unit. A column without one stands in for it, in square brackets."""
     result = result_of(sheet.model).first
     inputs = {name: sheet.unit(column) or f"[{column}]" for name, column in result.inputs.items()}
-    found = parameter_units(
-        result.curve.text, inputs, sheet.unit(sheet.target) or f"[{sheet.target}]"
-    )
+    y = sheet.unit(sheet.target) or f"[{sheet.target}]"
+    if (rate := predictor_of(sheet.model).target.rate) and rate.name:
+        y = f"[{sheet.target} / {rate.name}]"
+    found = parameter_units(result.curve.text, inputs, y)
     if result.named is not None:
-        x, y = inputs["x"], sheet.unit(sheet.target) or f"[{sheet.target}]"
+        x = inputs["x"]
         found |= {name: unit.format(x=x, y=y) for name, unit in result.named.units.items()}
     return found
 
@@ -157,7 +158,7 @@ def _section(
         "picture": _picture(sheet, (sheet.label(column), sheet.label(sheet.target)), coverage),
         "panels": _panels(sheet, (sheet.label(column), sheet.label(sheet.target)), coverage),
         "by_profile": not curves_of(model).random,
-        "doses": as_text(effective_doses(model, ec), digits=4) if ec else None,
+        "tables": list(_tables(model, ec)),
         "parameters": [
             line
             | {
@@ -172,6 +173,18 @@ def _section(
         "standards": standards,
         "limits": _limits(model, alpha or _ALPHA) if standards else {},
     }
+
+
+def _tables(model: CurveRegressor, ec: Sequence[float]) -> Iterator[tuple[str, TextTable, str]]:
+    """Each with its title and a note."""
+    if ec:
+        note = "The dose at which the curve has gone that percentage of its way."
+        yield "Effective doses", as_text(effective_doses(model, ec), digits=4), note
+    whole = result_of(model)
+    if "midpoint" in whole.separate and len(whole.levels) <= _MOST_PANELS:
+        means, first = means_in(model, None, None, "midpoint"), whole.labels[0]
+        table = as_text(means.compared(first, 0.95), digits=4)
+        yield "The midpoints compared", table, " ".join(means.sentences(first))
 
 
 def _picture(sheet: Sheet, labels: tuple[str, str], coverage: float) -> str:

@@ -36,8 +36,9 @@ def as_text(
         "ratio_lower": (start, partial(number, digits=4)),
         "ratio_upper": ("to", partial(number, digits=4)),
     }
-    if "estimate" in table.columns and "df" in table.columns and table["df"].min() == float("inf"):
-        table = table.drop("df")
+    of_noise = "df" if "estimate" in table.columns else "error_df"
+    if of_noise in table.columns and table[of_noise].min() == float("inf"):
+        table = table.drop(of_noise)
     shown = [forms.get(name, (name, str)) for name in table.columns]
     lines = [
         ["" if cell is None else form(cell) for (_, form), cell in zip(shown, row, strict=True)]

@@ -137,7 +137,7 @@ def uncertain_rows(
     """For each caption, what draws the reasons for a row's std on an `ax`."""
     predictor = predictor_on(model, X)
     cells = predictor.read(X)
-    varied = sum(not column.ignored for column in predictor.encoding.columns)
+    varied = sum(column.needed for column in predictor.encoding.columns)
     stds = predictor.gather(X, lambda some: predictor.dist(some).std())
     if varied < 2 or not np.isfinite(stds).all() or stds.max() < (1 + _ALIKE) * np.median(stds):
         return {}

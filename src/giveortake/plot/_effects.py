@@ -55,7 +55,11 @@ def fit(
         if isinstance(own, TextColumn):
             places = {level: place for place, level in enumerate(_steps(own))}
             values = np.array([places.get(value, np.nan) for value in values]) + 0.2
-        ax.plot(along(own, values), np.ravel(y), ".", color=GREY, alpha=0.6, markersize=4)
+        heights, sizes = np.ravel(y), predictor.target.sizes(predictor.read(X))
+        if sizes is not None:  # each count is scaled to the size that the curve is drawn for
+            usual = predictor.target.sizes(_typical_row(predictor, X).reshape(1, -1))
+            heights = heights * usual / np.where(sizes > 0, sizes, np.nan)
+        ax.plot(along(own, values), heights, ".", color=GREY, alpha=0.6, markersize=4)
     return ax
 
 

@@ -154,7 +154,8 @@ def fit_curve(curve: Curve, rows: Readings, search: Search, noise: str) -> Curve
         return found
     forms = _forms(found)
     if noise == "auto" and not forms.grows:
-        return found._replace(other_form=forms.averaged)
+        # A line keeps the bands and the limits that ISO 11843 and DIN 32645 prescribe.
+        return found if curve.linear.all() else found._replace(other_form=forms.averaged)
     form = forms.growing
     if not form.relative:
         return found

@@ -243,9 +243,9 @@ class Joint:
         if (counted := self.rows.observed.counted) is None:
             return
         ruled_out = ~tangents[:, :-1].any(1) & (
-            counted.log_likelihood(tangents[:, -1], np.zeros(())) < -10
+            counted.log_likelihood(tangents[:, -1], np.zeros(())) < -3
         )
-        ruled_out &= counted.sizes * counted.rate.law.slope(tangents[:, -1]) < 1e-5
+        ruled_out &= counted.sizes * counted.rate.law.slope(tangents[:, -1]) < 0.02
         for at in np.flatnonzero(ruled_out)[:1]:
             raise ValueError(
                 f"At an input of {self.rows.x[at, 0]:g} the curve gives a count of "

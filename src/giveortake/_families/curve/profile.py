@@ -24,6 +24,8 @@ _MOST_ROUNDS = 40
 # A side is open if the data allow the parameter this many times its own size away, or this many
 # of its first standard errors. For a logarithm, the factor is the same.
 _FAR = 1e4
+# A side that has grown by less than this factor, over the later half of its rungs, has an end.
+_GOING = 1.1
 # In χ². It moves the end of a 90% interval by under a thousandth.
 _TOLERANCE = 3e-3
 # A built-in curve's 95% intervals open at about twice this share of a parameter's scale.
@@ -152,8 +154,11 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
                 strides[side] = (path[-1] - path[-2]) * growth
         if not climbing:
             break
-    for side in climbing:  # against a wall where the curve is undefined, or still creeping on
-        crept = len(scores[side]) > 2 * _MOST_ROUNDS
+    for side in climbing:  # against a wall, which it nears ever more slowly, or still going on
+        reached = np.abs([rung[held[side]] - point[held[side]] for rung in visited[side]])
+        crept = (
+            len(reached) > 2 * _MOST_ROUNDS and reached[-1] > _GOING * reached[len(reached) // 2]
+        )
         beyond[side] = limits[side] if crept else visited[side][-1][held[side]]
     paths = [np.array(path) for path in visited]
     knots = [path[:, at] for path, at in zip(paths, held, strict=True)]

@@ -37,6 +37,8 @@ _MOST_EXPLORED = 2000
 # Of the noise. More ignorance than this is that of a row which no other can stand in for.
 _UNDETERMINED = 1e3
 _NOT_PARALLEL = 0.01
+# In expected counts. With none seen, the log likelihood falls by 1.92 at as many.
+_NEXT_TO_NOTHING, _BOUND = 0.2, 1.92
 
 
 @dataclass(frozen=True)
@@ -256,6 +258,8 @@ class SetCandidate:
     def _levels(self) -> list[_Level]:
         df = MOST_DF if self.joint.assumed.classical and not self.joint.assumed.normal else self._df
         problems, shared = [own for own, _ in self._problems], ~self.joint.separate
+        if self.joint.rows.observed.counted:
+            problems = list(map(_bounding, problems, self._points))
         pairs = list(zip(problems, self._points, strict=True))
         with np.errstate(all="ignore"):
             if len(problems) > 1 and shared.any():
@@ -360,6 +364,20 @@ class SetCandidate:
         known = np.flatnonzero(latent.variance < _UNDETERMINED * rows.noise(scatter))
         own = Latent(latent.mean[known], latent.variance[known]), rows.latent_noise(scatter)[known]
         return HeldOutRows(known, rows.likelihood.predictive(*own, max(df, 3.0)))
+
+
+def _bounding(problem: Problem, point: Array) -> Problem:
+    """Where next to nothing is expected, and nothing was counted, a site lets the rate rise without
+    end. Such a setting gets one with the same pull, and with the likelihood's own 95% bound."""
+    fitted, expected = problem.curve.values(point[None], problem.x)[0], problem.precision_root**2
+    residuals, empty = problem.y - fitted, expected < _NEXT_TO_NOTHING
+    bounding = 2 * _BOUND / np.log(_BOUND / np.minimum(expected, _NEXT_TO_NOTHING)) ** 2
+    precisions = np.where(
+        empty & (np.abs(residuals) < 1.5), np.maximum(bounding, expected), expected
+    )
+    return problem._replace(
+        y=fitted + residuals * expected / precisions, precision_root=np.sqrt(precisions)
+    )
 
 
 def _at_limit(curve: Curve, point: Array, ends: Array) -> Array:

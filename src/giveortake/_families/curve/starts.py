@@ -30,7 +30,7 @@ _SAME = 1e-6
 _CLEAR_FIT = 0.03
 _RIVALS = 8
 # Steps to a twin, and the share of the curve's squares by which it may differ.
-_TWIN_STEPS, _TWIN_ROUNDING = 12, 1e-13
+_TWIN_STEPS, _TWIN_ROUNDING = 40, 1e-13
 
 
 def best_point(problem: Problem, named: Named | None, start: dict[str, float]) -> Array:

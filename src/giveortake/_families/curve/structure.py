@@ -21,7 +21,7 @@ from giveortake._targets.target import Target
 SHIFT = "_shift"
 """The parameter by which `groups` moves a subject's whole curve. Its common value is 0."""
 # In counts over all rows: a rate of zero is taken as this, so that its logarithm is a number.
-_LEAST_COUNT = 1e-6
+_LEAST_COUNT = 0.01
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from giveortake._core.messages import caution
 from giveortake._core.types import Array
 from giveortake._data.passes import encoded
 from giveortake._data.rows import Rows, Sample, draw_sample
-from giveortake._families.linear.model import LinearModel, with_posterior
+from giveortake._families.linear.model import LinearModel, linear_part, with_posterior
 from giveortake._families.linear.prior import unshrunk_term
 from giveortake._families.linear.study import Study
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.options import check_layout, choose_nesting
-from giveortake._inference.classical import integrated
+from giveortake._inference.classical import Classical, classical
 from giveortake._inference.evidence import Settings
 from giveortake._inference.laplace import Mode
 from giveortake._inference.loop import Fit, State, iterate
@@ -43,7 +43,7 @@ _MOST_CELLS, _CELLS_BESIDE = 100_000_000, 12
 # A typical site's change in a last sweep. The optimiser of the spreads cannot resolve the first.
 _SETTLED, _SETTLED_WITH_GROUPS, _SETTLED_AS_START, _MOST_SWEEPS = 1e-4, 1e-3, 1e-2, 100
 # In standard errors. Newton's method leaves far less than its last step.
-_LAST_STEP, _NEAR, _MOST_PASSES = 0.02, 0.3, 60
+_LAST_STEP, _LAST_CHEAP_STEP, _NEAR, _MOST_PASSES = 0.02, 1e-3, 0.3, 60
 # In standard deviations of the latent noise: how far a start lets a column move a typical row.
 _WEAK_START = 3.0
 # A smooth's prior variance: the size that counts as one more weight, over the variance of a mean
@@ -60,8 +60,7 @@ class Inferred:
     result: Fit | Mode | Ordinary
     settled: bool = True
     recession: Recession | None = None
-    root: Array | None = None
-    """Of the weights' covariance, where the result's own leaves something out."""
+    by_likelihood: Classical | None = None
 
     @classmethod
     def of(cls, study: Study, terms: list[RandomTerm]) -> Inferred:
@@ -116,8 +115,8 @@ class Inferred:
         if method != "likelihood":
             return found
         assert isinstance(found.result, Fit)
-        fit, root = integrated(found.result)
-        return replace(found, result=fit, root=root)
+        final = classical(found.result)
+        return replace(found, result=final.fit, by_likelihood=final)
 
     def unshrunk(self) -> Inferred:
         """With a flat prior, as far as the rows determine the weights."""
@@ -154,9 +153,10 @@ class Inferred:
         model = as_model(
             self.study.design, self.result, 0.0 if errors is None else errors.variances.mean()
         )
-        if self.root is not None:
-            axes = np.hstack([term.axes for term in self.result.model.terms])  # type: ignore[attr-defined]
-            model = with_posterior(model, root=axes @ self.root, classical=1.0)
+        if final := self.by_likelihood:
+            axes, mean = self._term.axes, linear_part(model).posterior.mean
+            mean = mean + axes @ (final.weights - final.fit.solution.mean)
+            model = with_posterior(model, mean=mean, root=axes @ final.root, classical=1.0)
         elif self.study.assumed.classical and isinstance(self.result, Mode):
             model = with_posterior(model, classical=self.result.estimate.inflation)
         model = with_posterior(model, recession=self.recession)
@@ -188,8 +188,8 @@ class Inferred:
         fit, study = self.result, self.study
         assert isinstance(fit, Fit)
         shrunk = any(prior.penalty.any() for prior in fit.model.priors)
-        classical = not (study.exact or study.robust or shrunk)
-        if fit.model.layout.chain or (study.whole and not classical):
+        published = not (study.exact or study.robust or shrunk)
+        if fit.model.layout.chain or (study.whole and not published):
             return self
         return self._newton(Mode(fit.model, _passes(study), fit.solution.mean, fit.settings))
 
@@ -266,7 +266,7 @@ def _maximum(study: Study, rows: Sample, model: Specification) -> tuple[Mode, bo
     near = iterate(first, _NEAR, _MOST_PASSES)[0].ahead()
     settings = near.settings._replace(variances=(term.prior.variance, *near.settings.variances[1:]))
     first = Mode(replace(model, noise=near.noise), _passes(study), near.weights, settings)
-    return iterate(first, _LAST_STEP, _MOST_PASSES)
+    return iterate(first, _LAST_CHEAP_STEP if study.whole else _LAST_STEP, _MOST_PASSES)
 
 
 def _smooth(study: Study, fixed: Axes, columns: Array, variance: float) -> Axes:
