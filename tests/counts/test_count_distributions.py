@@ -62,8 +62,9 @@ def test_with_ignorance_every_answer_agrees_with_the_chances(case):
         assert_allclose(dist.crps(y), below @ cdf**2 + (1 - below) @ (1 - cdf) ** 2, 3e-3)
     rates = rng.normal(latent, np.sqrt(ignorance), 100_000)
     exact = law.draw(np.full(100_000, size), rates, np.full(100_000, excess), rng)
-    for draws in (exact, dist.sample(100_000, rng)[:, 0]):
-        assert np.abs(np.searchsorted(np.sort(draws), k, "right") / 100_000 - cdf).max() < 0.01
+    # Seven slices stand for the normal ignorance, which costs up to 0.01 of a chance.
+    for draws, gap in ((exact, 0.015), (dist.sample(100_000, rng)[:, 0], 0.006)):
+        assert np.abs(np.searchsorted(np.sort(draws), k, "right") / 100_000 - cdf).max() < gap
     assert_allclose(dist.epistemic_std(), size * law.rate(rates).std(), 0.05)
     assert_allclose(pickle.loads(pickle.dumps(dist)).interval(), dist.interval())
 

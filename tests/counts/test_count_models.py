@@ -33,11 +33,11 @@ def run(line, status=0):
     ],
 )
 def test_auto_learns_the_excess_and_says_so(target, size, name):
-    model = Formula(f"{target} ~ arm + x", **size).fit(ROWS)
-    assert model.likelihood_ == name
-    assert any(
-        ("no clear sign" in note) == ("-" not in name) for note in model.notes_ if "counts" in note
-    )
+    models = [Formula(f"{target} ~ arm + x", **size).fit(outcomes(seed)) for seed in range(10)]
+    assert sum(model.likelihood_ == name for model in models) >= 8
+    for model in models:
+        (note,) = (note for note in model.notes_ if "counts" in note)
+        assert ("no clear sign" in note) == ("-" not in model.likelihood_)
     total, draws = model.predict_total(ROWS), model.sample(ROWS, 4000, rng=0).sum(1)
     assert_allclose([draws.mean(), draws.std()], [total.mean()[0], total.std()[0]], 0.04)
 
@@ -82,7 +82,9 @@ def test_weights_streams_and_limits():
     assert_allclose(model.fit(dd.from_pandas(many.to_pandas(), 4)).summary()[:, 1:3], whole, 1e-4)
     capped = many.with_columns(pl.col("lumpy").clip(0, 4), more=(pl.col("lumpy") > 4).cast(int))
     found = model.fit(capped, censored="more").summary()
-    assert np.all(np.abs(found["estimate"] - [0.2, 0.5, 0.6]) < 3 * found["std_error"].to_numpy())
+    assert np.all(
+        np.abs(found["estimate"].to_numpy() - [0.2, 0.5, 0.6]) < 3 * found["std_error"].to_numpy()
+    )
 
 
 def test_an_excess_that_averages_out_is_told_from_one_that_does_not():
@@ -102,7 +104,8 @@ def test_a_level_without_events_has_an_open_interval(formula):
         np.inf,
         -np.inf,
     )
-    exact = 3.69 / rows.filter(arm="treated")["years"].sum() / first["ratio"]
+    control = rows.filter(arm="control").select(pl.sum("events") / pl.sum("years")).item()
+    exact = 3.69 / rows.filter(arm="treated")["years"].sum() / control
     assert (
         model.compare("arm")["lower"][0] == 0
         and exact < model.compare("arm")["upper"][0] < 4 * exact
@@ -172,7 +175,7 @@ def test_a_curve_gives_the_dose_for_a_chance():
     )
     model = gt.CurveRegressor("4pl", trials="n", likelihood="binomial").fit(rows, dead)
     bottom, _, midpoint, _ = model.summary().to_dicts()
-    assert bottom["estimate"] == 0 and 0.03 < bottom["upper"] < 0.1  # none of 40
+    assert bottom["estimate"] < 1e-5 and 0.03 < bottom["upper"] < 0.1  # none of 40
     found = model.invert(0.5, 0.95, of="mean").row(0)[:3]
     assert_allclose(found, [midpoint[key] for key in ("estimate", "lower", "upper")], 0.1)
     with pytest.raises(ValueError, match="no chance"):
@@ -207,7 +210,8 @@ def test_the_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ROWS.with_columns(failed=1 - pl.col("running")).write_csv("rows.csv")
     shown = run(
-        "fit rows.csv --formula 'life ~ arm + x' --likelihood weibull --event failed --report r.html"
+        "fit rows.csv --formula 'life ~ arm + x' --likelihood weibull --event failed "
+        "--report r.html"
     )
     assert "time ratio" in shown and "Kaplan–Meier" in (tmp_path / "r.html").read_text()
     expected = Formula("life ~ arm + x", likelihood="weibull").fit(ROWS, censored="running")

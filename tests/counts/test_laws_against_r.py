@@ -46,8 +46,8 @@ def test_a_population_is_nlmes():
     "name", ["cbpp", "ships", "quine", "menarche", "motors", "s_alba", "selenium", "theoph"]
 )
 def test_the_textbook_cases(name):
-    case = json.loads(reference("effects/expected.json").read_text())[name]
-    rows = pl.read_csv(reference(f"effects/{name}.csv"))
+    case = json.loads((reference("effects") / "expected.json").read_text())[name]
+    rows = pl.read_csv(reference("effects") / f"{name}.csv")
     if "formula" in case:
         model = gt.FormulaRegressor(case["formula"], **case["options"])
         model.fit(rows, censored=case.get("censored"))

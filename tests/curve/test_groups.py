@@ -53,7 +53,7 @@ def test_shared_parameters_are_those_of_one_least_squares_fit(model):
 
     def apart(own):
         bottom, top, midpoint, steepness = own.reshape(4, 3)[:, DRUG]
-        return bottom + (top - bottom) / (1 + (midpoint / DOSE) ** steepness)
+        return bottom + (top - bottom) / (1 + (np.abs(midpoint) / DOSE) ** steepness)
 
     left = least_squares(apart, np.repeat([0, 2, 3, 1.0], 3))[2]
     f = (squares - left) / 6 / (left / 30)
@@ -153,7 +153,7 @@ def test_the_faster_of_two_exponentials_comes_first():
 
 
 def test_a_profile_that_meets_a_wall_ends_there():
-    rows = pl.read_csv(reference("effects/s_alba.csv")).filter(Herbicide="Bentazone")
+    rows = pl.read_csv(reference("effects") / "s_alba.csv").filter(Herbicide="Bentazone")
     with pytest.warns(UserWarning, match="do not fix slope"):
         model = CurveRegressor("4pl").fit(rows["Dose"], rows["DryMatter"])
     assert model.summary()["upper"][2] == pytest.approx(40, 0.01)

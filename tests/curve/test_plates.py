@@ -31,7 +31,7 @@ DILUTED = {"dilution": "fold"}
 
 
 @pytest.mark.parametrize("plate", GAINS)
-@pytest.mark.parametrize("folds", [[1, 4, 16], ["1:1", "1:4", "1/16"], ["1x", "4x", "16"]])
+@pytest.mark.parametrize("folds", [[1, 4, 16], ["1:1", "1:4", "1/16"], ["1x", "4x", "16X"]])
 def test_dilutions_combine_on_their_own_plates_curve(invert, plate, folds):
     found = invert([8, 2, 0.5], plate, DILUTED, sample="s", fold=folds)
     apart = invert([8, 2, 0.5], plate, DILUTED, fold=folds)
@@ -44,9 +44,7 @@ def test_dilutions_combine_on_their_own_plates_curve(invert, plate, folds):
 
 def test_a_dilution_off_the_curve_is_left_out(invert):
     options = DILUTED | {"per_sample": True}
-    found = invert(
-        [3000, 3, 3, 1e5], "A", options, sample=list("ppp") + ["q"], fold=[1, 1000, 1000, 10]
-    )
+    found = invert([3000, 3, 3, 1e5], "A", options, sample=list("pppq"), fold=[1, 1000, 1000, 10])
     assert found["sample", "readings", "dilutions"].rows() == [("p", 3, 1), ("q", 1, 0)]
     assert found["estimate"][0] == pytest.approx(3000, 0.04) and "left out" in found["note"][0]
     assert found["estimate"][1] is None and found["lower"][1] > 300
@@ -71,7 +69,7 @@ def test_only_rows_of_one_design_are_replicates(invert):
 
 
 @pytest.mark.parametrize(
-    ("folds", "message"), [([1, None], "none at row 3"), ([1, 0.1], "fractions")]
+    ("folds", "message"), [([1, None], "none at row 3"), ([1.0, 0.1], "fractions")]
 )
 def test_a_bad_dilution_is_named(invert, folds, message):
     with pytest.raises(ValueError, match=message):
