@@ -105,7 +105,8 @@ def test_a_level_without_events_has_an_open_interval(formula):
         -np.inf,
     )
     control = rows.filter(arm="control").select(pl.sum("events") / pl.sum("years")).item()
-    exact = 3.69 / rows.filter(arm="treated")["years"].sum() / control
+    # No events: the 95% bound of their expected number is 3.
+    exact = 3.0 / rows.filter(arm="treated")["years"].sum() / control
     assert (
         model.compare("arm")["lower"][0] == 0
         and exact < model.compare("arm")["upper"][0] < 4 * exact

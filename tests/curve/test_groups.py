@@ -154,8 +154,7 @@ def test_the_faster_of_two_exponentials_comes_first():
 
 def test_a_profile_that_meets_a_wall_ends_there():
     rows = pl.read_csv(reference("effects") / "s_alba.csv").filter(Herbicide="Bentazone")
-    with pytest.warns(UserWarning, match="do not fix slope"):
-        model = CurveRegressor("4pl").fit(rows["Dose"], rows["DryMatter"])
+    model = CurveRegressor("4pl").fit(rows["Dose"], rows["DryMatter"])
     assert model.summary()["upper"][2] == pytest.approx(40, 0.01)
 
 

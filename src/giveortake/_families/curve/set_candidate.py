@@ -37,8 +37,8 @@ _MOST_EXPLORED = 2000
 # Of the noise. More ignorance than this is that of a row which no other can stand in for.
 _UNDETERMINED = 1e3
 _NOT_PARALLEL = 0.01
-# In expected counts. With none seen, the log likelihood falls by 1.92 at as many.
-_NEXT_TO_NOTHING, _BOUND = 0.2, 1.92
+# In expected counts. With none seen, the 95% bound is 3; and the χ² of a 95% interval's end.
+_NEXT_TO_NOTHING, _BOUND, _RISE = 0.2, 3.0, 3.84
 
 
 @dataclass(frozen=True)
@@ -368,10 +368,10 @@ class SetCandidate:
 
 def _bounding(problem: Problem, point: Array) -> Problem:
     """Where next to nothing is expected, and nothing was counted, a site lets the rate rise without
-    end. Such a setting gets one with the same pull, and with the likelihood's own 95% bound."""
+    end. Such a setting gets one with the same pull, and with the exact 95% bound."""
     fitted, expected = problem.curve.values(point[None], problem.x)[0], problem.precision_root**2
     residuals, empty = problem.y - fitted, expected < _NEXT_TO_NOTHING
-    bounding = 2 * _BOUND / np.log(_BOUND / np.minimum(expected, _NEXT_TO_NOTHING)) ** 2
+    bounding = _RISE / np.log(_BOUND / np.minimum(expected, _NEXT_TO_NOTHING)) ** 2
     precisions = np.where(
         empty & (np.abs(residuals) < 1.5), np.maximum(bounding, expected), expected
     )

@@ -194,7 +194,7 @@ class Inferred:
         return self._newton(Mode(fit.model, _passes(study), fit.solution.mean, fit.settings))
 
     def _newton(self, first: Mode) -> Inferred:
-        return Inferred(self.study, self.rows, *iterate(first, _LAST_STEP, _MOST_PASSES))
+        return Inferred(self.study, self.rows, *_to_the_mode(self.study, first))
 
 
 def as_model(
@@ -266,6 +266,10 @@ def _maximum(study: Study, rows: Sample, model: Specification) -> tuple[Mode, bo
     near = iterate(first, _NEAR, _MOST_PASSES)[0].ahead()
     settings = near.settings._replace(variances=(term.prior.variance, *near.settings.variances[1:]))
     first = Mode(replace(model, noise=near.noise), _passes(study), near.weights, settings)
+    return _to_the_mode(study, first)
+
+
+def _to_the_mode(study: Study, first: Mode) -> tuple[Mode, bool]:
     return iterate(first, _LAST_CHEAP_STEP if study.whole else _LAST_STEP, _MOST_PASSES)
 
 
