@@ -114,7 +114,9 @@ def groups() -> None:
         y = 100 / (1 + (dose / midpoints[compound]) ** 1.2) + rng.normal(0, 4, len(dose))
         model = gt.CurveRegressor("4pl", by="compound", shared=["bottom", "top"])
         began = time.perf_counter()
-        table = model.fit({"compound": compound, "dose": dose}, y).summary()[2 : 2 + size]
+        table = model.fit({"compound": compound, "dose": dose}, y).summary()
+        places = {term: at for at, term in enumerate(table["term"])}
+        table = table[[places[f"midpoint[{at}]"] for at in range(size)]]
         held = (table["lower"].to_numpy() <= midpoints) & (midpoints <= table["upper"].to_numpy())
         taken, active = time.perf_counter() - began, held[midpoints < 1e6].mean()
         print(f"  {size:,} compounds, with intervals: {taken:.1f}; {active:.3f} of the active hold")

@@ -43,13 +43,26 @@ def splits(name: str, folder: Path, full: bool) -> Iterator[Split]:
         yield X.iloc[train], y[train], X.iloc[test], y[test]
 
 
+def real_tables(folder: Path) -> dict[str, Path]:
+    paths = {path.name.partition(".")[0]: path for path in sorted(folder.iterdir())}
+    return {name: path for name, path in paths.items() if name not in ("index", "peers")}
+
+
 def real_splits(name: str, folder: Path, inner: bool) -> Iterator[Split]:
     """Fold k tests the rows at position k modulo 5. The smaller a table, the more folds it has.
+    A large table (Parquet) tests its last fifth, up to 10,000 rows, and one of text (plain CSV) its
+    last quarter.
 
     With `inner`, each fold's test rows are set aside and its training rows are split again.
     """
-    table = pd.read_csv(folder / f"{name}.csv.gz")
+    path = real_tables(folder)[name]
+    table = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
     X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float)
+    if path.suffix != ".gz":
+        size = len(y) // 4 if path.suffix == ".csv" else min(len(y) // 5, 10_000)
+        end = len(y) - size * inner
+        yield X[: end - size], y[: end - size], X[end - size : end], y[end - size : end]
+        return
     place = np.arange(len(y)) % 5
     n_folds = 1 if len(y) >= 1500 else 2 if len(y) >= 500 else 4
     for fold in range(n_folds):

@@ -5,17 +5,19 @@ Each function of PEERS fits and returns a function from rows to (mean, std).
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import BayesianRidge
-from sklearn.model_selection import KFold, train_test_split
-from sklearn.pipeline import make_pipeline
+from sklearn.linear_model import BayesianRidge, Ridge
+from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 Predict = Callable[[pd.DataFrame], tuple[np.ndarray, np.ndarray]]
@@ -108,6 +110,54 @@ def forest(X: pd.DataFrame, y: np.ndarray) -> Callable[[pd.DataFrame, np.ndarray
         return np.array(quantiles).T
 
     return predict
+
+
+def lightgbm(
+    X: pd.DataFrame, y: np.ndarray, monotone: dict[str, int] | None = None
+) -> Callable[[pd.DataFrame, np.ndarray], np.ndarray]:
+    """Five folds of a model of the mean and of the absolute error, each stopped early, with the
+    shape of the held-out errors. It returns a function from rows and levels to quantiles."""
+    from lightgbm import LGBMRegressor, early_stopping
+
+    kinds = {name: pd.CategoricalDtype(X[name].dropna().unique()) for name in X.select_dtypes("O")}
+    table, folds = X.astype(kinds), list(KFold(5, shuffle=True, random_state=0).split(X))
+
+    def five(values: np.ndarray, **options: object) -> tuple[list, np.ndarray]:
+        models, held_out = [], np.zeros(len(y))
+        for fit, stop in folds:
+            model = LGBMRegressor(n_estimators=3000, learning_rate=0.05, verbose=-1, **options)
+            model.set_params(n_jobs=int(os.environ.get("OMP_NUM_THREADS", os.cpu_count())))
+            judged = {"eval_set": [(table.iloc[stop], values[stop])]}
+            model.fit(table.iloc[fit], values[fit], **judged, callbacks=[early_stopping(50, 0, 0)])
+            models.append(model)
+            held_out[stop] = model.predict(table.iloc[stop])
+        return models, held_out
+
+    signs = [(monotone or {}).get(name, 0) for name in X]
+    means, fitted = five(y, num_leaves=63, monotone_constraints=signs)
+    spreads, sizes = five(np.abs(y - fitted))
+    least = 0.05 * np.abs(y - fitted).mean()
+    shape = (y - fitted) / np.maximum(sizes, least)
+
+    def predict(rows: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        rows = rows.astype(kinds)
+        mean, size = (np.mean([own.predict(rows) for own in both], 0) for both in (means, spreads))
+        return mean + np.quantile(shape, levels)[:, None] * np.maximum(size, least)
+
+    return predict
+
+
+def tfidf_ridge(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    """On the words and the letter groups of the first column."""
+    both = make_union(
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
+    )
+    search = GridSearchCV(
+        Ridge(), {"alpha": np.logspace(-1, 2, 7)}, scoring="neg_mean_squared_error"
+    )
+    model = make_pipeline(both, search).fit(X.iloc[:, 0].fillna(""), y)
+    return lambda rows: (model.predict(rows.iloc[:, 0].fillna("")), np.sqrt(-search.best_score_))
 
 
 def sklearn_gp(X: pd.DataFrame, y: np.ndarray) -> Predict:

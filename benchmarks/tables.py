@@ -19,14 +19,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from datasets import Split, real_splits
-from peers import PEERS, forest
+from datasets import Split, real_splits, real_tables
+from peers import catboost, forest, lightgbm, tfidf_ridge
 from scipy import stats
 
 LEVELS = (np.arange(100)[:, None] + 0.5) / 100
 BULK_ROWS = 100_000
 MODELS = ("auto", "no-torch", "release", "forest", "catboost")
-RATIOS = ("crps", "fit_s", "bulk_us", "one_ms", "megabytes")
+BY_QUANTILES = {"forest": forest, "lightgbm": lightgbm}
+PEERS = BY_QUANTILES | {"catboost": catboost, "ridge": tfidf_ridge}
+RATIOS = ("crps", "rmse", "fit_s", "bulk_us", "one_ms", "megabytes")
 
 
 def crps(quantiles: np.ndarray, y: np.ndarray) -> float:
@@ -56,6 +58,7 @@ def run_ours(split: Split, bulk_rows: int) -> dict[str, float]:
     ranks = dist.cdf(y_test) - np.random.default_rng(0).random(len(y_test)) * mass(y_test)
     line |= {
         "crps": crps(quantiles, y_test),
+        "rmse": float(np.sqrt(np.mean((dist.mean() - y_test) ** 2))),
         "coverage": np.mean(np.abs(ranks - 0.5) <= 0.45),
         "lowest_bound": dist.interval(0.9)[0].min(),
         "highest_bound": dist.interval(0.9)[1].max(),
@@ -75,28 +78,29 @@ def run_ours(split: Split, bulk_rows: int) -> dict[str, float]:
 def run_peer(name: str, split: Split) -> dict[str, float]:
     X, y, X_test, y_test = split
     start = time.perf_counter()
-    predict = forest(X, y) if name == "forest" else PEERS[name](X, y)
+    predict = PEERS[name](X, y)
     fit_s = time.perf_counter() - start
-    if name == "forest":
+    if name in BY_QUANTILES:
         quantiles = predict(X_test, LEVELS[:, 0])
     else:
         quantiles = stats.norm(*predict(X_test)).ppf(LEVELS)
     lower, upper = quantiles[4:6].mean(0), quantiles[94:96].mean(0)
     held = np.mean((lower <= y_test) & (y_test <= upper))
-    return {"fit_s": fit_s, "crps": crps(quantiles, y_test), "coverage": held}
+    rmse = float(np.sqrt(np.mean((quantiles.mean(0) - y_test) ** 2)))
+    return {"fit_s": fit_s, "crps": crps(quantiles, y_test), "rmse": rmse, "coverage": held}
 
 
 def work(model: str, args: argparse.Namespace) -> None:
     if model == "no-torch":
         hide_torch()
-    elif model not in ("forest", "catboost"):
+    elif model not in PEERS:
         import torch  # noqa: F401  (keeps the import off the clock)
     done = {(line["data"], line["fold"]) for line in read(args.results) if line["model"] == model}
-    for data in args.data or pd.read_csv(args.folder / "index.csv")["name"]:
+    for data in args.data or real_tables(args.folder):
         for fold, split in enumerate(real_splits(data, args.folder, args.inner)):
             if (data, fold) in done:
                 continue
-            if model in ("forest", "catboost"):
+            if model in PEERS:
                 line = run_peer(model, split)
             else:
                 timed = fold == 0 and model != "no-torch"
@@ -129,7 +133,7 @@ def summary(results: pd.DataFrame) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds index.csv and NAME.csv.gz of each table")
+    parser.add_argument("folder", type=Path, help="holds a file for each table")
     parser.add_argument("--data", nargs="+")
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--release", help="the src folder of the release to compare with")

@@ -31,7 +31,7 @@ def task_of(X, y, links=(), **changes):
         folds=rows % 8,
         used=np.ones(X.shape[1], dtype=bool),
         n_rows=len(y),
-        others=lambda: iter(()),
+        others=None,
     )
     data = replace(data, **changes)
     target = Target.fit(links, y, data.weights, data.censored)

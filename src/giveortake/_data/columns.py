@@ -14,16 +14,24 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from giveortake._core import limits
 from giveortake._core.messages import fold
 from giveortake._core.records import record
+from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels
 from giveortake._data.dates import few_days, is_plain, plain_days, to_dates
+from giveortake._data.tokens import Lexicon
 
 CODE = " (level)"
 """The suffix of the feature that holds a level's position, for models that learn by level."""
 NO_CODE = -0.5
 """That feature where a row has no label. Features are finite, and no label has this code."""
+# A cell of words keeps so far from a whole number, that single precision cannot carry it across.
+_SCORE_STEPS, _MARGIN = 100, 0.05
+# A text that is newer than this is in doubt, even where most are.
+_MOST_USUAL = 0.7
+_BLOCK_TEXTS = 20_000
 
 
 class Feature(NamedTuple):
@@ -73,9 +81,12 @@ class NumberColumn:
     """Whether every value is `low` or `high`, as in a column of 0 and 1."""
     role: str = ""
     """The "exposure" or the "trials" of each count. It is then needed, even if `ignored`."""
+    direction: int = 0
+    """1 if no quantile may fall as it rises, and −1 for the reverse."""
 
     grouping = False
     open_ended = False
+    learnt = False
 
     @property
     def continuous(self) -> bool:
@@ -121,6 +132,10 @@ class NumberColumn:
     def unknown(self, values: Array) -> Array:
         return np.isnan(values) & (self.gaps == 0 and not self.optional)
 
+    def doubt(self, values: Array) -> Array:
+        """How far, from 0 to 1, a cell could as well be any typical one."""
+        return self.unknown(values)
+
     def outside(self, values: Array) -> Array:
         slack = 1e-9 * (self.high - self.low)  # for the rounding of a file or a change of units
         return (values < self.low - slack) | (values > self.high + slack)
@@ -163,6 +178,64 @@ class NumberColumn:
         return text.cast(pl.Float64).to_numpy()
 
 
+@record("words column")
+@dataclass(frozen=True)
+class WordsColumn(NumberColumn):
+    """Language. A cell's whole part is the score of its words, in hundredths of the target's
+    spread, and its fraction tells how much of the text is new. A gap is a text without words."""
+
+    lexicon: Lexicon | None = None
+    """Until it is learnt, a cell is a hash of its text."""
+    usual_novelty: float = 1.0
+
+    learnt = True
+
+    @property
+    def continuous(self) -> bool:
+        return False
+
+    @property
+    def stored_as(self) -> str:
+        return "text"
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.name, " (words)")]
+
+    def values(self, kind: str, data: Array | Labels) -> Array:
+        labels = as_labels(kind, data)
+        present, codes = np.unique(labels.codes, return_inverse=True)
+        texts = [labels.levels[at] or "" for at in present.tolist()]
+        longest = max(map(len, texts), default=0)
+        what = f"characters in a cell of {self.name!r}"
+        limits.check_limit(what, longest, limits.TEXT_CHARACTERS, "Shorten it.")
+        if self.lexicon is None or not texts:
+            return np.array([zlib.crc32(text.encode()) for text in texts], float)[codes]
+        blocks = (pl.Series(texts[rows]) for rows in row_blocks(len(texts), _BLOCK_TEXTS))
+        return np.concatenate([as_cells(*self.lexicon.read(block)) for block in blocks])[codes]
+
+    def encode(self, values: Array) -> Array:
+        scores = np.floor(np.nan_to_num(values, nan=self.mean)) / _SCORE_STEPS
+        return scores[:, None] * (self.lexicon is not None)
+
+    def doubt(self, values: Array) -> Array:
+        novelty = (np.nan_to_num(values % 1, nan=1.0) - _MARGIN) / (1 - 2 * _MARGIN)
+        usual = min(self.usual_novelty, _MOST_USUAL)
+        return np.clip((novelty - usual) / (1 - usual), 0, 1)
+
+    def unknown(self, values: Array) -> Array:
+        return self.doubt(values) > 0.5
+
+    def outside(self, values: Array) -> Array:
+        return np.zeros(len(values), dtype=bool)
+
+    def describe(self) -> str:
+        return "text, read as language"
+
+
+def as_cells(scores: Array, novelty: Array) -> Array:
+    return np.round(scores * _SCORE_STEPS) + _MARGIN + (1 - 2 * _MARGIN) * novelty.round(3)
+
+
 @record("text column")
 @dataclass(frozen=True)
 class TextColumn:
@@ -200,9 +273,20 @@ class TextColumn:
     """What a file holds in it: "number" or "boolean", if a formula made levels of those."""
     role: str = ""
     """With "by", each level has parameters of its own, so that new rows need one of them."""
+    masses: Array | None = None
+    """The weights behind `target_sums`, if those are not `counts`."""
+    logged: bool = False
+    """Whether the feature is the logarithm of a level's mean."""
+    direction: int = 0
+    """1 if no quantile may fall from one level to the next. Its feature is then their rank."""
 
     kind = "text"
     continuous = False
+
+    @property
+    def learnt(self) -> bool:
+        """Whether a feature is made from the target."""
+        return self.summarised
 
     @property
     def needed(self) -> bool:
@@ -214,7 +298,7 @@ class TextColumn:
         return self.grouping and not self.role and (self.compact or not len(self.flagged))
 
     def features(self) -> list[Feature]:
-        features = []
+        features = [Feature(self.name, " (rank)")] if self.direction else []
         if self.summarised:
             features += [Feature(self.name, " (mean target)"), Feature(self.name, " (count)")]
         for index in self.flagged.tolist():
@@ -236,6 +320,10 @@ class TextColumn:
         if not seen.all():
             flags[~seen] = self.counts[self.flagged] / self.counts.sum()
         parts = [flags]
+        if self.direction:
+            labelled = self.counts[: len(self.levels) - len(self.flagged)]
+            usual = np.average(np.arange(len(labelled)), weights=labelled)
+            parts.insert(0, np.where(seen & (values < len(labelled)), values, usual))
         if self.summarised:
             counts = np.where(seen, self.counts[np.where(seen, values, 0).astype(int)], 1.0)
             parts = [self.effects(values), np.log(counts), flags]
@@ -254,12 +342,15 @@ class TextColumn:
         codes = values.astype(int)
         counts = np.bincount(codes, weights, len(self.levels))
         sums = np.bincount(codes, weights * y, len(self.levels))
-        return replace(self, counts=self.counts - counts, target_sums=self.target_sums - sums)
+        return replace(self, masses=self._masses - counts, target_sums=self.target_sums - sums)
 
     def unknown(self, values: Array) -> Array:
         if self.optional:
             return np.zeros(len(values), dtype=bool)
         return ~(values >= 0)
+
+    def doubt(self, values: Array) -> Array:
+        return self.unknown(values)
 
     def outside(self, values: Array) -> Array:
         return np.zeros(len(values), dtype=bool)
@@ -276,12 +367,18 @@ class TextColumn:
         found = found if self.stored_as == "text" else f"{n_levels:,} levels"
         return f"{found}, {gaps:,.0f} missing" if gaps else found
 
+    @property
+    def _masses(self) -> Array:
+        return self.counts if self.masses is None else self.masses
+
     @cached_property
     def _means(self) -> tuple[float, Array]:
-        overall = self.target_sums.sum() / max(self.counts.sum(), 1e-300)
-        shrunk = (self.target_sums + self.prior_rows * overall) / (self.counts + self.prior_rows)
+        overall = self.target_sums.sum() / max(self._masses.sum(), 1e-300)
+        shrunk = (self.target_sums + self.prior_rows * overall) / (self._masses + self.prior_rows)
         if self.flags_alone:
             shrunk[self.flagged] = overall
+        if self.logged:
+            overall, shrunk = (np.log(np.maximum(own, 1e-12)) for own in (overall, shrunk))
         return overall, shrunk
 
     @cached_property

@@ -153,18 +153,18 @@ class Encoding:
                 result |= column.unknown(values) | column.outside(values)
         return result
 
-    def alternatives(self, cells: Array) -> Iterator[tuple[Array, Array]]:
-        """For each column with cells that training never saw: which rows have them, and copies
-        of those rows with typical values there instead, stand-in by stand-in."""
-        doubtful = np.isnan(cells) | ((cells < 0) & self._is_text)
-        for index in np.flatnonzero(doubtful.any(0)):
+    def alternatives(self, cells: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each column with cells that training never saw: which rows have them, how far, and
+        copies of those rows with typical values there instead, stand-in by stand-in."""
+        doubtful = np.isnan(cells) | ((cells < 0) & (self._kinds == "text"))
+        for index in np.flatnonzero(doubtful.any(0) | (self._kinds == "words")):
             column = self.columns[index]
-            rows = np.flatnonzero(column.unknown(cells[:, index]))
+            rows = np.flatnonzero(doubt := column.doubt(cells[:, index]))
             if len(rows) and not (column.ignored or column.open_ended):
                 typical = column.typical()
                 copies = np.tile(cells[rows], (len(typical), 1))
                 copies[:, index] = np.repeat(typical, len(rows))
-                yield rows, copies
+                yield rows, doubt[rows], copies
 
     def _find(self, column: Column, names: list[str]) -> int | None:
         try:
@@ -224,8 +224,8 @@ class Encoding:
         return np.setdiff1d(np.arange(len(self.columns)), self._plain[0]).tolist()
 
     @cached_property
-    def _is_text(self) -> Array:
-        return np.array([column.kind == "text" for column in self.columns], bool)
+    def _kinds(self) -> Array:
+        return np.array([column.kind for column in self.columns], str)
 
 
 def _are_positions(labels: list[str]) -> bool:

@@ -12,7 +12,7 @@ from giveortake._core.messages import fold
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
 from giveortake._data.cells import Labels, as_labels
-from giveortake._data.columns import Column, NumberColumn, TextColumn
+from giveortake._data.columns import Column, NumberColumn, TextColumn, WordsColumn
 from giveortake._data.decisions import DISTINCT_SHARE, IDENTIFIER_NAME, TYPICAL_LEVELS
 from giveortake._data.table import Table
 
@@ -29,12 +29,14 @@ def survey(
     numeric = [
         index
         for index, (name, kind) in enumerate(zip(table.names, table.kinds, strict=True))
-        if kind != "text" and name not in groupings
+        if kind not in ("text", "words") and name not in groupings
     ]
     columns = _number_columns(table, numeric, weights)
     counts = np.broadcast_to(1.0, len(y)) if weights is None else weights
     for name, kind, data in zip(table.names, table.kinds, table.columns, strict=True):
-        if name not in columns:
+        if kind == "words":
+            columns[name] = WordsColumn(name, kind, float(counts.sum()), 0.0, 0.0, 0.0, 0.0, [0.0])
+        elif name not in columns:
             column = _text_column(name, as_labels(kind, data), y, counts, compact)
             chosen = replace(column, grouping=name in groupings, wanted=name in table.wanted)
             columns[name] = _tidy(chosen)

@@ -22,7 +22,7 @@ from giveortake._data.dates import DAY_SECONDS
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of kind "number", "boolean", "date" (days since 1970), "text" or "empty"."""
+    """Columns of kind "number", "boolean", "date" (days since 1970), "text", "words" or "empty"."""
 
     names: list[str]
     kinds: list[str]
@@ -47,7 +47,7 @@ class Table:
         name, kind, data = self.names[index], self.kinds[index], self.columns[index]
         if kind == "date":
             data = (data * DAY_SECONDS * 1e3).round().astype("datetime64[ms]")
-        series = data.series().alias(name) if kind == "text" else pl.Series(name, data)
+        series = data.series().alias(name) if isinstance(data, Labels) else pl.Series(name, data)
         return series.fill_nan(None).cast(pl.Boolean) if kind == "boolean" else series
 
     def block(self, rows: slice | Array, which: list[int] | None = None) -> Array:

@@ -23,6 +23,13 @@ _SAMPLE_ROWS = 50_000
 _BLOCK_ROWS = 50_000
 _BY_ROW = ("cells", "features", "y", "censored", "weights", "positions", "clusters", "folds")
 
+Respond = Callable[[Sample], Sample]
+"""Gives rows the values and the weights from which the means of levels are made."""
+
+
+def as_given(rows: Sample) -> Sample:
+    return rows
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -40,15 +47,25 @@ class TrainingSet:
     """Which features to learn from."""
     n_rows: int
     """How many rows there are, with the others."""
-    others: Callable[[], Iterator[Sample]]
-    """The rows that are not in memory, in blocks whose cells are features."""
+    others: Callable[[], Iterator[Sample]] | None
+    """Any rows that are not in memory, in blocks whose cells are features."""
     times: Array | None = None
     """Where later rows are to be predicted from earlier ones, each row's time."""
+    respond: Respond = as_given
 
     @property
     def held(self) -> Array:
         """The rows that have a fold."""
         return np.flatnonzero(self.folds >= 0)
+
+    @property
+    def all_folds(self) -> Array:
+        """The folds, numbered without gaps. Clusters that have none are dealt out among them."""
+        held = self.folds >= 0
+        folds = np.empty(len(held), dtype=int)
+        folds[held] = ranks(self.folds[held])
+        folds[~held] = ranks(self.clusters[~held]) + folds[held].max(initial=0) + 1
+        return folds % FOLDS
 
     @property
     def n_clusters(self) -> int:
@@ -58,6 +75,9 @@ class TrainingSet:
     def splits(self) -> Splits:
         return as_splits(self.folds)
 
+    def streamed(self) -> Iterator[Sample]:
+        return self.others() if self.others else iter(())
+
     def sample(self) -> Sample:
         return Sample(self.cells, self.y, self.weights, self.positions, self.censored)
 
@@ -65,14 +85,14 @@ class TrainingSet:
         """Some of the rows in memory, and no others."""
         parts = {name: getattr(self, name)[rows] for name in _BY_ROW}
         times = None if self.times is None else self.times[rows]
-        return replace(self, **parts, times=times, n_rows=len(rows), others=_no_others)
+        return replace(self, **parts, times=times, n_rows=len(rows), others=None)
 
     def encoded_for(self, encoding: Encoding, splits: Splits) -> TrainingSet:
         """With the features of these splits' held-out rows made from their training rows alone."""
-        if not any(getattr(column, "summarised", False) for column in encoding.columns):
+        if not any(column.learnt for column in encoding.columns):
             return self
-        all_splits = self.splits + splits
-        features = encoding.encode_training(self.cells, self.y, self.weights, all_splits)
+        cells, y, weights, _, _ = self.respond(self.sample())
+        features = encoding.encode_training(cells, y, weights, as_splits(self.all_folds) + splits)
         return replace(self, features=features)
 
 
@@ -99,10 +119,6 @@ def training_set(
         clusters = copies
     folds = deal(clusters, FOLDS, rng)
 
-    def others() -> Iterator[Sample]:
-        for part in [data] if isinstance(data, Rows) else data:
-            yield from _unsampled(part, encoding, share, rng)
-
     rows = TrainingSet(
         cells=sample.cells,
         features=encoding.encode_training(sample.cells, sample.y, sample.weights, as_splits(folds)),
@@ -114,7 +130,7 @@ def training_set(
         folds=thin_folds(folds, clusters, rng),
         used=encoding.used,
         n_rows=encoding.n_rows,
-        others=_no_others if whole else others,
+        others=None if whole else others_of(data, encoding, rng),
         times=times,
     )
     if copies is not None:
@@ -140,21 +156,24 @@ def _inputs(cells: Array, encoding: Encoding) -> tuple[Array, Array]:
     return cells[:, read], continuous[read]
 
 
-def _no_others() -> Iterator[Sample]:
-    return iter(())
+def others_of(
+    data: Data, encoding: Encoding, rng: np.random.Generator, respond: Respond = as_given
+) -> Callable[[], Iterator[Sample]]:
+    """The rows that the sample lacks."""
+    share = _SAMPLE_ROWS / encoding.n_rows
 
+    def others() -> Iterator[Sample]:
+        for part in [data] if isinstance(data, Rows) else data:
+            table = encoding.read(part.table)
+            for block in row_blocks(len(part.y), _BLOCK_ROWS):
+                rows = block.start + np.flatnonzero(scatter(part.positions[block]) >= share)
+                if len(rows):
+                    more = part.pick(table, rows)
+                    cells, y, weights, _, _ = respond(more)
+                    splits = as_splits(deal(rows, FOLDS, rng))
+                    yield more._replace(cells=encoding.encode_training(cells, y, weights, splits))
 
-def _unsampled(
-    part: Rows, encoding: Encoding, share: float, rng: np.random.Generator
-) -> Iterator[Sample]:
-    table = encoding.read(part.table)
-    for block in row_blocks(len(part.y), _BLOCK_ROWS):
-        rows = block.start + np.flatnonzero(scatter(part.positions[block]) >= share)
-        if len(rows):
-            more = part.pick(table, rows)
-            splits = as_splits(deal(rows, FOLDS, rng))
-            features = encoding.encode_training(more.cells, more.y, more.weights, splits)
-            yield more._replace(cells=features)
+    return others
 
 
 def _without_copies(rows: TrainingSet, copies: Array) -> TrainingSet:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -25,7 +25,7 @@ from giveortake._blending.guesses import (
 from giveortake._blending.horizon import fit_forecast, forecast_probe
 from giveortake._blending.outliers import outliers_of_blend, screen
 from giveortake._blending.result import Result
-from giveortake._core.messages import check_choice, progress
+from giveortake._core.messages import check_choice, fold, progress
 from giveortake._core.records import record
 from giveortake._core.types import Array, Splits
 from giveortake._data.encoding import Encoding
@@ -33,6 +33,7 @@ from giveortake._data.folds import given_splits, make_rng, row_groups
 from giveortake._data.notices import hint_at_subjects
 from giveortake._data.rows import Data, Rows, first_part, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
+from giveortake._data.words import with_words
 from giveortake._estimators.base import Regressor, announce_outliers
 from giveortake._estimators.description import Description
 from giveortake._estimators.several import for_each_target
@@ -94,6 +95,13 @@ class AutoRegressor(Regressor):
         A column of X: the time or amount in which y events happened, or the number of trials of
         which y succeeded. The rate is learnt, and how far the counts scatter beyond their law.
         New rows need the column too. No count is left out as wild.
+    words : list of str, "auto" or None, default "auto"
+        The columns to read as language, such as titles or descriptions. "auto" takes those whose
+        many texts are made of recurring words.
+    monotone : dict, optional
+        For a column, 1 if neither the mean nor any quantile may fall as it rises, and −1 for the
+        reverse; or its levels from the lowest to the highest. The size of the error bar then
+        follows only the other inputs, and any log scale. `notes_` says what the order costs.
 
     Attributes
     ----------
@@ -135,6 +143,8 @@ class AutoRegressor(Regressor):
         robust: bool = True,
         exposure: str | None = None,
         trials: str | None = None,
+        words: Any = "auto",
+        monotone: Any = None,
     ) -> None:
         self.time_limit = time_limit
         self.target_transform = target_transform
@@ -145,6 +155,8 @@ class AutoRegressor(Regressor):
         self.robust = robust
         self.exposure = exposure
         self.trials = trials
+        self.words = words
+        self.monotone = monotone
 
     @for_each_target
     def fit(
@@ -170,6 +182,7 @@ class AutoRegressor(Regressor):
         self.outliers_ = np.arange(0)
         rate = self._rate(data)
         data, self._n_empty = without_empty(data, rate)
+        data = with_words(data, self.words, self._labels(data, groups))
         task, result = (self._forecast if self._timed else self._regress)(
             data, groups, deadline, rate
         )
@@ -234,6 +247,15 @@ class AutoRegressor(Regressor):
         bounds, step = (None if is_auto(option) else option for option in (self.bounds, self.step))
         links = given_links(bounds, step)
         check_target(data, [*links, Log(0.0)] if self.target_transform == "log" else links)
+
+    def _labels(self, data: Data, groups: Any) -> list[str]:
+        """The columns that name groups or ordered levels."""
+        given = (
+            list(groups) if isinstance(groups, list | tuple) else [getattr(groups, "name", groups)]
+        )
+        given += list(self.monotone) if isinstance(self.monotone, Mapping) else []
+        named = {fold(name) for name in given if isinstance(name, str)}
+        return [name for name in first_part(data).table.names if fold(name) in named]
 
     def _rate(self, data: Data) -> Rate | None:
         if self.exposure is None and self.trials is None:
@@ -311,7 +333,7 @@ class AutoRegressor(Regressor):
         plain = Target.fit([], rows.y, rows.weights, rows.censored)
         task = Task(rows, plain, encoding, make_rng(self.random_state).spawn(1)[0], deadline)
         if rate:
-            task = task.counted(rate.placed(encoding)[0])
+            task = task.counted(rate.placed(encoding)[0]).learnt(data)
             if np.isinf([task.observed.low, task.observed.high]).all(1).any():
                 raise ValueError(
                     "Every count is 0, or every trial a success, so there is no rate to learn. The "
@@ -319,12 +341,14 @@ class AutoRegressor(Regressor):
                 )
             return task
         y, censored = all_outcomes(data, rows)
-        task = with_limits(task, self.bounds, self.step, y, censored)
+        task = with_limits(task.learnt(data), self.bounds, self.step, y, censored)
         if self.target_transform == "auto":
             progress("Choosing the scale of the target")
-            # A forecast leans on one model, so it takes one scale.
-            return choose_scale(task, y.min(), probe, blend=not self._timed)
-        return task.through(Log(0.0)) if self.target_transform == "log" else task
+            # A forecast leans on one model, so it takes one scale. So does a monotone model.
+            task = choose_scale(task, y.min(), probe, blend=not (self._timed or self.monotone))
+        elif self.target_transform == "log":
+            task = task.through(Log(0.0))
+        return task.learnt(data) if task.target.ratios else task
 
     def _splits(self, data: Data, task: Task, groups: Any) -> Splits | None:
         if self.cv is None and groups is None:

@@ -303,7 +303,7 @@ def _with_other_rows(
     def all_sums() -> Iterator[tuple[Products, float]]:
         yield fit.solved[0].products, fit.exchange(found.by_row)
         in_memory = rows.sample()._replace(cells=rows.features).take(rest)
-        for part in chain([in_memory] if len(rest) else [], rows.others()):
+        for part in chain([in_memory] if len(rest) else [], rows.streamed()):
             blocks = row_blocks(len(part.y), _BLOCK_ROWS)
             for some in row_blocks(len(blocks), _BLOCKS_AT_ONCE):
                 yield from map_parallel(partial(sums, part), blocks[some])

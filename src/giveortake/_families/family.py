@@ -16,6 +16,8 @@ import numpy as np
 from giveortake._core.types import Array
 from giveortake._data.columns import Feature
 from giveortake._data.encoding import Encoding
+from giveortake._data.learning import learn_inputs
+from giveortake._data.rows import Data
 from giveortake._data.training import TrainingSet
 from giveortake._model.counting import Counting
 from giveortake._model.likelihood import GAUSSIAN, Likelihood
@@ -109,6 +111,15 @@ class Task:
         data, rate = self.data, replace(rate, of_mean=True)
         target = Target.of_counts(rate, data.y, Target(rate=rate).sizes(data.cells), data.weights)
         return replace(self, target=target, rival_scale=None)
+
+    def learnt(self, data: Data) -> Task:
+        """With the features that are made from the target learnt on its present scale. `data` has
+        the task's rows."""
+        target = self.target
+        found = learn_inputs(
+            data, self.encoding, self.data, target.respond, self.rng, bool(target.rate)
+        )
+        return replace(self, encoding=found[0], data=found[1])
 
     def take(self, rows: Array) -> Task:
         return replace(self, data=self.data.take(rows))

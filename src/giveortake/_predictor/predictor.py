@@ -91,10 +91,10 @@ class Predictor:
         in its place would give."""
         dist = self.target.finish(self.latent(cells), self.target.sizes(cells))
         extra = np.zeros(len(cells))
-        for rows, copies in self.encoding.alternatives(cells):
+        for rows, doubt, copies in self.encoding.alternatives(cells):
             latent = self._corrected.predict(self.encoding.encode(copies))
             means = self.target.finish(latent, self.target.sizes(copies)).mean()
-            extra[rows] += means.reshape(-1, len(rows)).var(0)
+            extra[rows] += doubt * means.reshape(-1, len(rows)).var(0)
         return dist._widened(extra) if extra.any() else dist
 
     def shared(self, cells: Array) -> Shared:

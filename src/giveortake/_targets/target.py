@@ -11,7 +11,7 @@ import numpy as np
 from giveortake._core.messages import RowError
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._data.rows import Rows
+from giveortake._data.rows import Rows, Sample
 from giveortake._data.scaler import moments
 from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.observed import Observed
@@ -182,6 +182,13 @@ class Target:
     def latent(self, y: Array, sizes: Array | None = None) -> Array:
         """A latent value that would give each y."""
         return self.observe(y, sizes=sizes).value
+
+    def respond(self, rows: Sample) -> Sample:
+        """With values and weights whose mean stands for several rows: their latent value, about its
+        centre, or their pooled rate."""
+        if (sizes := self.sizes(rows.cells)) is None:
+            return rows._replace(y=(self.latent(rows.y) - self.centre) / self.scale)
+        return rows._replace(y=rows.y / sizes, weights=rows.weights * sizes)
 
     def finish(self, dist: Any, sizes: Array | None = None) -> Distribution:
         """From a distribution of the latent value to one of y."""

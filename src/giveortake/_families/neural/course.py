@@ -67,7 +67,7 @@ def course_for(recipe: Recipe, task: Task, inputs: Inputs, held: Array) -> Itera
 
     def others() -> Iterator[Array]:
         nonlocal has_intervals
-        for more in data.others():
+        for more in data.streamed():
             # The rows in memory may happen to have no interval among them.
             has_intervals = has_intervals or not task.target.observe(more.y, more.censored).exact
             yield _as_table(task, inputs, more.cells, more.y, more.censored, more.weights)
