@@ -99,10 +99,11 @@ class Lexicon:
     """Sorted."""
     rarity: Array
     weights: Array
+    new_rarity: float
 
     def __post_init__(self) -> None:
         sound = self.tokens.shape == self.rarity.shape == self.weights.shape != (0,)
-        if not (sound and np.isfinite([self.rarity, self.weights]).all() and self.rarity.min() > 0):
+        if not (sound and np.isfinite([self.rarity, self.weights]).all() and self.rarity.all()):
             raise ValueError("The arrays of a lexicon do not match.")
 
     def read(self, texts: pl.Series) -> tuple[Array, Array]:
@@ -110,7 +111,7 @@ class Lexicon:
         counts = Counts.of(texts)
         places = np.searchsorted(self.tokens, counts.tokens).clip(max=len(self.tokens) - 1)
         known = self.tokens[places] == counts.tokens
-        rarity = np.where(known, self.rarity[places], self.rarity.max()).astype(float)
+        rarity = np.where(known, self.rarity[places], self.new_rarity).astype(float)
         vectors = counts.vectors(rarity)
         return vectors.times(known * self.weights[places].astype(float)), vectors.share_of(~known)
 

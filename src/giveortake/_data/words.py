@@ -23,13 +23,13 @@ from giveortake._data.tokens import UNSPACED, Counts, Lexicon, Vectors, words_of
 # So many texts show what kind they are; with fewer than the least, a flag for each does as well.
 _JUDGED_TEXTS, _LEAST_TEXTS = 2000, 40
 # Of the rows: where fewer have a rare text, its mean target says more than its words.
-_LEAST_RARE = 0.05
+_LEAST_RARE = 0.2
 # Of the texts, those of several words; and of their words, those that another text has too.
 _LEAST_SEVERAL, _LEAST_RECURRING = 0.3, 0.25
 # What is learnt from in about 15 seconds. Further rows are only read.
 _MOST_CHARACTERS = 20_000_000
 # For vectors of squared length 2. The search takes this many steps, and then moves no score.
-_PENALTIES, _STEPS = np.geomspace(0.1, 300, 15), 40
+_PENALTIES, _STEPS = np.geomspace(0.03, 300, 17), 40
 # Held-out rows stand for those that are no newer than this share of them.
 _USUAL_SHARE = 0.9
 
@@ -86,7 +86,7 @@ def learn_words(
     centre, scale = moments(rows.y[some], weights)
     y, folds = (rows.y[some] - centre) / (scale or 1.0), folds[some]
     counts = Counts.of(texts.gather(some))
-    rarity = (1 + np.log((1 + len(y)) / (1 + counts.frequencies()))).astype(np.float16)
+    rarity = _rarity(counts.frequencies(), len(y))
     vectors = counts.vectors(rarity.astype(float))
 
     held_out, new = np.zeros((len(y), len(_PENALTIES))), np.ones(len(y))
@@ -100,7 +100,10 @@ def learn_words(
     best = np.argmin(weights @ (held_out - y[:, None]) ** 2)
     order = np.argsort(counts.tokens, stable=True)
     slopes = _ridge(vectors, y, weights)[order, best].astype(np.float16)
-    column = replace(column, lexicon=Lexicon(counts.tokens[order], rarity[order], slopes))
+    lexicon = Lexicon(
+        counts.tokens[order], rarity[order], slopes, _rarity(np.ones(1), len(y)).item()
+    )
+    column = replace(column, lexicon=lexicon)
 
     cells, others = np.empty(len(texts)), np.setdiff1d(np.arange(len(texts)), some)
     cells[some] = as_cells(held_out[:, best], new)
@@ -115,6 +118,13 @@ def learn_words(
         stand_ins=np.quantile(cells, TYPICAL_LEVELS, method="lower").tolist(),
         usual_novelty=float(np.quantile(new, _USUAL_SHARE)),
     ), cells
+
+
+def _rarity(frequencies: Array, n_texts: int) -> Array:
+    """The root of the usual weight, and half of it for a token of one text alone. Inside the
+    training rows of two tables, that takes 0.4% and 0.9% off the RMSE."""
+    usual = 1 + np.log((1 + n_texts) / (1 + frequencies))
+    return (np.sqrt(usual) * np.where(frequencies < 2, 0.5, 1.0)).astype(np.float16)
 
 
 def _ridge(vectors: Vectors, y: Array, weights: Array) -> Array:

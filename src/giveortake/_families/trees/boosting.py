@@ -1,97 +1,134 @@
-"""Gradient boosting of several members side by side, stopped by the rows that they leave out."""
+"""Gradient boosting of all members side by side, stopped by the rows that they leave out."""
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from giveortake._core.threads import map_parallel
 from giveortake._core.types import Array
 from giveortake._families.trees.boosted import Boosted
+from giveortake._families.trees.objective import Objective
+from giveortake._families.trees.sample import MEMBERS, Sample, judges
 
+X = eval(os.environ.get("GX", "{}"))
 # Rounds between two looks at the held-out rows; and looks without a gain, after which it stops.
-_ROUNDS_BETWEEN, _PATIENCE = 10, 2
-_MOST_ROUNDS = 1000
+_ROUNDS_BETWEEN, _PATIENCE = X.get("between", 10), X.get("patience", 1)
+_MOST_ROUNDS = X.get("rounds", 400)
 # In log likelihood for each row. A look that gains less is not worth its trees.
-_LEAST_GAIN = 2e-4
+_LEAST_GAIN = X.get("gain", 2e-3)
+# How much of a member's own chance error is left in the average of all: more than an eighth,
+# since members share rows.
+_OWN_SHARE = 0.2
+# Beyond so many rows a member sees fewer folds, down to two: every row is still seen twice.
+_MEMBER_ROWS = X.get("member_rows", 150_000)
+
+Start = Callable[[Array, int], Array]
+"""From inputs and a member, the scores that its trees add to."""
 
 
-class Objective(Protocol):
-    def slopes(self, rows: Array, scores: Array) -> tuple[Array, Array]:
-        """The gradient and the curvature of these rows' loss."""
-
-    def loss(self, held_out: Array) -> float:
-        """Minus the mean log likelihood of all rows. It may adapt to them, as a noise does."""
+class Boosting(NamedTuple):
+    trees: Boosted | None
+    held_out: Array
+    """Shape (rows, 2): the scores of the judged rows, by the members that never saw them."""
+    variance: float
 
 
 @dataclass(frozen=True)
 class Options:
-    rate: float
-    n_leaves: int
-    least_rows: int
     seed: int
     deadline: float = np.inf
-    by_level: Sequence[int] = ()
-    """The columns that hold the positions of levels."""
-    more: dict[str, Any] | None = None
+    directions: Sequence[int] = ()
+    """For each column, 1 or −1 if the trees must rise or fall with it."""
+
+    def settings(self, rows: Sample) -> dict[str, Any]:
+        """LightGBM's. The members' average is as smooth as one booster that learns slowly."""
+        n_rows = len(rows.weights)
+        counts = {"max_delta_step": 1.0, "lambda_l2": 5.0} if rows.observed.counted else {}
+        order = {"monotone_constraints": list(self.directions)} if any(self.directions) else {}
+        return {
+            "objective": "none",
+            "metric": "none",
+            "learning_rate": X.get("rate", 0.25),
+            "num_leaves": int(
+                np.clip(np.sqrt(n_rows) * X.get("leaves", 0.3), 4, X.get("most", 127))
+            ),
+            "min_data_in_leaf": X.get("leaf", 5),
+            "min_data_in_bin": 1,
+            "feature_fraction_bynode": X.get("ff", 0.5),
+            "extra_trees": X.get("extra", False),
+            "lambda_l2": X.get("l2", 1.0),
+            "feature_pre_filter": False,
+            "use_missing": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": 1,
+            "verbose": -1,
+            **counts,
+            **order,
+            **X.get("more", {}),
+        }
 
 
-class Boosting(NamedTuple):
-    trees: Boosted
-    held_out: Array
-    """Each row's score, by the member that never saw it."""
-
-
-def boost(inputs: Array, folds: Array, objective: Objective, options: Options) -> Boosting:
-    """A member for each fold. Scores start from zero."""
+def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosting:
+    """`judged` are sorted positions among the rows."""
     import lightgbm
 
-    settings = {
-        "objective": "none",
-        "metric": "none",
-        "learning_rate": options.rate,
-        "num_leaves": options.n_leaves,
-        "min_data_in_leaf": options.least_rows,
-        "feature_pre_filter": False,
-        "use_missing": False,
-        "seed": options.seed,
-        "deterministic": True,
-        "force_col_wise": True,
-        "num_threads": 1,
-        "verbose": -1,
-    } | (options.more or {})
-    whole = lightgbm.Dataset(
-        inputs, np.zeros(len(inputs)), categorical_feature=list(options.by_level), params=settings
-    ).construct()
-    held_out = np.zeros(len(inputs))
+    settings, objective = options.settings(rows), Objective.of(rows.observed, rows.weights)
+    whole = lightgbm.Dataset(rows.inputs, np.zeros(len(rows.inputs)), params=settings).construct()
+    judging, pairs = objective.take(judged), judges(rows.folds[judged])
+    scores = np.zeros(pairs.shape)
 
-    def member(fold: int) -> tuple[Any, Array, Array]:
-        seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        booster = lightgbm.Booster(settings, whole.subset(seen))  # type: ignore[arg-type]
-        return booster.add_valid(whole.subset(unseen), "held out"), seen, unseen  # type: ignore[arg-type]
+    def member(index: int) -> Callable[[int], Any]:
+        seen, (places, turns) = _seen_by(index, rows.folds), np.nonzero(pairs == index)
+        seen = seen if len(seen) else judged
+        own, before = objective.take(seen), start(rows.inputs[seen], index)
+        scores[places, turns] = unseen = start(rows.inputs[judged[places]], index)
+        booster = lightgbm.Booster(settings | {"seed": options.seed + index}, whole.subset(seen))  # type: ignore[arg-type]
+        if len(places):
+            booster.add_valid(whole.subset(judged[places]), "held out")  # type: ignore[arg-type]
 
-    def advance(own: tuple[Any, Array, Array]) -> None:
-        booster, seen, unseen = own
-        for _ in range(_ROUNDS_BETWEEN):
-            booster.update(fobj=lambda scores, _: objective.slopes(seen, scores))
-        booster.eval_valid(partial(_keep, held_out, unseen))
+        def keep(added: Array, _: Any) -> list[Any]:
+            scores[places, turns] = unseen + added
+            return []
 
-    members = [member(fold) for fold in np.unique(folds)]
-    best, least, n_rounds = held_out, np.inf, 0
-    for done in range(_ROUNDS_BETWEEN, _MOST_ROUNDS + 1, _ROUNDS_BETWEEN):
-        map_parallel(advance, members)
-        if (loss := objective.loss(held_out)) < least - _LEAST_GAIN:
-            best, least, n_rounds = held_out.copy(), loss, done
-        if done - n_rounds >= _PATIENCE * _ROUNDS_BETWEEN or time.perf_counter() > options.deadline:
+        def advance(n_rounds: int) -> Any:
+            for _ in range(n_rounds):
+                booster.update(fobj=lambda added, _: own.slopes(before + added, judging.variance))
+            booster.eval_valid(keep)
+            return booster
+
+        return advance
+
+    members = map_parallel(member, range(MEMBERS))
+    best, least, n_rounds, boosters = Boosting(None, scores, 1.0), np.inf, 0, []
+    for done in range(0, _MOST_ROUNDS + 1, _ROUNDS_BETWEEN):
+        began = time.perf_counter()
+        if done:
+            boosters = map_parallel(lambda advance: advance(_ROUNDS_BETWEEN), members)
+        judging = judging.adapted(scores.mean(1))
+        if (loss := _loss_of_all(judging, scores)) < least - _LEAST_GAIN:
+            best, least, n_rounds = Boosting(None, scores.copy(), judging.variance), loss, done
+        late = 2 * time.perf_counter() - began > options.deadline
+        if late or done - n_rounds >= _PATIENCE * _ROUNDS_BETWEEN:
             break
-    return Boosting(Boosted.of([booster for booster, _, _ in members], n_rounds), best)
+    return best._replace(trees=Boosted.of(boosters, n_rounds) if n_rounds else None)
 
 
-def _keep(held_out: Array, rows: Array, scores: Array, _: Any) -> list[Any]:
-    held_out[rows] = scores
-    return []
+def _seen_by(member: int, folds: Array) -> Array:
+    allowed = np.flatnonzero((judges(np.arange(MEMBERS)) != member).all(1))
+    n_folds = int(np.clip(MEMBERS * _MEMBER_ROWS / len(folds), 2, len(allowed)))
+    return np.flatnonzero(
+        np.isin(folds, sorted(allowed, key=lambda k: (k - member) % MEMBERS)[:n_folds])
+    )
+
+
+def _loss_of_all(objective: Objective, scores: Array) -> float:
+    """The loss of all members' average, from that of one and of two."""
+    two, one = objective.loss(scores.mean(1)), np.mean([objective.loss(own) for own in scores.T])
+    return float(two - (one - two) * (1 - 2 * _OWN_SHARE))

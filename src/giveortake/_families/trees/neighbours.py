@@ -15,7 +15,7 @@ from giveortake._core.types import Array
 from giveortake._families.trees.forest import Forest
 from giveortake._families.trees.growing import Grown, Ranked, grow, snapped
 from giveortake._families.trees.sample import MEMBERS, Sample
-from giveortake._families.trees.trend import TrendFit, columns_to_try
+from giveortake._families.trees.trend import TrendFit
 
 QUANTILES = 4
 """Saved for each leaf. Each tree takes other levels, so together they cover the tails too."""
@@ -33,7 +33,7 @@ _CARRIES = (0.0, 0.5, 0.8, 1.0)
 # It gains at most 1.3% in a blend, but without it the trees' own intervals are too wide.
 _SQUEEZES = (1.0, 0.9, 0.8, 0.7, 0.6)
 _SQUEEZE_COST = 0.02
-# The share of the columns that a split tries, and the most that it tries.
+# The share of the columns that a split tries, and the most unless their square root is more.
 _TRIED_SHARE = 0.7
 _MOST_TRIED = 32
 # Sorting wide from narrow then counts a tenth of sorting high from low. More costs the mean.
@@ -127,6 +127,9 @@ def fit_neighbours(
     sizes = np.array(_LEAST_SPLITS) * max(len(values) / _DETAILED_ROWS, 1)
     goal = np.hstack([_scores(fitted.values - fitted.held_out), _scores(sample.observed.value)])
 
+    width = inputs.shape[1]
+    tried = max(min(round(_TRIED_SHARE * width), _MOST_TRIED), round(np.sqrt(width)))
+
     def grow_member(member: int) -> Any:
         return grow(
             ranked,
@@ -134,7 +137,7 @@ def fit_neighbours(
             sample.member_weights[member],
             streams[member],
             splitter="random",
-            max_features=columns_to_try(inputs.shape[1], _TRIED_SHARE, _MOST_TRIED),
+            max_features=tried,
             min_samples_leaf=_LEAST_LEAF,
             min_samples_split=round(sizes[0]),
         )

@@ -9,10 +9,11 @@ import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.folds import FOLDS
 from giveortake._families.trees.growing import Ranked
 from giveortake._targets.observed import Observed
 
-MEMBERS = 8
+MEMBERS = FOLDS
 """Tree t belongs to member t modulo this. Each member is fitted without two of the folds."""
 # Fold k is left out by member k and by the member this far on. It is odd, so that no two members
 # leave out the same pair, and over 1, so that with only two folds no member leaves out both.
@@ -90,6 +91,11 @@ class Sample:
         """Shape (members, rows)."""
         unseen = (self.judges == np.arange(MEMBERS)[:, None, None]).any(2)
         return np.where(unseen, 0.0, self.weights)
+
+    def take(self, rows: Array) -> Sample:
+        weights = self.weights[rows]
+        observed, folds = self.observed.take(rows), self.folds[rows]
+        return Sample(self.inputs[rows], observed, weights / weights.mean(), folds)
 
     def held_out(self, by_member: Array) -> Array:
         """From shape (rows, members), each row's two values that were made without it."""
