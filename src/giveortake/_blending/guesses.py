@@ -37,8 +37,9 @@ _LEAST_RATIO = 1.5
 # The logarithm's gain in log score, over all of a probe's rows, from which one scale is enough. It
 # rules out every value below its floor, so it needs odds of 400 to 1, where the plain one needs 20.
 _PLAIN_FROM, _LOG_FROM = -3.0, 6.0
-# The same for a count's own law. It is tried where a quarter of the counts are this small.
-_COUNTS_FROM, _SMALL_COUNT = 0.0, 5
+# The same for a count's own law, which is tried where a quarter of the counts are this small. Where
+# it led by less on the real tables, it gained no CRPS and took twice the time.
+_COUNTS_FROM, _SMALL_COUNT = 4.0, 5
 
 
 def with_limits(task: Task, bounds: Any, step: Any, y: Array, censored: Array) -> Task:

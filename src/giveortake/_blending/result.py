@@ -21,6 +21,7 @@ from giveortake._families.family import Model
 from giveortake._metrics import evaluate
 from giveortake._targets.target import Target
 from giveortake.distributions import Distribution, Mixture
+from giveortake.distributions._mixture import moved
 
 _BOARD_SCORES = ("nll", "crps", "rmse", "coverage")
 # A blend has a dozen numbers. Few rows need many folds to choose them as the whole would.
@@ -60,6 +61,8 @@ def describe(
 ) -> Result:
     """From a blend, and the held-out rows under blends that were chosen on the `splits`."""
     trial, held = validation.trial(), validation.task.data.take(validation.rows)
+    offsets = 0.0 if held.offsets is None else held.offsets
+    latent = moved(latent, offsets)
     target = trial.target.judged(latent, held.censored, far_rows_drift=held.times is not None)
     sizes = target.sizes(held.cells)
     dist = target.finish(latent, sizes)
@@ -69,7 +72,9 @@ def describe(
         return {"model": name, "weight": weight} | {key: scores[key] for key in _BOARD_SCORES}
 
     def family_line(index: int) -> dict[str, Any]:
-        alone = target.finish(trial.only([index]).cross_fitted(splits, shaped=False), sizes)
+        alone = target.finish(
+            moved(trial.only([index]).cross_fitted(splits, shaped=False), offsets), sizes
+        )
         return line(list(validation.learners)[index], float(blend.shares[index]), alone)
 
     board = []

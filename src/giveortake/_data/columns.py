@@ -31,6 +31,9 @@ NO_CODE = -0.5
 _SCORE_STEPS, _MARGIN = 100, 0.05
 # A text that is newer than this is in doubt, even where most are.
 _MOST_USUAL = 0.7
+# New words vary more than the learnt scores do, which are shrunk, and share some groups of letters
+# with old ones by chance. At 1, their 90% intervals held 0.82 in the audit.
+_MOST_DOUBT = 3.0
 _BLOCK_TEXTS = 20_000
 
 
@@ -133,7 +136,7 @@ class NumberColumn:
         return np.isnan(values) & (self.gaps == 0 and not self.optional)
 
     def doubt(self, values: Array) -> Array:
-        """How far, from 0 to 1, a cell could as well be any typical one."""
+        """How many times the spread that typical cells would give is added for each cell."""
         return self.unknown(values)
 
     def outside(self, values: Array) -> Array:
@@ -220,10 +223,10 @@ class WordsColumn(NumberColumn):
     def doubt(self, values: Array) -> Array:
         novelty = (np.nan_to_num(values % 1, nan=1.0) - _MARGIN) / (1 - 2 * _MARGIN)
         usual = min(self.usual_novelty, _MOST_USUAL)
-        return np.clip((novelty - usual) / (1 - usual), 0, 1)
+        return _MOST_DOUBT * np.clip((novelty - usual) / (1 - usual), 0, 1)
 
     def unknown(self, values: Array) -> Array:
-        return self.doubt(values) > 0.5
+        return self.doubt(values) > 1
 
     def outside(self, values: Array) -> Array:
         return np.zeros(len(values), dtype=bool)

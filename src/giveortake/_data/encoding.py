@@ -80,6 +80,19 @@ class Encoding:
         return np.array([feature.used for feature in self.features], dtype=bool)
 
     @cached_property
+    def directions(self) -> Array:
+        """For each feature, 1 or −1 if the target may only rise or only fall with it."""
+        found = np.zeros(len(self.features), int)
+        for column, places in zip(self.columns, self.places, strict=True):
+            found[places[:1]] = column.direction
+        return found
+
+    @cached_property
+    def ordered(self) -> list[int]:
+        """The columns that have a direction."""
+        return [at for at, column in enumerate(self.columns) if column.direction]
+
+    @cached_property
     def numbers(self) -> list[NumberColumn]:
         """The columns behind the leading features: those that a basis expands."""
         return [c for c in self.columns if isinstance(c, NumberColumn) and c.continuous]

@@ -36,7 +36,8 @@ _WIDENED_FROM = 1.5
 @dataclass(frozen=True)
 class Support:
     columns: Array
-    """Which cells count: the numbers that take more than two values."""
+    """Which cells count: the numbers that take more than two values. A spread that followed an
+    ordered column would break its order."""
     low: Array
     high: Array
     fill: Array
@@ -58,7 +59,9 @@ class Support:
         numbers = [
             (index, column)
             for index, column in enumerate(encoding.columns)
-            if column.continuous and not column.ignored and _is_graded(cells[:, index])
+            if column.continuous
+            and not (column.ignored or column.direction)
+            and _is_graded(cells[:, index])
         ]
         if len(numbers) < 2 or len(cells) < max(_LEAST_ROWS, 3 * len(numbers)):
             return None

@@ -21,7 +21,18 @@ MEMORY_ROWS = 200_000
 # More than any family but the networks can use; they stream the others.
 _SAMPLE_ROWS = 50_000
 _BLOCK_ROWS = 50_000
-_BY_ROW = ("cells", "features", "y", "censored", "weights", "positions", "clusters", "folds")
+_BY_ROW = (
+    "cells",
+    "features",
+    "y",
+    "censored",
+    "weights",
+    "positions",
+    "clusters",
+    "folds",
+    "times",
+    "offsets",
+)
 
 Respond = Callable[[Sample], Sample]
 """Gives rows the values and the weights from which the means of levels are made."""
@@ -52,6 +63,8 @@ class TrainingSet:
     times: Array | None = None
     """Where later rows are to be predicted from earlier ones, each row's time."""
     respond: Respond = as_given
+    offsets: Array | None = None
+    """A part of each row's latent value that is known already, and that models leave out."""
 
     @property
     def held(self) -> Array:
@@ -83,9 +96,8 @@ class TrainingSet:
 
     def take(self, rows: Array) -> TrainingSet:
         """Some of the rows in memory, and no others."""
-        parts = {name: getattr(self, name)[rows] for name in _BY_ROW}
-        times = None if self.times is None else self.times[rows]
-        return replace(self, **parts, times=times, n_rows=len(rows), others=None)
+        parts = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
+        return replace(self, **parts, n_rows=len(rows), others=None)
 
     def encoded_for(self, encoding: Encoding, splits: Splits) -> TrainingSet:
         """With the features of these splits' held-out rows made from their training rows alone."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from giveortake._blending.default import fit_blend, fit_subjects
+from giveortake._blending.default import Fit, fit_blend, fit_subjects
 from giveortake._blending.guesses import (
     announce_excess,
     announce_limits,
@@ -23,6 +23,7 @@ from giveortake._blending.guesses import (
     with_limits,
 )
 from giveortake._blending.horizon import fit_forecast, forecast_probe
+from giveortake._blending.monotone import announce_order, in_order
 from giveortake._blending.outliers import outliers_of_blend, screen
 from giveortake._blending.result import Result
 from giveortake._core.messages import check_choice, fold, progress
@@ -31,6 +32,7 @@ from giveortake._core.types import Array, Splits
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import given_splits, make_rng, row_groups
 from giveortake._data.notices import hint_at_subjects
+from giveortake._data.order import ordered_columns, with_order
 from giveortake._data.rows import Data, Rows, first_part, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
 from giveortake._data.words import with_words
@@ -54,6 +56,8 @@ from giveortake._targets.rate import Rate, without_empty
 from giveortake._targets.target import Target
 
 _GROUP_FOLDS = 5
+# Of a time limit, what the fit without an order takes.
+_FREE_SHARE = 0.5
 _TITLES = {
     "series": "trend and seasons",
     "series + trees": "trend and seasons with trees",
@@ -253,9 +257,14 @@ class AutoRegressor(Regressor):
         given = (
             list(groups) if isinstance(groups, list | tuple) else [getattr(groups, "name", groups)]
         )
-        given += list(self.monotone) if isinstance(self.monotone, Mapping) else []
-        named = {fold(name) for name in given if isinstance(name, str)}
-        return [name for name in first_part(data).table.names if fold(name) in named]
+        named, names = (
+            {fold(name) for name in given if isinstance(name, str)},
+            first_part(data).table.names,
+        )
+        return [
+            *(name for name in names if fold(name) in named),
+            *ordered_columns(self.monotone, names),
+        ]
 
     def _rate(self, data: Data) -> Rate | None:
         if self.exposure is None and self.trials is None:
@@ -294,7 +303,9 @@ class AutoRegressor(Regressor):
     def _forecast(
         self, data: Data, groups: Any, deadline: float, rate: Rate | None
     ) -> tuple[Task, Result]:
-        data, encoding, times, timeline = read_times(data, groups)
+        data, encoding, times, timeline = read_times(
+            data, groups, partial(with_order, option=self.monotone)
+        )
         encoding, rng = rate.placed(encoding)[1] if rate else encoding, make_rng(self.random_state)
         rows = training_set(data, encoding, rng, times=times)
         if self.robust and not rate and len(wild := screen(rows)):
@@ -303,8 +314,12 @@ class AutoRegressor(Regressor):
         probe = partial(forecast_probe, timeline=timeline)
         task = self._task(data, encoding, rows, deadline, rate, probe)
         splits = given_splits("time", rows.clusters, rows.positions, len(times), rows.times, rng)
-        result, self._horizons = fit_forecast(task, splits, timeline)
-        return task, result
+
+        def fit(task: Task) -> Result:
+            result, self._horizons = fit_forecast(task, splits, timeline)
+            return result
+
+        return task, self._weighed(task, fit, partial(in_order, fit))
 
     def _rows(
         self, data: Data, groups: Any, subject: str | None, rate: Rate | None
@@ -312,7 +327,7 @@ class AutoRegressor(Regressor):
         """The rows with their features and their folds."""
         keys, rng = row_groups(data, groups), make_rng(self.random_state)
         encoding = fit_encoding(data, compact=True, groupings=[subject] if subject else [])
-        encoding = rate.placed(encoding)[1] if rate else encoding
+        encoding = with_order(rate.placed(encoding)[1] if rate else encoding, self.monotone)
         return encoding, training_set(data, encoding, rng, groups=keys, whole=self.cv is not None)
 
     def _without(self, data: Data, rows: TrainingSet, wild: Array) -> Data:
@@ -360,8 +375,26 @@ class AutoRegressor(Regressor):
         return given_splits(cv, rows.clusters, rows.positions, given.n_given, keys, task.rng)
 
     def _blend(self, task: Task, splits: Splits | None, subject: str | None) -> Result:
-        if splits is None or subject is None:
-            return fit_blend(task, splits)
-        result, known = fit_subjects(task, subject, partial(fit_blend, splits=splits), fit_blend)
-        self.held_out_known_ = None if known is None else known.held_out
+        def fit(task: Task, ordered: bool = False) -> Result:
+            new: Fit = partial(fit_blend, splits=splits)
+            known: Fit = fit_blend
+            if ordered:
+                new, known = (
+                    partial(in_order, new, thinned=splits is None),
+                    partial(in_order, known),
+                )
+            if splits is None or subject is None:
+                return new(task)
+            result, further = fit_subjects(task, subject, new, known)
+            self.held_out_known_ = None if further is None else further.held_out
+            return result
+
+        return self._weighed(task, fit, partial(fit, ordered=True))
+
+    def _weighed(self, task: Task, free: Fit, ordered: Fit) -> Result:
+        """Under any order, which is weighed against a fit without it."""
+        if not task.encoding.ordered:
+            return free(task)
+        other, result = free(task.within(_FREE_SHARE)), ordered(task)
+        announce_order(task, result, other)
         return result

@@ -417,7 +417,8 @@ class Regressor(RegressorMixin, Saveable):
         any earlier correction. Coefficients and leaderboards still describe the original fit.
 
         A forecast gets only a shift and a stretch. Its error bars never narrow, nor do those of a
-        model with subjects: fresh rows show too few horizons, or subjects, to allow that.
+        model with subjects: fresh rows show too few horizons, or subjects, to allow that. A
+        monotone model gets a shift and one change of spread, and keeps its order.
 
         Parameters
         ----------
@@ -684,7 +685,11 @@ def held_out_for(model: Regressor, cells: Array, y: Array) -> HeldOut | None:
     if held is None or sample is None or sample.positions.max() >= len(y):
         return None
     same_y = np.array_equal(y[sample.positions], sample.y)
-    same_cells = np.allclose(cells[sample.positions], sample.cells, 1e-9, 0, equal_nan=True)
+    # The training rows' words were scored without their own folds.
+    kept = [column.kind != "words" for column in model._predictor.encoding.columns]
+    same_cells = np.allclose(
+        cells[sample.positions][:, kept], sample.cells[:, kept], 1e-9, 0, equal_nan=True
+    )
     return held if same_y and same_cells else None
 
 

@@ -156,7 +156,8 @@ def _correction(predictor: Predictor, sample: Sample, forecast: bool) -> Correct
         added,
         ties,
         may_narrow=not (forecast or predictor.encoding.groupings),
-        may_vary=not forecast,
+        may_vary=not (forecast or predictor.encoding.ordered),
+        may_stretch=not predictor.encoding.ordered,
     )
     return fit_correction(fresh, predictor.encoding.used)
 

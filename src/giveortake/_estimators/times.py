@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,8 +29,9 @@ class Timed(NamedTuple):
     timeline: Timeline
 
 
-def read_times(data: Data, groups: Any) -> Timed:
-    """`groups` holds the times, or names their column, or lists it before those of the series."""
+def read_times(data: Data, groups: Any, revise: Callable[[Encoding], Encoding]) -> Timed:
+    """`groups` holds the times, or names their column, or lists it before those of the series.
+    `revise` has the last word on the encoding."""
     rows = in_memory(data)
     groups, names = _time_and_series(rows, groups)
     groups = group_values(rows, groups)
@@ -67,7 +69,7 @@ def read_times(data: Data, groups: Any) -> Timed:
         if column.ignored or widened is not None:
             column = replace(column, ignored=False, optional=True, cycles=[])
         columns[index] = replace(column, clock=True)
-    encoding = replace(encoding, columns=columns)
+    encoding = revise(replace(encoding, columns=columns))
     announce(encoding)
     timeline = _timeline(encoding, clock, names, groups)
     if len(clock.columns) and not timeline.dated and (digits := date_digits(times)):

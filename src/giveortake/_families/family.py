@@ -76,7 +76,11 @@ class Task:
     @cached_property
     def observed(self) -> Observed:
         """What each row says of its latent value."""
-        return self.target.observe(self.data.y, self.data.censored, self.sizes)
+        observed, offsets = (
+            self.target.observe(self.data.y, self.data.censored, self.sizes),
+            self.data.offsets,
+        )
+        return observed if offsets is None else observed.standardised(offsets, 1.0)
 
     @property
     def sizes(self) -> Array | None:
@@ -111,6 +115,11 @@ class Task:
         data, rate = self.data, replace(rate, of_mean=True)
         target = Target.of_counts(rate, data.y, Target(rate=rate).sizes(data.cells), data.weights)
         return replace(self, target=target, rival_scale=None)
+
+    def of_values(self, y: Array) -> Task:
+        """The same rows, with these in place of their latent values."""
+        data = replace(self.data, y=y, offsets=None)
+        return replace(self, data=data, target=Target.fit([], y, data.weights, data.censored))
 
     def learnt(self, data: Data) -> Task:
         """With the features that are made from the target learnt on its present scale. `data` has

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
-from giveortake._targets.target import Target
 from giveortake.distributions import Distribution, Mixture
 from giveortake.distributions._mixture import mixture
 
@@ -54,10 +53,13 @@ class OnRoughRates:
         return self.family.name
 
     def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
-        return self.family.suits(_rough(task), rivals)
+        return self.family.suits(task.of_values(task.observed.value), rivals)
 
     def fit(self, task: Task) -> BaseLearner:
-        learner, counted = self.family.fit(_rough(task)), task.observed.counted
+        learner, counted = (
+            self.family.fit(task.of_values(task.observed.value)),
+            task.observed.counted,
+        )
         assert counted is not None
         fitted, weights, law = (
             learner.model.predict(task.data.features),
@@ -69,8 +71,3 @@ class OnRoughRates:
         counting = np.mean(law.rough(expected, counted.sizes)[1] / fitted.var())
         model = OneNormal(learner.model, float(seen - told), float(max(1 - counting, _LEAST_LEFT)))
         return learner._replace(model=model, dist=model.of(learner.dist))
-
-
-def _rough(task: Task) -> Task:
-    data = replace(task.data, y=task.observed.value)
-    return replace(task, data=data, target=Target.fit([], data.y, data.weights, data.censored))

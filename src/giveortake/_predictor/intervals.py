@@ -169,8 +169,9 @@ def _half_width(offsets: Array, share: float) -> Array:
 def _line(predictor: Predictor, lines: Callable[[Array], Line], cells: Array) -> Line:
     """With the ignorance of rows that are unlike any in training, as a prediction has it."""
     encode = predictor.encoding.encode
-    line, extra = lines(encode(cells)), predictor.far_ignorance(cells)
-    for rows, doubt, copies in predictor.encoding.alternatives(cells):
-        extra[rows] += doubt * lines(encode(copies)).mean.reshape(-1, len(rows)).var(0)
+    line = lines(encode(cells))
+    extra = predictor.far_ignorance(cells) + predictor.doubt(
+        cells, lambda own: lines(encode(own)).mean
+    )
     bent = None if line.bent is None else line.bent._widened(extra)
     return line._replace(variance=line.variance + extra, bent=bent)

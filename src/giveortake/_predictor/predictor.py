@@ -76,7 +76,7 @@ class Predictor:
         return self.table(X).block(slice(None))
 
     def latent(self, cells: Array) -> Distribution:
-        dist = self._corrected.predict(self.encoding.encode(cells))
+        dist = self._of(cells)
         extra = self.far_ignorance(cells)
         return dist._widened(extra) if extra.any() else dist
 
@@ -89,13 +89,22 @@ class Predictor:
     def dist(self, cells: Array) -> Distribution:
         """A cell that training never saw adds the spread of the predictions that typical values
         in its place would give."""
-        dist = self.target.finish(self.latent(cells), self.target.sizes(cells))
-        extra = np.zeros(len(cells))
-        for rows, doubt, copies in self.encoding.alternatives(cells):
-            latent = self._corrected.predict(self.encoding.encode(copies))
-            means = self.target.finish(latent, self.target.sizes(copies)).mean()
-            extra[rows] += doubt * means.reshape(-1, len(rows)).var(0)
+        latent, sizes = self.latent(cells), self.target.sizes(cells)
+        if self.encoding.ordered:  # what is added must not follow those columns, on any scale
+            extra = self.doubt(self._unordered(cells), lambda own: self._of(own).mean())
+            return self.target.finish(latent._widened(extra), sizes)
+        dist = self.target.finish(latent, sizes)
+        extra = self.doubt(
+            cells, lambda own: self.target.finish(self._of(own), self.target.sizes(own)).mean()
+        )
         return dist._widened(extra) if extra.any() else dist
+
+    def doubt(self, cells: Array, means: Callable[[Array], Array]) -> Array:
+        """The variance of `means` over typical values in place of cells that training never saw."""
+        extra = np.zeros(len(cells))
+        for rows, share, copies in self.encoding.alternatives(cells):
+            extra[rows] += share * means(copies).reshape(-1, len(rows)).var(0)
+        return extra
 
     def shared(self, cells: Array) -> Shared:
         """A row without a label shares its group's error with no other row."""
@@ -123,6 +132,17 @@ class Predictor:
         if is_dask(X):
             return map_partitions(partial(self.gather, function=function), X, width, dtype)
         return np.concatenate(self.map_blocks(X, function))
+
+    def _of(self, cells: Array) -> Distribution:
+        return self._corrected.predict(self.encoding.encode(cells))
+
+    def _unordered(self, cells: Array) -> Array:
+        """With one typical value in every known cell of an ordered column."""
+        cells = cells.copy()
+        for at in self.encoding.ordered:
+            column = self.encoding.columns[at]
+            cells[~column.unknown(cells[:, at]), at] = column.stand_ins[len(column.stand_ins) // 2]
+        return cells
 
     @property
     def _corrected(self) -> Model:

@@ -47,6 +47,9 @@ class Fresh:
     """False where these rows show only part of the model's error, such as its short horizons."""
     may_vary: bool = True
     """False where a slope would be carried far beyond the rows that it was learnt from."""
+    may_stretch: bool = True
+    """False where the model keeps an order, which a stretch above 1 could break. Further noise
+    then widens it."""
 
     def correlated(self, vectors: Array) -> Array:
         """The errors' correlation matrix, which is never formed, times `vectors`."""
@@ -94,7 +97,7 @@ def fit_correction(fresh: Fresh, used: Array) -> Correction:
     also pays for the search."""
     n_rows = len(fresh.added)
     price = np.log(n_rows) / 2 + _SURCHARGE
-    best = _fit(fresh, [], tilted=False, scattered=False)
+    best = _fit(fresh, [], tilted=False, scattered=not fresh.may_stretch)
     for _ in range(min(n_rows // _ROWS_PER_TERM, _MOST_TERMS) if fresh.may_vary else 0):
         terms = best.correction.terms.tolist()
         options = []
@@ -178,7 +181,7 @@ def _fit(fresh: Fresh, terms: list[int], tilted: bool, scattered: bool) -> _Fit:
 
     needed = np.log(max(np.mean(left**2 / own), 1.0)) / 2
     start = np.append(first / step, [0.0, 0.0, -0.5] if scattered else [needed, 0.0, 0.0])
-    stretches = _STRETCH_LIMITS if fresh.may_narrow else (0.0, _STRETCH_LIMITS[1])
+    stretches = tuple(np.multiply(_STRETCH_LIMITS, [fresh.may_narrow, fresh.may_stretch]))
     limits = [(None, None)] * size + [stretches, _TILT_LIMITS if tilted else (0, 0), (-12, 6)]
     point = optimize.minimize(
         lambda point: judged(point)[:2], start, jac=True, method="L-BFGS-B", bounds=limits
@@ -209,13 +212,13 @@ def _with_covariance(fit: _Fit, fresh: Fresh) -> Correction:
     # The sandwich: what the shifts took up of errors that move together is itself in doubt.
     variances, turns = np.linalg.eigh(absorbed)
     root = axes.T / np.maximum(sizes, 1e-6 * sizes[0]) @ (turns * np.sqrt(np.maximum(variances, 1)))
-    if fix.log_stretch <= 0 and not fresh.may_narrow:
+    if fix.log_stretch <= 0 and not fresh.may_narrow and fresh.may_stretch:
         return replace(fix, root=root)  # the model's own spread stands, and was not fitted
+    log_stretch, scatter = fix.log_stretch + np.log(widening), fix.scatter * widening
+    if log_stretch > 0 and not fresh.may_stretch:
+        log_stretch, scatter = 0.0, np.sqrt(scatter**2 + fresh.unit**2 * np.expm1(2 * log_stretch))
     return replace(
-        fix,
-        root=widening * root,
-        log_stretch=fix.log_stretch + float(np.log(widening)),
-        scatter=fix.scatter * float(widening),
+        fix, root=widening * root, log_stretch=float(log_stretch), scatter=float(scatter)
     )
 
 

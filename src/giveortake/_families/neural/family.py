@@ -39,6 +39,8 @@ class Networks:
     name = "neural"
 
     def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
+        if task.data.offsets is not None:  # they take each row's value as it is
+            return False
         if task.target.rate and task.data.censored.any():
             log.info("The networks take no censored counts, so they do not compete.")
             return False

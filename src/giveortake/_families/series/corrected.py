@@ -16,7 +16,6 @@ from giveortake._core.types import Array
 from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
 from giveortake._families.series.family import Series, left_out
 from giveortake._families.series.model import SeriesModel
-from giveortake._targets.target import Target
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture
 
@@ -68,10 +67,7 @@ class Corrected:
         data = latest.data
         values = latest.observed.value
         left = values - left_out(learner.model, data.features, values, _MOST_LEVERAGE)[0]
-        residuals = replace(
-            latest, data=replace(data, y=left), target=Target.fit([], left, data.weights)
-        )
-        model = CorrectedModel(learner.model, self.other.fit(residuals).model)
+        model = CorrectedModel(learner.model, self.other.fit(latest.of_values(left)).model)
         return learner._replace(model=model, timeliness=None)
 
     def _latest(self, task: Task) -> Task:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from giveortake._core.threads import map_parallel
+from giveortake._core.threads import map_parallel, map_rows
 from giveortake._core.types import Array
 from giveortake._families.trees.boosted import Boosted
 from giveortake._families.trees.objective import Objective
@@ -27,9 +27,10 @@ _LEAST_GAIN = X.get("gain", 2e-3)
 _OWN_SHARE = 0.2
 # Beyond so many rows a member sees fewer folds, down to two: every row is still seen twice.
 _MEMBER_ROWS = X.get("member_rows", 150_000)
+_BLOCK_ROWS = 20_000
 
-Start = Callable[[Array, int], Array]
-"""From inputs and a member, the scores that its trees add to."""
+Start = Callable[[Array], Array]
+"""From inputs to the scores that each member's trees add to."""
 
 
 class Boosting(NamedTuple):
@@ -50,7 +51,13 @@ class Options:
         """LightGBM's. The members' average is as smooth as one booster that learns slowly."""
         n_rows = len(rows.weights)
         counts = {"max_delta_step": 1.0, "lambda_l2": 5.0} if rows.observed.counted else {}
-        order = {"monotone_constraints": list(self.directions)} if any(self.directions) else {}
+        order = {}
+        if any(self.directions):
+            order = {
+                "monotone_constraints": list(self.directions),
+                "monotone_constraints_method": X.get("mm", "intermediate"),
+                "feature_fraction_bynode": 1.0,
+            }
         return {
             "objective": "none",
             "metric": "none",
@@ -58,9 +65,9 @@ class Options:
             "num_leaves": int(
                 np.clip(np.sqrt(n_rows) * X.get("leaves", 0.3), 4, X.get("most", 127))
             ),
-            "min_data_in_leaf": X.get("leaf", 5),
+            "min_data_in_leaf": X.get("leaf", int(np.clip(n_rows / 500, 4, 20))),
             "min_data_in_bin": 1,
-            "feature_fraction_bynode": X.get("ff", 0.5),
+            "feature_fraction_bynode": X.get("ff", 0.7),
             "extra_trees": X.get("extra", False),
             "lambda_l2": X.get("l2", 1.0),
             "feature_pre_filter": False,
@@ -82,13 +89,16 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
     settings, objective = options.settings(rows), Objective.of(rows.observed, rows.weights)
     whole = lightgbm.Dataset(rows.inputs, np.zeros(len(rows.inputs)), params=settings).construct()
     judging, pairs = objective.take(judged), judges(rows.folds[judged])
-    scores = np.zeros(pairs.shape)
+    blocks = map_rows(
+        lambda some: start(rows.inputs[some]).astype(np.float32), len(rows.folds), _BLOCK_ROWS
+    )
+    starts = np.concatenate(blocks)
+    scores = np.take_along_axis(starts[judged], pairs, axis=1).astype(float)
 
     def member(index: int) -> Callable[[int], Any]:
         seen, (places, turns) = _seen_by(index, rows.folds), np.nonzero(pairs == index)
         seen = seen if len(seen) else judged
-        own, before = objective.take(seen), start(rows.inputs[seen], index)
-        scores[places, turns] = unseen = start(rows.inputs[judged[places]], index)
+        own, before, unseen = objective.take(seen), starts[seen, index], scores[places, turns]
         booster = lightgbm.Booster(settings | {"seed": options.seed + index}, whole.subset(seen))  # type: ignore[arg-type]
         if len(places):
             booster.add_valid(whole.subset(judged[places]), "held out")  # type: ignore[arg-type]

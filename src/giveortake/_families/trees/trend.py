@@ -83,8 +83,8 @@ def fit_trend(rows: TreeRows, sample: Sample, options: Options) -> TrendFit:
     ordinary = rows.inputs.ordinary(sample.inputs)
     slopes, intercepts = (_rate_lines if sample.observed.counted else _lines)(sample, ordinary)
 
-    def line(inputs: Array, member: int) -> Array:
-        return rows.inputs.ordinary(inputs) @ slopes[:, member] + intercepts[member]
+    def line(inputs: Array) -> Array:
+        return rows.inputs.ordinary(inputs) @ slopes + intercepts
 
     boosted, pairs, variance = boost(rows.every, rows.judged, line, options)
     trend = Trend(slopes, intercepts, None, np.zeros(0), boosted)
