@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,11 @@ _LEAN_LAYERS, _LEAN_FEW_ROWS = (64, 64), 1500
 _LEAN_LAYERS_FOR_FEW = (48, 48)
 # Where other models err by less than this share of the spread, fine detail is what is left to gain.
 _QUIET = 0.06
+# On many rows steps are worth more than members: on 317,000 flights, 4% less CRPS in less time.
+_MANY_ROWS, _MEMBERS_FOR_MANY, _STEPS_FOR_MANY = 25_000, 4, 4800
+# What is left to gain after that comes mostly from the fall of the rate itself. The second takes 8%
+# off the default model's time on the real tables, at the same CRPS.
+_LEAST_GAIN, _LEAN_LEAST_GAIN = 0.005, 0.02
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Recipe:
     deadline: float = np.inf
     lean: bool = False
     """Whether to leave out the work that does not pay in a blend."""
+    least_gain: float = -np.inf
+    """In log score. Once the last third of its steps gained less, training winds down."""
 
     def __post_init__(self) -> None:
         check_choice("head", self.head, HEADS)
@@ -69,11 +76,15 @@ class Recipe:
     @classmethod
     def for_blend(cls, n_rows: int, least_error: float) -> Recipe:
         """Many rows repay all of the usual effort, as does a target with little noise."""
+        if n_rows >= _MANY_ROWS:
+            steps = max(cls().steps(n_rows), _STEPS_FOR_MANY)
+            return cls(n_members=_MEMBERS_FOR_MANY, max_steps=steps, least_gain=_LEAST_GAIN)
         if n_rows >= _FEW_ROWS or least_error < _QUIET:
-            return cls()
+            return cls(least_gain=_LEAST_GAIN)
+        lean = cls(lean=True, least_gain=_LEAN_LEAST_GAIN)
         if n_rows >= _LEAN_FEW_ROWS:
-            return cls(n_members=_MEMBERS, hidden_layer_sizes=_LEAN_LAYERS, lean=True)
-        return cls(hidden_layer_sizes=_LEAN_LAYERS_FOR_FEW, lean=True)
+            return replace(lean, n_members=_MEMBERS, hidden_layer_sizes=_LEAN_LAYERS)
+        return replace(lean, hidden_layer_sizes=_LEAN_LAYERS_FOR_FEW)
 
     def members(self, n_rows: int) -> int:
         return self.n_members or (_MEMBERS_FOR_FEW if n_rows < _FEW_ROWS else _MEMBERS)

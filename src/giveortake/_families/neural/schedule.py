@@ -22,10 +22,8 @@ _LEAN_WARM_UP, _LEAN_CHECKS = 0.02, 40
 # Training ends once it has gone on without a gain for this share of the checks that led to the
 # best. An early best is followed by overfitting at once; a late one may be a plateau.
 _PATIENCE_SHARE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.5, 2, 8
-# Once the last third of its steps gained less log score than this, a lean schedule takes its
-# rate to zero within a third more. What is left to gain comes mostly from that fall itself.
-# That takes 8% off the default model's time on the real tables, at the same CRPS.
-_RECENT_SHARE, _SMALL_GAIN = 1 / 3, 0.02
+# Once this last share of its steps gained too little, the rate goes to zero within as many more.
+_RECENT_SHARE = 1 / 3
 # The first steps pay for warming up, and should not count as falling behind the clock.
 _SLOW_STEPS = 20
 
@@ -94,7 +92,7 @@ class Schedule:
         return self.done >= 1 or self._unhurried * self._n_checks >= len(history.steps) + 1
 
     def hurry_if_stalled(self, history: History) -> None:
-        if self._recipe.lean and not self._hurry and history.recent_gain < _SMALL_GAIN:
+        if not self._hurry and history.recent_gain < self._recipe.least_gain:
             end = self.step + int(_RECENT_SHARE * self.step) + 1
             self._hurry = [self.step, end], [self.done, 1.0]
 

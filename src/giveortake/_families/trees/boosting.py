@@ -51,13 +51,7 @@ class Options:
         """LightGBM's. The members' average is as smooth as one booster that learns slowly."""
         n_rows = len(rows.weights)
         counts = {"max_delta_step": 1.0, "lambda_l2": 5.0} if rows.observed.counted else {}
-        order = {}
-        if any(self.directions):
-            order = {
-                "monotone_constraints": list(self.directions),
-                "monotone_constraints_method": X.get("mm", "intermediate"),
-                "feature_fraction_bynode": 1.0,
-            }
+        order = {"monotone_constraints": list(self.directions)} if any(self.directions) else {}
         return {
             "objective": "none",
             "metric": "none",

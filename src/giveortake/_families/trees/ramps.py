@@ -43,7 +43,7 @@ class Ramps:
         return np.clip((inputs[:, columns] - starts) / widths, 0, 1) @ self.rises + self.intercepts
 
     def only(self, kept: Array) -> Ramps:
-        """Flat along the inputs that are not marked."""
+        """With this share of the rise along each input."""
         return replace(self, rises=self.rises * kept[self._layout[0], None])
 
     @cached_property
