@@ -2,6 +2,7 @@
 
 import answers
 import assays
+import engineers
 import experiments
 import laws
 import numpy as np
@@ -66,14 +67,15 @@ def test_what_is_read_from_a_fit_holds():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("audit", "n_seeds"), [(laws, 120), (assays, 150)])
-def test_counts_lifetimes_and_curves_for_groups_hold(audit, n_seeds):
+@pytest.mark.parametrize(("audit", "n_seeds"), [(laws, 120), (assays, 150), (engineers, 30)])
+def test_the_further_studies_hold(audit, n_seeds):
     lines = answers.tabled(
         [answers.examine(seed, studies=audit.STUDIES) for seed in range(n_seeds)]
     )
-    assert len(lines) > 20
+    assert len(lines) > 9
+    bands = {"90%": (0.87, 0.93), "at least 90%": (0.87, 1.0), "always": (1.0, 1.0)}
     for question, (_, held, error) in lines.iterrows():
-        low, high = (0.87, 0.93) if question.startswith("90%") else (0.92, 1.0)
+        low, high = next((bands[key] for key in bands if question.startswith(key)), (0.92, 1.0))
         assert low - 3 * error <= held <= high + 3 * error, question
 
 

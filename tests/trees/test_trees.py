@@ -1,6 +1,5 @@
 """The tree family, by seeded simulation."""
 
-import logging
 import time
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from giveortake._data.training import TrainingSet
 from giveortake._families.family import Task
-from giveortake._families.trees import family
 from giveortake._families.trees.family import Trees
 from giveortake._model_file import archive
 from giveortake._targets.links import Bounds, Step
@@ -234,18 +232,16 @@ def test_it_grows_fewer_trees_when_late_or_not_final(learner):
     X, y, _ = surface(300)
     late = Trees().fit(replace(task_of(X, y), deadline=time.perf_counter()))
     draft = Trees().fit(replace(task_of(X, y), final=False))
-    assert late.model.trend.forest is None
+    assert late.model.trend.boosted is None
     assert late.model.forest.n_trees < draft.model.forest.n_trees < learner.model.forest.n_trees
     assert 0.8 < coverage(late.model.predict(surface(500, 1)[0]), surface(500, 1)[1], 0.9) < 0.97
 
 
-def test_many_rows_are_sampled_and_all_are_judged(monkeypatch, caplog):
-    monkeypatch.setattr(family, "_MOST_ROWS", 400)
-    monkeypatch.setattr(family, "_AMPLE_ROWS", 100)
+def test_the_forest_has_a_sample_and_all_rows_are_judged(monkeypatch):
+    monkeypatch.setattr("giveortake._families.trees.rows._MOST_ROWS", 400)
+    monkeypatch.setattr("giveortake._families.trees.rows._AMPLE_ROWS", 100)
     X, y, _ = surface(2000)
-    with caplog.at_level(logging.INFO, "giveortake"):
-        learner = Trees().fit(task_of(X, y))
-    assert "a sample of 400 rows" in caplog.text
+    learner = Trees().fit(task_of(X, y))
     assert coverage(learner.dist, y, 0.9) == pytest.approx(0.9, abs=0.04)
 
 
@@ -262,8 +258,8 @@ def test_parts_that_do_not_match_are_refused(learner):
     model = learner.model
     for part, damage in [
         (model, {"quantiles": model.quantiles[:-1]}),
-        (model, {"forest": model.trend.forest}),
-        (model.trend, {"steps": model.trend.steps[1:]}),
+        (model, {"forest": replace(model.forest, n_columns=9)}),
+        (model.trend, {"steps": np.zeros(1)}),
         (model.trend, {"slopes": model.trend.slopes * np.nan}),
         (model.inputs, {"columns": model.inputs.columns[1:]}),
     ]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ import giveortake as gt
 from giveortake._cli import curves, options
 from giveortake._cli.options import Shared, parse_number, parse_range, split_names
 from giveortake._cli.terminal import say
+from giveortake._core.messages import find_column
 from giveortake._families.neural.heads import HEADS
 
 Family = StrEnum("Family", ["auto", "linear", "map", "kernel", *HEADS])  # type: ignore[misc]
@@ -29,8 +31,9 @@ ModelOutput = Annotated[
 # The flags that only some models have.
 _LINEAR_ONLY = {"y-std", "degree", "flat", "random"}
 _EXACT = {"y-std", "random", "robust", "group", "log"}
+_OF_INPUTS = {"words", "increasing", "decreasing"}
 _ALLOWED = {
-    "auto": {"time-limit", "time", "group", "robust", "log", "exposure", "trials"},
+    "auto": {"time-limit", "time", "group", "robust", "log", "exposure", "trials", *_OF_INPUTS},
     "linear": _EXACT | _LINEAR_ONLY,
     "map": _EXACT | _LINEAR_ONLY,
     "kernel": _EXACT,
@@ -86,6 +89,16 @@ def fit(
     time_limit: Annotated[
         float | None, _model("Fit within this (auto).", metavar="SECONDS")
     ] = None,
+    words: Annotated[
+        list[str] | None, _model("Read as language; or none (auto).", metavar="COLUMN")
+    ] = None,
+    increasing: Annotated[
+        list[str] | None,
+        _model("The target never falls with it (auto).", metavar="COLUMN[=LEVELS]"),
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, _model("Or never rises.", metavar="COLUMN[=LEVELS]")
+    ] = None,
     device: Annotated[str | None, _model("Such as cpu or cuda (networks).", metavar="NAME")] = None,
     seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
     curve: curves.Curve = None,
@@ -112,6 +125,9 @@ def fit(
         "group": group,
         "time": time,
         "time-limit": time_limit,
+        "words": words,
+        "increasing": increasing,
+        "decreasing": decreasing,
         "device": device,
         "noise": noise,
         "start": start,
@@ -134,6 +150,11 @@ def fit(
     source = shared.scan(table)
     if random:
         given["random"] = _random_effects(random, source.columns)
+    if words:
+        no_words = words == ["none"] and "none" not in source.columns
+        given["words"] = None if no_words else split_names(words, source.columns)
+    if increasing or decreasing:
+        given["monotone"] = _orders(increasing or [], decreasing or [], source.columns)
     if curve and (share or random):  # one model of all the curves
         given["by"], by = by, None
     percentages = curves.percentages(ec)
@@ -199,7 +220,16 @@ def _family_for(model: str, given: dict[str, Any]) -> str:
 def _estimator(family: str, given: dict[str, Any], seed: int) -> Any:
     passed_on: dict[str, Any] = {
         name: given[name]
-        for name in ("robust", "random", "device", "likelihood", "exposure", "trials")
+        for name in (
+            "robust",
+            "random",
+            "device",
+            "likelihood",
+            "exposure",
+            "trials",
+            "words",
+            "monotone",
+        )
         if name in given
     }
     if family == "auto":
@@ -246,3 +276,16 @@ def _random_effects(entries: list[str], columns: list[str]) -> dict[str, list[st
         for name in split_names([groups], columns):
             effects.setdefault(name, []).extend(split_names([slopes], columns) if slopes else [])
     return effects
+
+
+def _orders(increasing: list[str], decreasing: list[str], columns: list[str]) -> dict[str, Any]:
+    """From flags such as area,rooms or grade=C,B,A."""
+    orders: dict[str, Any] = {}
+    for sign, entry in [(1, own) for own in increasing] + [(-1, own) for own in decreasing]:
+        names, _, listed = (entry, "", "") if entry in columns else entry.partition("=")
+        levels = [level.strip() for level in next(csv.reader([listed], skipinitialspace=True), [])]
+        for name in split_names([names], columns):
+            if find_column(name, columns) in orders:
+                raise ValueError(f"--increasing and --decreasing name {name!r} twice.")
+            orders[find_column(name, columns)] = levels[::sign] or sign
+    return orders

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 
 import numpy as np
+from scipy import stats
 
 from giveortake._core.messages import log
+from giveortake._core.types import Array
 from giveortake._data.cells import as_labels
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
+from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table
 
 _DECIMAL = re.compile(r"-?\d*\.\d+")
@@ -20,6 +23,9 @@ _SUBJECT_NAME = re.compile(
 _SERIAL_LABEL = re.compile(r"\D{1,12}\d+")
 # With fewer levels a column is more likely a treatment, and a flag for each serves it well.
 _LEAST_SUBJECTS = 5
+# Numbers look like codes from so many values, if their means vary so many times as much as chance
+# allows, and neighbours differ by this share of what any two do.
+_JUDGED_ROWS, _LEAST_CODES, _DIFFERENT, _UNRELATED = 20_000, 10, 3.0, 0.55
 
 
 def announce(encoding: Encoding) -> None:
@@ -60,3 +66,33 @@ def hint_at_subjects(table: Table) -> None:
                 len(levels),
             )
             return
+
+
+def hint_at_codes(table: Table, y: Array) -> None:
+    """Name the columns of whole numbers that recur and differ in their targets, but whose
+    neighbours are no more alike than any two."""
+    rows = even_sample(len(y), _JUDGED_ROWS)
+    ranked = stats.rankdata(y[rows])
+    for name, kind, data in zip(table.names, table.kinds, table.columns, strict=True):
+        if kind != "number" or names_subjects(name) or np.any(data[rows[:50]] % 1 > 0):
+            continue
+        known = ~np.isnan(data[rows])
+        values, codes, counts = np.unique(
+            data[rows][known], return_inverse=True, return_counts=True
+        )
+        if not _LEAST_CODES <= len(values) <= len(codes) / 4 or np.any(values % 1):
+            continue
+        means = np.bincount(codes, ranked[known]) / counts
+        between = counts @ (means - ranked[known].mean()) ** 2 / (len(values) - 1)
+        within = np.sum((ranked[known] - means[codes]) ** 2) / (len(codes) - len(values))
+        pairs = 1 / (1 / counts[1:] + 1 / counts[:-1])
+        if (
+            between > _DIFFERENT * within
+            and np.mean(pairs * np.diff(means) ** 2) > _UNRELATED * between
+        ):
+            log.info(
+                "Column %r looks like %d codes, as neighbouring numbers have unlike targets. "
+                "--text reads them as labels.",
+                name,
+                len(values),
+            )

@@ -111,6 +111,11 @@ def column_of(X: Any, name: str) -> Any:
 
 
 def _from_array(X: Any, min_rows: int, infer: bool) -> Table:
+    if sparse.issparse(X):
+        raise TypeError(
+            "X is a sparse matrix, and dense data is required: give X.toarray(). For texts, give "
+            "the column itself, as AutoRegressor reads its words."
+        )
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)
     elif np.ma.isMaskedArray(X):

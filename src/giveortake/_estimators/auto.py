@@ -31,7 +31,7 @@ from giveortake._core.records import record
 from giveortake._core.types import Array, Splits
 from giveortake._data.encoding import Encoding
 from giveortake._data.folds import given_splits, make_rng, row_groups
-from giveortake._data.notices import hint_at_subjects
+from giveortake._data.notices import hint_at_codes, hint_at_subjects
 from giveortake._data.order import ordered_columns, with_order
 from giveortake._data.rows import Data, Rows, first_part, fit_encoding, in_memory, without
 from giveortake._data.training import TrainingSet, training_set
@@ -222,6 +222,8 @@ class AutoRegressor(Regressor):
             self.leaderboard_,
             n_left_out=len(self.outliers_) + vars(self).get("_n_empty", 0),
         )
+        if any(column.kind == "words" for column in self._predictor.encoding.columns):
+            found = replace(found, remedy="What more texts would teach counts as noise here.")
         if "_horizons" not in vars(self):
             return found
         remedy = "That includes what happens after the last row, which only later rows can tell."
@@ -287,6 +289,7 @@ class AutoRegressor(Regressor):
             data, subject = with_subjects(data, groups)
         elif isinstance(data, Rows):
             hint_at_subjects(data.table)
+            hint_at_codes(data.table, data.y)
         encoding, rows = self._rows(data, groups, subject, rate)
         if self.robust and not rate and len(wild := screen(rows)):
             data = self._without(data, rows, wild)

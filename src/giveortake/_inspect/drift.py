@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
-from giveortake._data.columns import Column, NumberColumn, TextColumn
+from giveortake._data.columns import Column, NumberColumn, TextColumn, WordsColumn
 from giveortake._data.encoding import Encoding
 from giveortake._data.profile import Profile
 
@@ -67,6 +67,8 @@ class Comparison:
         yield self._gaps(column, values, risk)
         if isinstance(column, TextColumn):
             yield from self._levels(column, values, risk)
+        elif isinstance(column, WordsColumn):
+            yield from self._words(column, self.profile.rows[:, index], values, risk)
         elif len(values := values[~np.isnan(values)]) and column.count:
             yield from self._numbers(column, self.profile.rows[:, index], values, risk)
 
@@ -108,6 +110,16 @@ class Comparison:
         most = int(np.argmax(np.abs(now - before)))
         reason = f"{column.levels[most]!r} is {now[most]:.0%} of cells, {before[most]:.0%}"
         yield Move(size / max(chance, _LARGE), f"levels: {reason} in training")
+
+    def _words(
+        self, column: WordsColumn, typical: Array, values: Array, risk: float
+    ) -> Iterator[Move]:
+        for move in self._numbers(column, typical, values, risk):
+            yield Move(move.score, "words: they speak for another target than in training")
+        new, usual = column.unknown(values).mean(), column.unknown(typical).mean() + _POOL
+        if new > usual:
+            score = _share_score(new, len(values), usual, len(typical), risk)
+            yield Move(score, f"new words: most of {new:.0%} of cells")
 
     def _numbers(
         self, column: NumberColumn, typical: Array, values: Array, risk: float

@@ -54,10 +54,18 @@ def read_ranges(ranges: Mapping[str, Any] | None, predictor: Predictor) -> dict[
         index = names.index(find_column(str(name), names))
         if columns[index].ignored:
             raise ValueError(f"The model does not use {name!r}, so it can have no range.")
+        _check_not_words(columns[index])
         if index in found:
             raise ValueError(f"Column {name!r} has two ranges.")
         found[index] = _read(columns[index], given)
     return found
+
+
+def _check_not_words(column: Column) -> None:
+    if column.kind == "words":
+        raise ValueError(
+            f"{column.name!r} is read as language, so it has no range to search. Give candidates."
+        )
 
 
 def settings(predictor: Predictor, index: int, allowed: Range | None) -> Array:
@@ -67,6 +75,7 @@ def settings(predictor: Predictor, index: int, allowed: Range | None) -> Array:
         return allowed.listed
     if column.ignored or column.grouping:
         return np.array([np.nan])
+    _check_not_words(column)
     if isinstance(column, TextColumn):
         labelled = [at for at, level in enumerate(column.levels) if level is not None]
         return np.array(labelled or [0], dtype=float)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
 from giveortake._core.wrappers import unwrapped
-from giveortake._data.columns import Column, TextColumn
+from giveortake._data.columns import Column, TextColumn, as_cells
 from giveortake._data.dates import DAY_SECONDS
 from giveortake._estimators.wrappers import predictor_on
 from giveortake._predictor.predictor import Predictor
@@ -86,11 +86,12 @@ def effect(
     mean, bounds = dist.mean(), np.array(dist.interval(coverage))
     with np.errstate(invalid="ignore"):
         inner = mean + (bounds - mean) * dist.epistemic_std() / dist.std()
-    ax = axes(ax, own.name, label or getattr(unwrapped(model)[0], "target_name_", "prediction"))
+    axis = f"what {own.name} says, in standard deviations" if own.kind == "words" else own.name
+    ax = axes(ax, axis, label or getattr(unwrapped(model)[0], "target_name_", "prediction"))
     bands = [(bounds, PALE, f"{100 * coverage:.4g}% interval")]
     if dist.epistemic_std().any():
         bands.append((inner, ORANGE, "model's ignorance"))
-    if own.continuous:
+    if own.continuous or own.kind == "words":
         for ends, colour, name in bands:
             alpha = 1.0 if colour == PALE else 0.45
             ax.fill_between(along(own, steps), *ends, color=colour, alpha=alpha, lw=0, label=name)
@@ -151,6 +152,9 @@ def _varied(row: Array, index: int, values: Array) -> Array:
 def _steps(column: Column, span: tuple[float, float] | None = None) -> Array:
     if isinstance(column, TextColumn):
         return np.sort(np.argsort(-column.counts, stable=True)[:_LEVELS]).astype(float)
+    if column.kind == "words":
+        low, high = span or along(column, np.array([column.low, column.high]))
+        return as_cells(np.linspace(low, high, 200), np.zeros(1))
     if column.continuous:
         return np.linspace(*(span or (column.low, column.high)), 200)
     return np.array([0.0, 1.0])
@@ -158,4 +162,6 @@ def _steps(column: Column, span: tuple[float, float] | None = None) -> Array:
 
 def along(column: Column, values: Array) -> Array:
     """A column's cells as an axis takes them."""
+    if column.kind == "words":
+        return column.encode(values)[:, 0]
     return (values * DAY_SECONDS).astype("datetime64[s]") if column.kind == "date" else values

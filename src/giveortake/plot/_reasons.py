@@ -92,6 +92,8 @@ def _shown(column: Column, cell: float) -> str:
         return "(missing)"
     if isinstance(column, TextColumn):
         return "(new)" if cell < 0 else column.levels[int(cell)] or "(missing)"
+    if column.kind == "words":
+        return "(its words)"
     if column.kind == "date":
         return str(np.datetime64(int(cell // 1), "D"))
     if column.kind == "boolean":

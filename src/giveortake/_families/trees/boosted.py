@@ -12,9 +12,6 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 
-_BY_LEVEL = 1
-"""LightGBM's bit for a split that sends a set of levels to the left."""
-
 
 @record("boosted trees")
 @dataclass(frozen=True)
@@ -31,26 +28,16 @@ class Boosted:
     """A value above it goes right."""
     children: Array
     """Shape (splits, 2): a later split of the same tree, or the complement of one of its leaves."""
-    words: Array
-    """For each split, how many words of `levels` it takes: none, unless it is by level."""
-    levels: Array
-    """Bits for the levels that go left."""
     values: Array
 
     def __post_init__(self) -> None:
-        whole = self.sizes, self.columns, self.words, self.levels
         sound = (
-            all(own.dtype.kind == "u" and own.ndim == 1 for own in whole)
+            all(own.dtype.kind == "u" and own.ndim == 1 for own in (self.sizes, self.columns))
             and self.children.dtype.kind == "i"
-            and self.levels.itemsize == 4
             and min(self.n_members, self.n_columns, len(self.sizes)) > 0
             and len(self.sizes) % self.n_members == 0
-            and self.columns.shape
-            == self.thresholds.shape
-            == self.words.shape
-            == (self.sizes.sum(),)
+            and self.columns.shape == self.thresholds.shape == (self.sizes.sum(),)
             and self.children.shape == (len(self.columns), 2)
-            and self.levels.shape == (self.words.sum(),)
             and self.values.shape == (len(self.columns) + len(self.sizes),)
             and np.all(self.columns < self.n_columns)
             and all(np.isfinite(own).all() for own in (self.thresholds, self.values))
@@ -80,13 +67,10 @@ class Boosted:
         def joined(key: str, kind: type) -> Array:
             return np.array(" ".join(tree.get(key, "") for tree in trees).split(), kind)
 
-        by_level, exact = joined("decision_type", int) & _BY_LEVEL > 0, joined("threshold", float)
+        exact = joined("threshold", float)
         # Inputs are in single precision, so a threshold that is rounded down splits them the same.
         thresholds = np.clip(exact, -3e38, 3e38).astype(np.float32)
         thresholds = np.where(thresholds > exact, np.nextafter(thresholds, -np.inf), thresholds)
-        words = np.zeros(len(exact), np.uint16)
-        lengths = np.diff(joined("cat_boundaries", int))
-        words[by_level] = lengths[lengths > 0]
         children = [joined(f"{side}_child", np.int16) for side in ("left", "right")]
         return cls(
             n_members=len(boosters),
@@ -95,8 +79,6 @@ class Boosted:
             columns=joined("split_feature", np.uint16),
             thresholds=thresholds,
             children=np.column_stack(children),
-            words=words,
-            levels=joined("cat_threshold", np.uint32),
             values=joined("leaf_value", np.float32),
         )
 
@@ -121,23 +103,16 @@ class Boosted:
 
     def _written(self) -> Iterator[str]:
         ends = np.cumsum(self.sizes, dtype=int)
-        first_words = np.append(0, np.cumsum(self.words, dtype=int))
-        for at, (start, end) in enumerate(
-            zip((ends - self.sizes).tolist(), ends.tolist(), strict=True)
-        ):
-            words = self.words[start:end]
-            by_level = words > 0
+        for at, (size, end) in enumerate(zip(self.sizes.tolist(), ends.tolist(), strict=True)):
+            start = end - size
             entries = {
-                "num_leaves": np.array([end - start + 1]),
-                "num_cat": by_level.sum(keepdims=True),
+                "num_leaves": np.array([size + 1]),
+                "num_cat": np.array([0]),
                 "split_feature": self.columns[start:end],
-                "threshold": np.where(by_level, by_level.cumsum() - 1, self.thresholds[start:end]),
-                "decision_type": by_level * _BY_LEVEL,
+                "threshold": self.thresholds[start:end],
                 "left_child": self.children[start:end, 0],
                 "right_child": self.children[start:end, 1],
                 "leaf_value": self.values[start + at : end + at + 1],
-                "cat_boundaries": np.append(0, np.cumsum(words[by_level], dtype=int)),
-                "cat_threshold": self.levels[first_words[start] : first_words[end]],
             }
             yield f"Tree={at}"
             yield from (

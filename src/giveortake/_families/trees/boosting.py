@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,17 +15,22 @@ from giveortake._families.trees.boosted import Boosted
 from giveortake._families.trees.objective import Objective
 from giveortake._families.trees.sample import MEMBERS, Sample, judges
 
-X = eval(os.environ.get("GX", "{}"))
-# Rounds between two looks at the held-out rows; and looks without a gain, after which it stops.
-_ROUNDS_BETWEEN, _PATIENCE = X.get("between", 10), X.get("patience", 1)
-_MOST_ROUNDS = X.get("rounds", 400)
+# Rounds between two looks at the held-out rows, and the most in all.
+_ROUNDS_BETWEEN, _MOST_ROUNDS = 10, 400
 # In log likelihood for each row. A look that gains less is not worth its trees.
-_LEAST_GAIN = X.get("gain", 2e-3)
+_LEAST_GAIN = 2e-3
+# The members' average is as smooth as one booster that learns slowly. On four large tables, a rate
+# of 0.15 with twice the leaves took 1.8 times as long, for 1% of the trees' CRPS.
+_RATE, _LEAVES_PER_ROOT, _MOST_LEAVES = 0.25, 0.3, 127
+_TRIED_SHARE = 0.7
+# Trees are behind if another family's error is this much smaller. They stop unless so many more
+# looks like the last would make that up.
+BEHIND, _LOOKS_TO_CATCH_UP = 1.2, 4
 # How much of a member's own chance error is left in the average of all: more than an eighth,
 # since members share rows.
 _OWN_SHARE = 0.2
 # Beyond so many rows a member sees fewer folds, down to two: every row is still seen twice.
-_MEMBER_ROWS = X.get("member_rows", 150_000)
+_MEMBER_ROWS = 150_000
 _BLOCK_ROWS = 20_000
 
 Start = Callable[[Array], Array]
@@ -46,24 +50,23 @@ class Options:
     deadline: float = np.inf
     directions: Sequence[int] = ()
     """For each column, 1 or −1 if the trees must rise or fall with it."""
+    rival: float = np.inf
+    """The least held-out error of the other families, in standard units."""
 
     def settings(self, rows: Sample) -> dict[str, Any]:
-        """LightGBM's. The members' average is as smooth as one booster that learns slowly."""
+        """LightGBM's."""
         n_rows = len(rows.weights)
         counts = {"max_delta_step": 1.0, "lambda_l2": 5.0} if rows.observed.counted else {}
         order = {"monotone_constraints": list(self.directions)} if any(self.directions) else {}
         return {
             "objective": "none",
             "metric": "none",
-            "learning_rate": X.get("rate", 0.25),
-            "num_leaves": int(
-                np.clip(np.sqrt(n_rows) * X.get("leaves", 0.3), 4, X.get("most", 127))
-            ),
-            "min_data_in_leaf": X.get("leaf", int(np.clip(n_rows / 500, 4, 20))),
+            "learning_rate": _RATE,
+            "num_leaves": int(np.clip(_LEAVES_PER_ROOT * np.sqrt(n_rows), 4, _MOST_LEAVES)),
+            "min_data_in_leaf": int(np.clip(n_rows / 500, 4, 20)),
             "min_data_in_bin": 1,
-            "feature_fraction_bynode": X.get("ff", 0.7),
-            "extra_trees": X.get("extra", False),
-            "lambda_l2": X.get("l2", 1.0),
+            "feature_fraction_bynode": _TRIED_SHARE,
+            "lambda_l2": 1.0,
             "feature_pre_filter": False,
             "use_missing": False,
             "deterministic": True,
@@ -72,7 +75,6 @@ class Options:
             "verbose": -1,
             **counts,
             **order,
-            **X.get("more", {}),
         }
 
 
@@ -116,10 +118,14 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
         if done:
             boosters = map_parallel(lambda advance: advance(_ROUNDS_BETWEEN), members)
         judging = judging.adapted(scores.mean(1))
-        if (loss := _loss_of_all(judging, scores)) < least - _LEAST_GAIN:
-            best, least, n_rounds = Boosting(None, scores.copy(), judging.variance), loss, done
-        late = 2 * time.perf_counter() - began > options.deadline
-        if late or done - n_rounds >= _PATIENCE * _ROUNDS_BETWEEN:
+        gain = least - (loss := _loss_of_all(judging, scores))
+        if not gain > _LEAST_GAIN:
+            break
+        best, least, n_rounds = Boosting(None, scores.copy(), judging.variance), loss, done
+        hopeless = (
+            np.sqrt(judging.variance) * np.exp(-_LOOKS_TO_CATCH_UP * gain) > BEHIND * options.rival
+        )
+        if hopeless or 2 * time.perf_counter() - began > options.deadline:
             break
     return best._replace(trees=Boosted.of(boosters, n_rounds) if n_rounds else None)
 

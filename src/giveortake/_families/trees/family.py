@@ -10,7 +10,7 @@ import numpy as np
 from giveortake._core.messages import progress
 from giveortake._families.family import BaseLearner, Task
 from giveortake._families.trees import latent
-from giveortake._families.trees.boosting import Options
+from giveortake._families.trees.boosting import BEHIND, Options
 from giveortake._families.trees.model import TreeModel
 from giveortake._families.trees.neighbours import QUANTILES, fit_neighbours
 from giveortake._families.trees.rates import rate_learner
@@ -40,9 +40,13 @@ class Trees:
     def fit(self, task: Task) -> BaseLearner:
         progress("Growing the trees")
         data, rng = task.data, task.rng
-        options = Options(int(rng.integers(2**30)), task.within(_TREND_TIME).deadline)
-        forest_deadline = task.within(_FOREST_TIME).deadline
+        deadline, forest_deadline = (
+            task.within(own).deadline for own in (_TREND_TIME, _FOREST_TIME)
+        )
         rows = TreeRows.of(task)
+        # The error of a count's rough rate says little of its model.
+        rival = np.inf if task.target.rate else task.least_error * task.target.scale / rows.scale
+        options = Options(int(rng.integers(2**30)), deadline, rival=rival)
         inputs, every, judged, centre, scale = rows
         sample, folds = every.take(judged), data.all_folds
         observed, fitted = sample.observed, fit_trend(rows, sample, options)
@@ -52,6 +56,7 @@ class Trees:
         streams = [np.random.RandomState(seed) for seed in rng.integers(2**32, size=MEMBERS)]
         values = latent.without_outliers(latent.drawn(observed, fitted.held_out, fitted.std, rng))
         rounds = _ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL
+        rounds = 1 if fitted.std * fitted.gain > BEHIND * rival else rounds
         choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
         _, carry, squeeze, leaves = choice
         values = values - carry * fitted.held_out

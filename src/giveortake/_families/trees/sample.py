@@ -18,8 +18,9 @@ MEMBERS = FOLDS
 # Fold k is left out by member k and by the member this far on. It is odd, so that no two members
 # leave out the same pair, and over 1, so that with only two folds no member leaves out both.
 _PARTNER = 3
-# This share of a column at each end counts as its most extreme ordinary value.
-_EXTREME = 0.002
+# A value is ordinary up to this share of the bulk's width beyond the bulk, which lacks the first
+# share at each end. Cut at the bulk, the line misses the largest of a label's levels by half.
+_EXTREME, _REACH = 0.002, 0.25
 # Standard units are cut off here, well inside single precision.
 _FARTHEST = 1e30
 
@@ -50,9 +51,11 @@ class Inputs:
     def fit(cls, features: Array, weights: Array, columns: Array) -> Inputs:
         values = features[:, columns]
         lows, highs = np.quantile(values, [_EXTREME, 1 - _EXTREME], axis=0)
-        rare = lows == highs
-        lows = np.where(rare, values.min(0), lows)
-        highs = np.where(rare, values.max(0), highs)
+        reach = np.where(lows < highs, _REACH * (highs - lows), np.inf)
+        lows, highs = (
+            np.maximum(values.min(0), lows - reach),
+            np.minimum(values.max(0), highs + reach),
+        )
         spans = np.where(highs > lows, highs - lows, 1.0)
         shares = (np.clip(values, lows, highs) - lows) / spans
         means = np.average(shares, axis=0, weights=weights)
