@@ -95,8 +95,8 @@ def test_the_option_overrides(model):
     with pytest.raises(ValueError, match="characters in a cell"):
         model.predict({"title": ["a " * 600_000], "x": [0]})
     with pytest.raises(ValueError, match="Give candidates"):
-        gt.suggest(model)
-    with pytest.raises(TypeError, match="sparse matrix.*toarray"):
+        gt.suggest_table(model)
+    with pytest.raises(TypeError, match=r"sparse matrix.*toarray"):
         fit(sparse.eye_array(60), y)
 
 

@@ -158,6 +158,17 @@ def test_a_profile_that_meets_a_wall_ends_there():
     assert model.summary()["upper"][2] == pytest.approx(40, 0.01)
 
 
+def test_a_compound_that_does_nothing_is_never_shown_as_potent():
+    rng, compound = np.random.default_rng(0), np.repeat(np.arange(18), 16)
+    dose, midpoints = np.tile(np.geomspace(0.01, 100, 16), 18), np.where(np.arange(18) % 2, 1, 1e6)
+    y = 100 / (1 + dose / midpoints[compound]) + rng.normal(0, 4, len(dose))
+    model = CurveRegressor("4pl", by="compound", shared=["bottom", "top"])
+    with pytest.warns(UserWarning):
+        table = model.fit({"compound": compound, "dose": dose}, y).summary()
+    uppers = dict(table["term", "upper"].rows())
+    assert [uppers[f"midpoint[{at}]"] > 100 for at in range(18)] == [True, False] * 9
+
+
 def test_celsius_is_pointed_out():
     heat = np.linspace(20, 70, 8)
     with pytest.warns(UserWarning, match="Celsius"):

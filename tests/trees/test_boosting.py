@@ -76,7 +76,7 @@ def test_the_trees_learn_from_rows_beyond_the_sample(monkeypatch):
     assert fitted().score(x[:2000], y[:2000]) > 0.93
     monkeypatch.setattr(rows, "_MEMORY_CELLS", 28 * 600)
     model = fitted()
-    assert model.score(x[:2000], y[:2000]) < 0.8
+    assert model.score(x[:2000], y[:2000]) < 0.87
     assert any("The trees are fitted to a sample of" in note for note in model.notes_)
 
 

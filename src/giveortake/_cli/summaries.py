@@ -71,7 +71,11 @@ def _show_target(model: Any, alpha: float | None, ec: Sequence[float] = ()) -> N
     scores = evaluate(dist, y, censored=censoring_of(model, rows))
     say(findings.error_finding(scores, model.target_name_).sentence)
     say(findings.coverage_finding(Share.of(scores, len(y), 0.9), "held out").sentence)
-    say(findings.noise_finding(dist, notes.remedy(description, "held out")).sentence)
+    say(
+        findings.noise_finding(
+            dist, notes.remedy(description, "held out"), description.hidden
+        ).sentence
+    )
     for sentence in notes.subject_note(model):
         say(sentence)
 

@@ -223,7 +223,9 @@ class AutoRegressor(Regressor):
             n_left_out=len(self.outliers_) + vars(self).get("_n_empty", 0),
         )
         if any(column.kind == "words" for column in self._predictor.encoding.columns):
-            found = replace(found, remedy="What more texts would teach counts as noise here.")
+            found = replace(
+                found, hidden="What more texts would teach of the words counts as noise."
+            )
         if "_horizons" not in vars(self):
             return found
         remedy = "That includes what happens after the last row, which only later rows can tell."

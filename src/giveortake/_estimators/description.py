@@ -46,6 +46,8 @@ class Description:
     """What its held-out figures describe, unless that is new rows."""
     remedy: str | None = None
     """What would lessen their ignorance, if more of the same rows would not."""
+    hidden: str = ""
+    """A sentence on ignorance that it takes for noise."""
     n_left_out: int = 0
     """Rows with a target that it did not learn from."""
     recalibration: str = ""

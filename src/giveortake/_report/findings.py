@@ -93,14 +93,15 @@ def coverage_finding(share: Share, origin: str) -> Finding:
     return Finding("Intervals held", f"{share.held:.0%}", sentence, share.verdict == "too narrow")
 
 
-def noise_finding(dist: Distribution, remedy: str | None = None) -> Finding:
-    """`remedy` says what would lessen the ignorance, where more of the same rows would not."""
+def noise_finding(dist: Distribution, remedy: str | None = None, hidden: str = "") -> Finding:
+    """`remedy` says what would lessen the ignorance, where more of the same rows would not.
+    `hidden` says what it takes for noise."""
     noise, ignorance = dist.aleatoric_std() ** 2, dist.epistemic_std() ** 2
     if not np.isfinite(noise + ignorance).all():
         sentence = "The rows are too few to tell how large the noise is. More data would help."
         return Finding("Noise", "?", sentence, True)
     share = float(np.mean(noise / (noise + ignorance)))
-    advice = "More rows would help little; new inputs or better measurements might."
+    advice = hidden or "More rows would help little; new inputs or better measurements might."
     if share < 0.9:
         advice = (
             remedy or f"More rows could narrow the intervals by up to {1 - np.sqrt(share):.0%}."

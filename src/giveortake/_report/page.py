@@ -153,7 +153,9 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         "findings": [
             findings.error_finding(scores, evidence.target),
             findings.coverage_finding(share, evidence.origin),
-            findings.noise_finding(dist, notes.remedy(description, evidence.origin)),
+            findings.noise_finding(
+                dist, notes.remedy(description, evidence.origin), description.hidden
+            ),
         ],
         "notes": sentences,
         "inferred": [text for text in model.notes_ if text not in (*sentences, evidence.reading)],

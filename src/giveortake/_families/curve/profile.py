@@ -160,10 +160,28 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
             len(reached) > 2 * _MOST_ROUNDS and reached[-1] > _GOING * reached[len(reached) // 2]
         )
         beyond[side] = limits[side] if crept else visited[side][-1][held[side]]
+    if np.isinf(beyond).any():  # a flat curve lies as well past one end of the rows as the other
+        far_heights = _far_heights(problem, point, point[held] + signs * far[held], least)
+        for side in np.flatnonzero(np.isnan(beyond) & (far_heights < goal)):
+            kept = max(int(np.searchsorted(scores[side], far_heights[side])), 1)
+            scores[side], visited[side] = scores[side][:kept], visited[side][:kept]
+            beyond[side] = limits[side]
     paths = [np.array(path) for path in visited]
     knots = [path[:, at] for path, at in zip(paths, held, strict=True)]
     profile = Profile([np.array(own) for own in scores], knots, beyond, df)
     return Traced(profile, np.concatenate(paths) if turn else None)
+
+
+def _far_heights(problem: Problem, point: Array, values: Array, least: float) -> Array:
+    """The score of each side at a far value, from the estimate with any one sign turned."""
+    size, sides = len(point), np.arange(len(values))
+    turns = 1 - 2 * np.vstack([np.zeros(size), np.diag(~problem.curve.positive)])
+    starts = np.tile(point * turns, (len(values), 1, 1))
+    starts[sides, :, sides // 2] = values[:, None]
+    squares = problem.squares(problem.curve.clipped(starts.reshape(-1, size))).reshape(
+        len(values), -1
+    )
+    return np.sqrt(np.maximum(np.nan_to_num(squares, nan=np.inf).min(1) - least, 0.0))
 
 
 def straight(point: Array, errors: Array, df: float | Array) -> Profile:

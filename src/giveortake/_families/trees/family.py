@@ -20,8 +20,8 @@ from giveortake._families.trees.trend import fit_trend, half_precision
 
 LEAST_ROWS = 40
 """With fewer, a tree has only a few leaves, and held-out rows cannot tell what it is worth."""
-# Each member's trees in the quantile forest.
-_ROUNDS, _ROUNDS_IF_NOT_FINAL = 6, 4
+# Each member's trees in the quantile forest; and more where boosting found nothing to add.
+_ROUNDS, _ROUNDS_IF_NOT_FINAL, _ROUNDS_IF_ALONE = 6, 3, 3
 # Shares of the time after which the trend, and then the forest, grow no more trees.
 _TREND_TIME, _FOREST_TIME = 0.3, 0.6
 # The spread is that of held-out residuals already, so calibration has little to mend.
@@ -56,6 +56,7 @@ class Trees:
         streams = [np.random.RandomState(seed) for seed in rng.integers(2**32, size=MEMBERS)]
         values = latent.without_outliers(latent.drawn(observed, fitted.held_out, fitted.std, rng))
         rounds = _ROUNDS if task.final else _ROUNDS_IF_NOT_FINAL
+        rounds += _ROUNDS_IF_ALONE * (fitted.trend.boosted is None)
         rounds = 1 if fitted.std * fitted.gain > BEHIND * rival else rounds
         choice = fit_neighbours(sample, fitted, values, streams, rounds, forest_deadline)
         _, carry, squeeze, leaves = choice
