@@ -162,7 +162,7 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
         beyond[side] = limits[side] if crept else visited[side][-1][held[side]]
     if np.isinf(beyond).any():  # a flat curve lies as well past one end of the rows as the other
         far_heights = _far_heights(problem, point, point[held] + 3 * signs * far[held], least)
-        for side in np.flatnonzero(np.isnan(beyond) & (far_heights < goal)).tolist():
+        for side in np.flatnonzero((beyond != limits) & (far_heights < goal)).tolist():
             kept = max(int(np.searchsorted(scores[side], far_heights[side])), 1)
             scores[side], visited[side] = scores[side][:kept], visited[side][:kept]
             beyond[side] = limits[side]
