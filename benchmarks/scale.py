@@ -85,14 +85,16 @@ def linear(folder: Path) -> None:
 
 def default(folder: Path) -> None:
     table, test, model = folder / "rows.parquet", folder / "test.parquet", folder / "model.gt"
-    write_parts(table, 5_000_000, mixed_rows)
     mixed_rows(100_000, 1000).write_parquet(test)
-    taken, peak, _ = measured(*COMMAND, "fit", table, "-t", "y", "-o", model)
-    scores = gt.evaluate_table(gt.load(model), test)
-    print(
-        f"default fit, 5 million mixed rows: {taken:.0f} s, {peak:.2f} GB, "
-        f"CRPS {scores['crps']:.4f}, 90% coverage {scores['coverage']:.3f}"
-    )
+    for n_rows in (500_000, 5_000_000):
+        write_parts(table, n_rows, mixed_rows)
+        taken, peak, _ = measured(*COMMAND, "fit", table, "-t", "y", "-o", model)
+        scores = gt.evaluate_table(gt.load(model), test)
+        print(
+            f"default fit, {n_rows:,} mixed rows: {taken:.0f} s, {peak:.2f} GB, "
+            f"CRPS {scores['crps']:.4f}, 90% coverage {scores['coverage']:.3f}",
+            flush=True,
+        )
     # In equal time, fewer rows buy more trees, so CatBoost gets both ways.
     for n_rows in (5_000_000, 500_000):
         _, peak, output = measured(HERE / "scale_peers.py", "catboost", table, test, n_rows, taken)

@@ -109,6 +109,20 @@ def time_limit() -> None:
         print(f"time_limit={limit} on {n_rows:,} rows: {taken:.2f} s, {taken / limit:.2f}× of it")
 
 
+def cores() -> None:
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    X, y = make_friedman1(60_000, noise=1.0, random_state=0)
+    taken = []
+    for count in (1, 2):
+        torch.set_num_threads(count)
+        with threadpool_limits(count):
+            taken.append(seconds(lambda: gt.AutoRegressor(random_state=0).fit(X, y)))
+    one, two = taken
+    print(f"60,000 rows: {one:.1f} s on one core, {two:.1f} s on two: {one / two:.2f}× as fast")
+
+
 def poisson() -> None:
     import statsmodels.api as sm
 
@@ -147,7 +161,7 @@ def formula() -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (grid, linear, one_row, interval, time_limit, poisson, formula)
+        for part in (grid, linear, one_row, interval, time_limit, cores, poisson, formula)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -26,7 +26,10 @@ def test_a_lean_schedule_cools_down_early_only_once_its_gains_are_small():
     rates, reason = run(Recipe.for_blend(500, 1.0), lambda step: 5 / step)
     assert len(rates) < 250 and reason == "the held-out loss had stopped improving"
     assert 0 < rates[-1] < rates.max() / 100
-    for recipe, loss in ((Recipe(), lambda s: 5 / s), (Recipe.for_blend(500, 1.0), lambda s: -np.log(s))):
+    for recipe, loss in (
+        (Recipe(), lambda s: 5 / s),
+        (Recipe.for_blend(500, 1.0), lambda s: -np.log(s)),
+    ):
         rates, reason = run(recipe, loss)
         assert len(rates) == 1000 and reason == "the schedule was complete"
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -115,9 +117,7 @@ class Doubted(Limited):
         if not failure.any():
             return within
         doubtful = [evidence.chance < 1 for evidence in self._evidence]
-        below, above = (
-            failure * p * own for p, own in zip(passing_chances(self), doubtful, strict=True)
-        )
+        below, above = (failure * p * own for p, own in zip(self._passing, doubtful, strict=True))
         divisor = np.where(failure > 0, failure, 1.0)
         levels = np.where(q < below, q / divisor, 1 - (1 - q) / divisor)
         beyond = self._free()._quantile(np.clip(levels, 0, 1))
@@ -140,9 +140,18 @@ class Doubted(Limited):
         """Draws of the free reading, within the bounds wherever their uniform says these hold."""
         return np.where(uniforms < self._failure(), values, self._values.nearest(values))
 
+    @cached_property
+    def _passing(self) -> Array:
+        return passing_chances(self)
+
+    def _replaced(self, **values: object) -> Self:
+        other = super()._replaced(**values)
+        vars(other).pop("_passing", None)
+        return other
+
     def _failure(self) -> Array:
         """Each row's chance of the free reading."""
-        pairs = zip(self._evidence, passing_chances(self), strict=True)
+        pairs = zip(self._evidence, self._passing, strict=True)
         return np.maximum(*(evidence.failure(passing) for evidence, passing in pairs))
 
     def _bounded(self) -> Limited:
@@ -163,9 +172,8 @@ class Doubted(Limited):
 def passing_chances(dist: Limited) -> Array:
     """Each row's chance of a value below and above the bounds, had there been none: (2, rows)."""
     values, base = dist._values, dist.unlimited
-    return np.array(
-        [base.cdf(values.low - values.step / 2), base.sf(values.high + values.step / 2)]
-    )
+    ends = (base.cdf, values.low - values.step / 2), (base.sf, values.high + values.step / 2)
+    return np.array([tail(end) if np.isfinite(end) else np.zeros(base.shape) for tail, end in ends])
 
 
 def overshoots(dist: Distribution) -> Array:
@@ -179,4 +187,4 @@ def count_undecided(dist: Distribution) -> int:
     """How many rows' answers hang on whether an inferred bound is real."""
     if not isinstance(dist, Doubted):
         return 0
-    return int(np.count_nonzero(dist._failure() * passing_chances(dist).max(0) > DECIDING))
+    return int(np.count_nonzero(dist._failure() * dist._passing.max(0) > DECIDING))
