@@ -1,7 +1,7 @@
 """Quality, fit time, predict time and file size on the real tables, beside the peers.
 
-Every finished fit is appended to a results file, so a stopped run resumes where it was. Each
-model runs in a process of its own.
+Times are CPU seconds, so run it on one thread. Every finished fit is appended to a results file, so
+a stopped run resumes where it was. Each model runs in a process of its own.
 """
 
 from __future__ import annotations
@@ -39,9 +39,9 @@ def crps(quantiles: np.ndarray, y: np.ndarray) -> float:
 def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return float(np.median(times))
 
 
@@ -77,9 +77,9 @@ def run_ours(split: Split, bulk_rows: int) -> dict[str, float]:
 
 def run_peer(name: str, split: Split) -> dict[str, float]:
     X, y, X_test, y_test = split
-    start = time.perf_counter()
+    start = time.process_time()
     predict = PEERS[name](X, y)
-    fit_s = time.perf_counter() - start
+    fit_s = time.process_time() - start
     if name in BY_QUANTILES:
         quantiles = predict(X_test, LEVELS[:, 0])
     else:

@@ -11,6 +11,7 @@ from giveortake._families.neural.family import Networks
 from giveortake._families.rates import OnRoughRates
 from giveortake._families.series.corrected import Corrected
 from giveortake._families.series.family import Series
+from giveortake._families.series.timeless import Timeless
 from giveortake._families.series.timeline import Timeline
 from giveortake._families.trees.family import Trees
 
@@ -39,7 +40,8 @@ def forecasters(task: Task, timeline: Timeline) -> list[Family]:
     # With nothing but the time to learn from, networks take most of the fit and add nothing.
     if series.inputs(task).any():
         first, others = [series, Corrected(series, Trees())], FAMILIES
-    return [*(map(OnRoughRates, first) if task.target.rate else first), *others]
+    timeless = map(Timeless, others) if len(timeline.clock) else others
+    return [*(map(OnRoughRates, first) if task.target.rate else first), *timeless]
 
 
 def forecast_pilots(timeline: Timeline) -> tuple[Series, Family]:

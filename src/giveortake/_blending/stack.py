@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from giveortake._blending.blend import Blend
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Model, Shared
+from giveortake._families.family import Change, Model, Shared
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture, mixture, pool
 
@@ -34,6 +34,9 @@ class Stack:
 
     def predict(self, features: Array) -> Mixture:
         return self.blend.apply([as_mixture(model.predict(features)) for model in self.models])
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        return replace(self, models=[change(model, 0.0) for model in self.models])
 
     def shared(self, features: Array) -> Shared:
         """Each model's errors by its share of the variance, and the models' disagreement."""

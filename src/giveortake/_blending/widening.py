@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import Model, Shared
+from giveortake._families.family import Change, Model, Shared
 from giveortake._families.series.timeline import Timeline
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture, mixture
@@ -76,6 +76,10 @@ class ByHorizon:
     def shared(self, features: Array) -> Shared:
         factors = self.widening.factors(self._horizons(features))[:, None]
         return self.model.shared(features).times(factors)
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        origin = max(self.origin, float(self.timeline.times(features).max()))
+        return replace(self, model=change(self.model, 0.0), origin=origin)
 
     def _horizons(self, features: Array) -> Array:
         horizons = self.timeline.times(features) - self.origin

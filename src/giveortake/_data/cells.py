@@ -58,6 +58,10 @@ def read_column(values: Any, infer: bool = True) -> tuple[str, Array | Labels]:
             return "empty" if _all_gaps(floats) else "number", floats
         if not infer and 0 < len(array) <= _FEW_CELLS and all(type(c) is str for c in array):
             return "text", Labels.of(array.tolist())
+    if infer and str(dtype).startswith("period"):
+        return read_column(
+            values.dt.to_timestamp() if hasattr(values, "dt") else values.to_timestamp()
+        )
     series = as_series(values, infer).alias("")  # polars would take a name like ^a$ for a pattern
     if series.dtype.is_float():
         return read_column(series.to_numpy())

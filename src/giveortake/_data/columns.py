@@ -15,12 +15,13 @@ import numpy as np
 import polars as pl
 
 from giveortake._core import limits
-from giveortake._core.messages import fold
+from giveortake._core.messages import fold, log
 from giveortake._core.records import record
 from giveortake._core.threads import row_blocks
 from giveortake._core.types import Array
+from giveortake._data import calendars
 from giveortake._data.cells import Labels, as_labels
-from giveortake._data.dates import few_days, is_plain, plain_days, to_dates
+from giveortake._data.dates import few_days, is_plain, periods_as_dates, plain_days, to_dates
 from giveortake._data.tokens import Lexicon
 
 CODE = " (level)"
@@ -35,6 +36,8 @@ _MOST_USUAL = 0.7
 # with old ones by chance. At 1, their 90% intervals held 0.82 in the audit.
 _MOST_DOUBT = 3.0
 _BLOCK_TEXTS = 20_000
+# Dates over fewer periods may start months by chance.
+_LEAST_PERIODS = 3
 
 
 class Feature(NamedTuple):
@@ -86,6 +89,15 @@ class NumberColumn:
     """The "exposure" or the "trials" of each count. It is then needed, even if `ignored`."""
     direction: int = 0
     """1 if no quantile may fall as it rises, and −1 for the reverse."""
+    zone: str | None = None
+    """Whose wall clock its seasons follow, or "" for dates without one. Files of release 2 lack it,
+    and take all as UTC."""
+    months: int = 0
+    """The months that each date stands for, if all are a month's first day; negative for last."""
+    month_days: list[int] = field(default_factory=list)
+    """The days of the month that have a flag."""
+    blank_is_next: bool = False
+    """Whether a row without this time comes soon after the last one."""
 
     grouping = False
     open_ended = False
@@ -101,39 +113,51 @@ class NumberColumn:
         return bool(self.role) or not self.ignored
 
     @property
+    def may_lack(self) -> bool:
+        return bool(self.gaps) or self.optional or self.blank_is_next
+
+    @property
     def stored_as(self) -> str:
         return self.kind
 
     def features(self) -> list[Feature]:
-        """The value, then the cycles of a date, then the flag for gaps."""
+        """The value, then a date's cycles and days of the month, then the flag for gaps."""
         used = not (self.ignored or self.optional)
         features = [Feature(self.name, "", used)]
         for cycle in self.cycles:
             features.append(Feature(self.name, f" ({cycle.name} sine)", cycle.used))
             features.append(Feature(self.name, f" ({cycle.name} cosine)", cycle.used))
-        if self.gaps or self.optional:
-            features.append(Feature(self.name, " is missing", used))
+        features += [Feature(self.name, f" ({name_of_day(day)})") for day in self.month_days]
+        if self.may_lack:
+            features.append(Feature(self.name, " is missing", used and bool(self.gaps)))
         return features
 
-    def values(self, kind: str, data: Array | Labels) -> Array:
+    def values(self, kind: str, data: Array | Labels, zone: str = "") -> Array:
+        """`zone` is that of the given dates."""
         if isinstance(data, Labels):
-            return self._from_text(data)
-        if kind != "empty" and (kind == "date") != (self.kind == "date"):
+            if self.kind == "date" and self.zone is not None:
+                zone = "UTC" if any(map(calendars.has_offset, data.levels[:2])) else ""
+                zone = calendars.zone_of(data.series()) if zone and not self.zone else zone
+            data = self._from_text(data)
+        elif kind != "empty" and (kind == "date") != (self.kind == "date"):
             raise ValueError(f"Column {self.name!r} held {self.kind}s at fit, not {kind}s.")
-        return data
+        return data if self.zone is None or kind == "empty" else self._on_its_clock(data, zone)
 
     def encode(self, values: Array) -> Array:
         missing = np.isnan(values)
-        parts = [np.where(missing, self.mean, values)]
+        parts = [np.where(missing, self.high if self.blank_is_next else self.mean, values)]
+        local = calendars.wall(values, self.zone)
         for cycle in self.cycles:
-            angle = 2 * np.pi * (values / cycle.days % 1)
+            angle = 2 * np.pi * (local / cycle.days % 1)
             parts += [np.where(missing, 0.0, wave(angle)) for wave in (np.sin, np.cos)]
-        if self.gaps or self.optional:
+        if self.month_days:
+            parts += list(calendars.is_month_day(local, self.month_days).T)
+        if self.may_lack:
             parts.append(missing)
         return np.array(parts).T
 
     def unknown(self, values: Array) -> Array:
-        return np.isnan(values) & (self.gaps == 0 and not self.optional)
+        return np.isnan(values) & (not self.may_lack)
 
     def doubt(self, values: Array) -> Array:
         """How many times the spread that typical cells would give is added for each cell."""
@@ -155,17 +179,39 @@ class NumberColumn:
         if self.low == self.high:
             return f"constant{gaps}"
         if self.kind == "date":
-            first, last = (np.datetime64(int(day // 1), "D") for day in (self.low, self.high))
-            return f"dates from {first} to {last}{gaps}"
+            ends = calendars.wall(np.array([self.low, self.high]), self.zone)
+            first, last = np.floor(ends).astype("datetime64[D]")
+            return f"dates from {first} to {last}{f' in {self.zone}' if self.zone else ''}{gaps}"
         if self.kind == "boolean":
             return f"true or false{gaps}"
         return f"numbers from {self.low:.6g} to {self.high:.6g}{gaps}"
+
+    def _on_its_clock(self, days: Array, zone: str) -> Array:
+        if self.zone and not zone:
+            log.info("The times in %r have no zone, so they are read in %s.", self.name, self.zone)
+            days = calendars.from_wall(days, self.zone)
+        elif zone and not self.zone:
+            log.info("%r had no zone at fit, so its times are read by their wall clock.", self.name)
+            days = calendars.wall(days, zone)
+        if not self.months or self.high - self.low < _LEAST_PERIODS * 30 * abs(self.months):
+            return days
+        local, first = (
+            calendars.wall(days, self.zone),
+            calendars.wall(np.array([self.low]), self.zone),
+        )
+        periods = calendars.in_period(local, self.months, first[0])
+        if not np.any(np.abs(periods - local) > 1e-6):
+            return days
+        period = {1: "month", 3: "quarter", 12: "year"}.get(abs(self.months), "period")
+        log.info("Each date in %r stands for its %s, as in training.", self.name, period)
+        return calendars.from_wall(periods, self.zone)
 
     def _from_text(self, data: Labels) -> Array:
         if self.kind == "date" and (days := few_days(data.levels)) is not None:
             return days[data.codes]
         text = data.series().str.strip_chars()
         if self.kind == "date":
+            text = periods_as_dates(text)
             refused = ~is_plain(text)
             if self.gaps and refused.any():  # a word is a gap, as at fit; 3/4/25 is ambiguous
                 refused &= to_dates(text, None).is_not_null()
@@ -204,7 +250,7 @@ class WordsColumn(NumberColumn):
     def features(self) -> list[Feature]:
         return [Feature(self.name, " (words)")]
 
-    def values(self, kind: str, data: Array | Labels) -> Array:
+    def values(self, kind: str, data: Array | Labels, zone: str = "") -> Array:
         labels = as_labels(kind, data)
         present, codes = np.unique(labels.codes, return_inverse=True)
         texts = [labels.levels[at] or "" for at in present.tolist()]
@@ -233,6 +279,10 @@ class WordsColumn(NumberColumn):
 
     def describe(self) -> str:
         return "text, read as language"
+
+
+def name_of_day(day: int) -> str:
+    return "last day of the month" if day == calendars.LAST_DAY else f"day {day} of the month"
 
 
 def as_cells(scores: Array, novelty: Array) -> Array:
@@ -328,8 +378,8 @@ class TextColumn:
             usual = np.average(np.arange(len(labelled)), weights=labelled)
             parts.insert(0, np.where(seen & (values < len(labelled)), values, usual))
         if self.summarised:
-            counts = np.where(seen, self.counts[np.where(seen, values, 0).astype(int)], 1.0)
-            parts = [self.effects(values), np.log(counts), flags]
+            counts = np.where(seen, self.counts[np.where(seen, values, 0).astype(int)], 0.0)
+            parts = [self.effects(values), np.log(np.where(counts > 0, counts, 1.0)), flags]
         if self.coded:
             parts.append(np.nan_to_num(values, nan=NO_CODE))
         return np.column_stack(parts) if len(parts) > 1 else flags
@@ -339,6 +389,15 @@ class TextColumn:
         overall, means = self._means
         seen = values >= 0
         return np.where(seen, means[np.where(seen, values, 0).astype(int)], overall)
+
+    def with_levels(self, levels: list[str | None]) -> TextColumn:
+        """With further levels after its own, of which it has seen no row."""
+        counts, sums, masses = (
+            np.pad(own, (0, len(levels))) for own in (self.counts, self.target_sums, self._masses)
+        )
+        return replace(
+            self, levels=self.levels + levels, counts=counts, target_sums=sums, masses=masses
+        )
 
     def without(self, values: Array, y: Array, weights: Array) -> TextColumn:
         """The column as it would be had some of its rows not been seen."""

@@ -12,8 +12,18 @@ from giveortake._core.messages import log
 from giveortake._core.types import Array
 
 DAY_SECONDS = 86_400
-# Text that can only be a date, in one reading: ISO dates, quarters, and months as in 2021M03.
-_PLAIN_DATE = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d)|Q[1-4][- /]\d{4})$"
+# Text that can only be a date, in one reading: ISO dates, quarters, and 2021M03 or 2020-W01.
+_PLAIN_DATE = (
+    r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d|-?W\d\d)|Q[1-4][- /]\d{4})$"
+)
+# How pandas writes a period of a year, a month or a week.
+_PERIOD = r"^(\d{4})(-\d\d)?$|^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$"
+_WEEK = re.compile(r"(\d{4})-?W(\d\d)(?:-?([1-7]))?", re.IGNORECASE | re.ASCII)
+_SHORT_YEAR = (
+    r"^\d\d?[-/. ]*(?:\d\d?|[A-Za-z]+)[-/., ]*?[-/., ]\d\d(?:[ T,]+\d\d?:.*)?$|^[A-Za-z]{3}-\d\d$"
+)
+# Years of two digits end before this one, unless a column runs through it.
+_LAST_SHORT_YEAR = 2049
 _NUMPY_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 # Text is a column of dates if this share of it is written as dates: the rest are mistakes.
 _DATE_SHARE = 0.9
@@ -75,6 +85,29 @@ def to_dates(text: pl.Series, order: str | None) -> pl.Series:
         found = pl.Series([_read(spelling, order) for spelling in spellings], dtype=dates.dtype)
         dates = dates.fill_null(rest.replace_strict(spellings, found, default=None))
     return dates.alias(text.name)
+
+
+def first_short_year(text: pl.Series, dates: pl.Series) -> int | None:
+    """The start of the hundred years in which those of two digits lie closest together."""
+    years = np.unique(dates.filter(text.str.contains(_SHORT_YEAR)).drop_nulls().dt.year() % 100)
+    if not len(years):
+        return None
+    gaps = np.diff(years, append=years[0] + 100)
+    last = _LAST_SHORT_YEAR - (_LAST_SHORT_YEAR - int(years[np.argmax(gaps)])) % 100
+    return last - 99 + int(gaps.max()) // 2
+
+
+def from_year(text: pl.Series, dates: pl.Series, first: int) -> pl.Series:
+    """With years of two digits in the hundred from `first`."""
+    years = dates.dt.year()
+    moves = (first + (years - first) % 100 - years) * text.str.contains(_SHORT_YEAR).cast(pl.Int32)
+    return dates.dt.offset_by(moves.cast(pl.String) + "y")
+
+
+def periods_as_dates(text: pl.Series) -> pl.Series:
+    """With the first day in place of each of pandas' periods."""
+    starts = text.str.replace(_PERIOD, "$1$2$3")
+    return starts.str.replace(r"^(\d{4})$", "$1-01").str.replace(r"^(\d{4}-\d\d)$", "$1-01")
 
 
 def order_votes(text: pl.Series) -> tuple[int, int, str | None]:
@@ -167,6 +200,8 @@ def _read(text: str, order: str | None) -> dt.datetime | None:
         if re.match(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[^apAP]*)?$", text):
             moment = dt.datetime.fromisoformat(text)
             return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        if week := _WEEK.fullmatch(text):
+            return dt.datetime.fromisocalendar(int(week[1]), int(week[2]), int(week[3] or 1))
         time = dt.timedelta()
         if clock := _CLOCK.search(text):
             text, hour = text[: clock.start()], int(clock[1])

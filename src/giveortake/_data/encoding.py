@@ -112,24 +112,31 @@ class Encoding:
             found = [self._find(column, table.names) for column in self.columns]
         else:
             found = self._find_unnamed(table, owner)
+        pairs = zip(self.names, found, strict=True) if table.zones else ()
+        zones = {name: table.zones.get(table.names[at], "") for name, at in pairs if at is not None}
         if found == list(range(len(table.names))):
-            return replace(table, names=self.names)
+            return replace(table, names=self.names, zones=zones)
         gaps = np.full(table.n_rows, np.nan)
         kinds = ["empty" if at is None else table.kinds[at] for at in found]
         data = [gaps if at is None else table.columns[at] for at in found]
-        return Table(self.names, kinds, data, table.n_rows, True)
+        return Table(self.names, kinds, data, table.n_rows, True, zones=zones)
 
     def read(self, table: Table) -> Table:
         """An aligned table with one float for each cell: a value, or a level's position."""
         if table.matrix is not None and all(c.kind in ("number", "boolean") for c in self.columns):
             return table
-        data = [
-            np.full(table.n_rows, np.nan)
-            if not column.needed and kind != column.kind
-            else column.values(kind, values)
-            for column, kind, values in zip(self.columns, table.kinds, table.columns, strict=True)
-        ]
-        return replace(table, columns=data, matrix=None)
+        data, zones = [], {}
+        for column, name, kind, values in zip(
+            self.columns, table.names, table.kinds, table.columns, strict=True
+        ):
+            if not column.needed and kind != column.kind:
+                data.append(np.full(table.n_rows, np.nan))
+            elif isinstance(column, NumberColumn) and column.kind == "date":
+                data.append(column.values(kind, values, table.zones.get(name, "")))
+                zones[name] = column.zone or ""
+            else:
+                data.append(column.values(kind, values))
+        return replace(table, columns=data, matrix=None, zones=zones)
 
     def encode(self, cells: Array) -> Array:
         """The features of a block of a table that has been `read`."""

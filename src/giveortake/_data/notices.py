@@ -10,7 +10,7 @@ from scipy import stats
 from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._data.cells import as_labels
-from giveortake._data.columns import TextColumn
+from giveortake._data.columns import NumberColumn, TextColumn, name_of_day
 from giveortake._data.encoding import Encoding
 from giveortake._data.sampling import even_sample
 from giveortake._data.table import Table
@@ -38,6 +38,9 @@ def announce(encoding: Encoding) -> None:
             log.warning("Column %r is %s. %s keeps it.", column.name, column.describe(), remedy)
         elif column.ignored:
             log.warning("Column %r is %s.", column.name, column.describe())
+        if isinstance(column, NumberColumn) and column.month_days:
+            days = ", ".join(map(name_of_day, column.month_days))
+            log.info("In %r, these stand out and get effects of their own: %s.", column.name, days)
         if isinstance(column, TextColumn) and len(column.levels) > 10:
             decimals = [bool(_DECIMAL.fullmatch(level or "")) for level in column.levels[:1000]]
             if np.mean(decimals) > 0.5:

@@ -54,7 +54,13 @@ def _ordered(column: Column, given: Any) -> Column:
             f"{name!r} holds {column.kind}s, so monotone needs 1 or -1 for it; got {given!r}. To "
             "order them as levels, read it as text (--text)."
         )
-    return replace(column, direction=1 if given == 1 else -1, cycles=[], ignored=not column.count)
+    return replace(
+        column,
+        direction=1 if given == 1 else -1,
+        cycles=[],
+        month_days=[],
+        ignored=not column.count,
+    )
 
 
 def _ranked(column: TextColumn, given: Sequence[Any]) -> TextColumn:

@@ -11,6 +11,7 @@ from giveortake._core import limits
 from giveortake._core.messages import fold
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
+from giveortake._data import calendars
 from giveortake._data.cells import Labels, as_labels
 from giveortake._data.columns import Column, NumberColumn, TextColumn, WordsColumn
 from giveortake._data.decisions import DISTINCT_SHARE, IDENTIFIER_NAME, TYPICAL_LEVELS
@@ -32,6 +33,9 @@ def survey(
         if kind not in ("text", "words") and name not in groupings
     ]
     columns = _number_columns(table, numeric, weights)
+    for name, kind, days in zip(table.names, table.kinds, table.columns, strict=True):
+        if isinstance(dated := columns.get(name), NumberColumn) and kind == "date":
+            columns[name] = _with_calendar(dated, days, table.zones.get(name, ""), y)
     counts = np.broadcast_to(1.0, len(y)) if weights is None else weights
     for name, kind, data in zip(table.names, table.kinds, table.columns, strict=True):
         if kind == "words":
@@ -79,8 +83,18 @@ def _merge_numbers(first: NumberColumn, second: NumberColumn) -> NumberColumn:
         high=max(first.high, second.high),
         identifier=first.identifier and second.identifier,
         hourly=first.hourly or second.hourly,
+        months=_shared_months(first, second),
+        month_days=first.month_days,
+        zone=first.zone,
         two_valued=first.two_valued and second.two_valued and len(ends) <= 2,
     )
+
+
+def _shared_months(first: NumberColumn, second: NumberColumn) -> int:
+    if first.months * second.months <= 0:
+        return 0
+    between = calendars.months_apart(calendars.wall(np.array([first.low, second.low]), first.zone))
+    return int(np.sign(first.months) * np.gcd.reduce([first.months, second.months, between]))
 
 
 def _text_column(name: str, labels: Labels, y: Array, weights: Array, compact: bool) -> TextColumn:
@@ -166,9 +180,18 @@ def _with_details(column: NumberColumn, values: Array, wanted: bool) -> NumberCo
     if set(column.stand_ins) <= {column.low, column.high}:
         between = (values > column.low) & (values < column.high)
         column = replace(column, two_valued=not between.any())
-    if column.kind == "date":
-        return replace(column, hourly=bool(np.any(values % 1 > 0)))
     if column.kind == "number" and not wanted and IDENTIFIER_NAME.search(column.name):
         distinct = np.all(values % 1 == 0) and len(np.unique(values)) == len(values)
         return replace(column, identifier=bool(distinct))
     return column
+
+
+def _with_calendar(column: NumberColumn, days: Array, zone: str, y: Array) -> NumberColumn:
+    local = calendars.wall(days, zone)
+    return replace(
+        column,
+        zone=zone,
+        hourly=bool(np.any(np.abs(local - np.round(local)) > 1e-9)),
+        months=calendars.months_apart(local),
+        month_days=calendars.standing_out(local, y),
+    )

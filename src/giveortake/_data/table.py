@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals as nw
@@ -16,8 +16,8 @@ from sklearn.utils import check_array
 from giveortake._core import limits
 from giveortake._core.messages import find_column, quoted
 from giveortake._core.types import Array
+from giveortake._data.calendars import as_datetimes, zone_of
 from giveortake._data.cells import Labels, read_column, unmasked
-from giveortake._data.dates import DAY_SECONDS
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Table:
     """A frame's column labels where they are not names, such as integers or tuples."""
     wanted: frozenset[str] = frozenset()
     """Columns that the user asked for, and that are therefore never taken for identifiers."""
+    zones: Mapping[str, str] = field(default_factory=dict)
+    """Of the columns of dates that have one."""
 
     def __getitem__(self, rows: slice | Array) -> Table:
         if self.matrix is not None:
@@ -46,7 +48,7 @@ class Table:
     def series(self, index: int) -> pl.Series:
         name, kind, data = self.names[index], self.kinds[index], self.columns[index]
         if kind == "date":
-            data = (data * DAY_SECONDS * 1e3).round().astype("datetime64[ms]")
+            return as_datetimes(data, self.zones.get(name)).alias(name)
         series = data.series().alias(name) if isinstance(data, Labels) else pl.Series(name, data)
         return series.fill_nan(None).cast(pl.Boolean) if kind == "boolean" else series
 
@@ -65,12 +67,13 @@ class Table:
         )
         return replace(self, names=names, kinds=kinds, columns=data, matrix=None)
 
-    def with_column(self, name: str, kind: str, data: Array | Labels) -> Table:
+    def with_column(self, name: str, kind: str, data: Array | Labels, zone: str = "") -> Table:
         return replace(
             self,
             names=[*self.names, name],
             kinds=[*self.kinds, kind],
             columns=[*self.columns, data],
+            zones={**self.zones, name: zone},
             matrix=None,
         )
 
@@ -157,10 +160,11 @@ def _from_columns(labels: list[Any], columns: list[Any], n_rows: int, infer: boo
         raise ValueError(f"More than one column is named {quoted(repeated)}.")
     read = [read_column(column, infer) for column in columns]
     kinds, data = [kind for kind, _ in read], [content for _, content in read]
-    if named:
-        return Table(spelt, kinds, data, n_rows, True)
-    names = _positions(len(labels))
-    return Table(names, kinds, data, n_rows, False, labels=spelt if unique else None)
+    names = spelt if named else _positions(len(labels))
+    each = zip(names, kinds, columns, strict=True)
+    zones = {name: zone_of(column) for name, kind, column in each if kind == "date"}
+    labelled = spelt if unique and not named else None
+    return Table(names, kinds, data, n_rows, named, labels=labelled, zones=zones)
 
 
 def _positions(width: int) -> list[str]:

@@ -38,7 +38,8 @@ from giveortake._data.training import TrainingSet, training_set
 from giveortake._data.words import with_words
 from giveortake._estimators.base import Regressor, announce_outliers
 from giveortake._estimators.description import Description
-from giveortake._estimators.several import for_each_target
+from giveortake._estimators.frontier import Frontier
+from giveortake._estimators.several import for_each_target, targets_of
 from giveortake._estimators.tasks import (
     all_outcomes,
     check_target,
@@ -46,9 +47,11 @@ from giveortake._estimators.tasks import (
     positions_of_wild,
     with_subjects,
 )
-from giveortake._estimators.times import read_times
+from giveortake._estimators.times import among_last, read_times
+from giveortake._estimators.updating import frontier_of, updated
 from giveortake._families.assumed import Assumed
 from giveortake._families.family import Task
+from giveortake._families.series.fitting import LAST_TIMES
 from giveortake._predictor.predictor import Predictor
 from giveortake._targets.limits import given_links, is_auto
 from giveortake._targets.links import Log
@@ -133,7 +136,7 @@ class AutoRegressor(Regressor):
     (2, 2)
     """
 
-    _saved = ("_predictor", "_board", "_horizons")
+    _saved = ("_predictor", "_board", "_horizons", "_frontier")
 
     def __init__(
         self,
@@ -204,6 +207,38 @@ class AutoRegressor(Regressor):
         far_variance = 0.0 if self._timed else result.target.scale**2
         self._finish(predictor, result.held_out, task.data.sample(), far_variance)
         return self._without_groups(width)
+
+    def update(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        censored: ArrayLike | None = None,
+    ) -> Self:
+        """A new forecaster that has also seen these later rows. This one stays as it is.
+
+        Levels, trends, seasons and effects move on, and series may be new. No variance or weight is
+        learnt again, and the held-out figures still describe the fit. A row that is no later than
+        the last of its series is an error.
+
+        Examples
+        --------
+        >>> weeks = {"week": np.arange(30)}
+        >>> sales = 50 + np.random.default_rng(0).normal(size=30).cumsum()
+        >>> model = AutoRegressor(cv="time", random_state=0).fit(weeks, sales, groups="week")
+        >>> model.update({"week": [30, 31]}, [47.0, 48.5]).future_rows(2)["week"].to_list()
+        [32, 33]
+        """
+        return updated(self, X, y, sample_weight, censored)
+
+    def future_rows(self, ahead: int) -> pl.DataFrame:
+        """The next rows of each series, to predict: for a forecaster without other inputs.
+
+        They follow the calendar, and skip times of the week that the history never had.
+        """
+        own = next(iter(targets_of(self).values()), self)
+        return frontier_of(own).following(own._predictor.encoding, ahead)
 
     @property
     def leaderboard_(self) -> pl.DataFrame:
@@ -313,12 +348,16 @@ class AutoRegressor(Regressor):
         )
         encoding, rng = rate.placed(encoding)[1] if rate else encoding, make_rng(self.random_state)
         rows = training_set(data, encoding, rng, times=times)
-        if self.robust and not rate and len(wild := screen(rows)):
+        # The last times may be the start of a new level.
+        wild = screen(rows) if self.robust and not rate else np.arange(0)
+        if len(wild := wild[~among_last(rows, timeline, LAST_TIMES)[wild]]):
             data = self._without(data, rows, wild)
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, self.outliers_)))
         probe = partial(forecast_probe, timeline=timeline)
         task = self._task(data, encoding, rows, deadline, rate, probe)
         splits = given_splits("time", rows.clusters, rows.positions, len(times), rows.times, rng)
+        if len(timeline.clock):
+            self._frontier = Frontier.of(timeline, task.encoding, rows.cells, rows.weights)
 
         def fit(task: Task) -> Result:
             result, self._horizons = fit_forecast(task, splits, timeline)

@@ -45,7 +45,7 @@ def recalibrated(model: Any, X: Any, y: Any, censored: Any) -> Any:
     predictor = model._predictor
     with noting(vars(model).get("notes_", ())) as notes:
         sample = _fresh_sample(predictor, X, y, censored)
-        known = _target(model, predictor.target, sample)
+        known = allowing(model, predictor.target, sample)
         plain = replace(predictor, target=known, correction=None)
         correction = _correction(plain, sample, forecast=model._describe().horizons is not None)
     corrected = replace(plain, correction=correction)
@@ -115,7 +115,7 @@ def _fresh_sample(predictor: Predictor, X: Any, y: Any, censored: Any) -> Sample
     return Sample(cells, y, np.ones(len(y)), np.arange(len(y)), flags).take(kept)
 
 
-def _target(model: Any, target: Target, sample: Sample) -> Target:
+def allowing(model: Any, target: Target, sample: Sample) -> Target:
     """A step or bounds that were only inferred give way to rows that contradict them."""
     links, exact = list(target.links), sample.y[sample.censored == 0]
     options: dict[str, Link | None] = {"step": target.link(Step), "bounds": target.link(Bounds)}

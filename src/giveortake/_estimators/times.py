@@ -10,6 +10,7 @@ import numpy as np
 
 from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
+from giveortake._data.calendars import zone_of
 from giveortake._data.cells import read_column
 from giveortake._data.columns import NumberColumn
 from giveortake._data.dates import date_digits, days_of
@@ -17,7 +18,9 @@ from giveortake._data.encoding import Encoding
 from giveortake._data.folds import row_groups
 from giveortake._data.notices import announce
 from giveortake._data.rows import Data, Rows, in_memory
+from giveortake._data.training import TrainingSet
 from giveortake._estimators.tasks import group_values
+from giveortake._families.series.cells import Cells
 from giveortake._families.series.layout import Clock, find_clock, find_names
 from giveortake._families.series.timeline import Timeline
 
@@ -67,8 +70,8 @@ def read_times(data: Data, groups: Any, revise: Callable[[Encoding], Encoding]) 
         column = columns[index]
         assert isinstance(column, NumberColumn)
         if column.ignored or widened is not None:
-            column = replace(column, ignored=False, optional=True, cycles=[])
-        columns[index] = replace(column, clock=True)
+            column = replace(column, ignored=False, optional=True, cycles=[], month_days=[])
+        columns[index] = replace(column, clock=True, blank_is_next=True)
     encoding = revise(replace(encoding, columns=columns))
     announce(encoding)
     timeline = _timeline(encoding, clock, names, groups)
@@ -121,14 +124,19 @@ def _with_time_column(rows: Rows, groups: Any) -> Rows | None:
         "are taken to come soon after the last row.",
         name,
     )
-    return replace(rows, table=rows.table.with_column(name, kind, values[rows.positions]))
+    return replace(
+        rows,
+        table=rows.table.with_column(
+            name, kind, values[rows.positions], zone_of(groups) if kind == "date" else ""
+        ),
+    )
 
 
 def _timeline(encoding: Encoding, clock: Clock, names: list[str], groups: Any) -> Timeline:
     columns = [encoding.columns[index] for index in clock.columns]
     places = [encoding.places[index] for index in clock.columns]
     pairs = zip(columns, places, strict=True)
-    flags = [int(place[-1]) for column, place in pairs if getattr(column, "optional", False)]
+    flags = [int(place[-1]) for column, place in pairs if isinstance(column, NumberColumn)]
     by_date = len(columns) == 1 and columns[0].kind == "date" and clock.weights[0] == 1
     # A sum of columns is in the units of `groups`, as is a time that is no input.
     as_given = not by_date and (len(columns) != 1 or clock.weights[0] != 1)
@@ -140,4 +148,13 @@ def _timeline(encoding: Encoding, clock: Clock, names: list[str], groups: Any) -
         dated=bool(dated),
         names=[encoding.code_of(name) for name in names],
         absent=flags[0] if flags else None,
+        zone=getattr(columns[0], "zone", None) or "" if by_date else "",
     )
+
+
+def among_last(rows: TrainingSet, timeline: Timeline, count: int) -> Array:
+    """Whether each row is at one of the last times of its series."""
+    assert rows.times is not None
+    series = np.unique(timeline.labels(rows.features), return_inverse=True)[1]
+    cells = Cells.of(series, rows.times, rows.weights)
+    return (cells.edges[1:][cells.series] - np.arange(len(cells)) <= count)[cells.of_row]

@@ -12,7 +12,8 @@ import polars as pl
 
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
-from giveortake._data.columns import Column
+from giveortake._data.calendars import wall
+from giveortake._data.columns import Column, NumberColumn
 from giveortake._data.dates import DAY_SECONDS
 from giveortake._data.encoding import Encoding
 from giveortake._data.table import as_table
@@ -159,8 +160,10 @@ class _Behind:
         found = order[np.minimum(places, len(order) - 1)]
         values: Any = cells[:, index]
         copied = column.kind == "text" or np.array_equal(self.cells[found, index], values, True)
-        if column.kind == "date":
-            values = (values * DAY_SECONDS * 1e6).round().astype("datetime64[us]")
+        if isinstance(column, NumberColumn) and column.kind == "date":
+            values = (
+                (wall(values, column.zone) * DAY_SECONDS * 1e6).round().astype("datetime64[us]")
+            )
         if isinstance(self.rows, np.ndarray):
             return self.rows[found, index] if copied else values
         own = self.rows.get_column(self.rows.columns[index])

@@ -6,10 +6,10 @@ A new family is one module that fills `Family`, and one line in `_blending/famil
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -54,6 +54,18 @@ class Model(Protocol):
 
     def shared(self, features: Array) -> Shared:
         """How the errors of rows move together: what joint draws of the function are made of."""
+
+
+Change = Callable[[Model, Array | float], Model]
+"""From a part, and what its whole adds to its latent values of those rows, to a new part."""
+
+
+@runtime_checkable
+class Composite(Protocol):
+    """A model that is made of others."""
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        """The same, with each part changed by later rows that have these features."""
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
+from giveortake._families.family import BaseLearner, Change, Family, Model, Shared, Task
 from giveortake.distributions import Distribution, Mixture
 from giveortake.distributions._mixture import mixture
 
@@ -31,6 +31,9 @@ class OneNormal:
 
     def shared(self, features: Array) -> Shared:
         return self.model.shared(features)
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        return replace(self, model=change(self.model, 0.0))
 
     def of(self, dist: Distribution) -> Mixture:
         noise, ignorance = dist._variances()

@@ -10,6 +10,7 @@ import polars as pl
 
 from giveortake._core.messages import log, quoted
 from giveortake._core.types import Array
+from giveortake._data.calendars import as_datetimes
 from giveortake._data.columns import Column, TextColumn
 from giveortake._data.dates import DAY_SECONDS
 from giveortake._inspect.ranges import Range, is_whole, rounded, settings
@@ -151,8 +152,10 @@ def _series(column: Column, values: Array, whole: bool) -> pl.Series:
         return pl.Series(column.name, [column.levels[int(at)] for at in values], pl.String)
     if column.kind == "boolean":
         written = values.astype(bool)
-    elif column.kind == "date" and np.any(values % 1):
-        written = (np.round(values * DAY_SECONDS) * 1e3).astype("datetime64[ms]")
+    elif column.kind == "date" and (column.zone or np.any(values % 1)):
+        return as_datetimes(np.round(values * DAY_SECONDS) / DAY_SECONDS, column.zone).alias(
+            column.name
+        )
     elif column.kind == "date":
         written = values.astype("datetime64[D]")
     elif whole and not np.any(values % 1) and np.abs(values).max() < 2**53:

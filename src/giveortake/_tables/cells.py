@@ -11,6 +11,7 @@ import polars as pl
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
 from giveortake._data import dates
+from giveortake._data.calendars import OFFSET, as_datetimes, from_wall, zone_of
 from giveortake._tables import censoring, numbers, units
 from giveortake._tables.options import ReadOptions
 from giveortake._tables.parquet import plain
@@ -61,6 +62,8 @@ class CellReader:
     """The columns in which a value stands in for a cell that gave only a limit."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
+    _centuries: dict[str, int] = field(default_factory=dict)
+    _zones: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def read(self, cells: Cells) -> pl.Series:
@@ -96,7 +99,7 @@ class CellReader:
         if kind == "text":
             return self._levels(text, name)
         if kind == "date":
-            values = dates.to_dates(present, self._order(present, name))
+            values = self._dates(present, name)
         elif kind == "boolean":
             values = present.str.to_lowercase().replace_strict(_TRUTH, default=None)
         else:
@@ -229,6 +232,23 @@ class CellReader:
         if present.str.contains("." if mark == "," else ",", literal=True).any():
             self._note(f"thousands marks in {name!r}")
         return mark
+
+    def _dates(self, present: pl.Series, name: str) -> pl.Series:
+        values = dates.to_dates(present, self._order(present, name))
+        if first := self._centuries.get(name) or dates.first_short_year(present, values):
+            values = dates.from_year(present, values, first)
+            if name not in self._centuries:
+                years = values.dt.year()
+                self._note(f"the years in {name!r} as {years.min()!s} to {years.max()!s}")
+            self._centuries[name] = first
+        if name not in self._zones:
+            self._zones[name] = zone_of(present.drop_nulls())
+        if not (zone := self._zones[name]):
+            return values
+        # A time without an offset, among others that have one, is on the same wall clock.
+        local = pl.Series(as_datetimes(from_wall(dates.as_days(values), zone))).cast(values.dtype)
+        values = values.zip_with(present.str.contains(OFFSET).fill_null(True), local)
+        return values.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
 
     def _order(self, present: pl.Series, name: str) -> str | None:
         if known := self.options.date_order or self._orders.get(name):

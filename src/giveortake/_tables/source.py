@@ -239,7 +239,10 @@ class TableSource:
         for column in by_name(self._mixed_zones):
             self._notes.append("times in UTC, since the files' zones differ")
             zoned = column & pl.selectors.datetime(time_zone="*")
-            cells = cells.with_columns(zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None))
+            cells = cells.with_columns(zoned.dt.convert_time_zone("UTC"))
+            cells = cells.with_columns(
+                (column & pl.selectors.datetime()).dt.replace_time_zone("UTC")
+            )
         return cells
 
     @contextmanager

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from giveortake._core.messages import find_column
 from giveortake._core.types import Array
 from giveortake._core.wrappers import unwrapped
+from giveortake._data.calendars import wall
 from giveortake._data.columns import Column, TextColumn, as_cells
 from giveortake._data.dates import DAY_SECONDS
 from giveortake._estimators.wrappers import predictor_on
@@ -164,4 +165,6 @@ def along(column: Column, values: Array) -> Array:
     """A column's cells as an axis takes them."""
     if column.kind == "words":
         return column.encode(values)[:, 0]
-    return (values * DAY_SECONDS).astype("datetime64[s]") if column.kind == "date" else values
+    if isinstance(column, TextColumn) or column.kind != "date":
+        return values
+    return np.round(wall(values, column.zone) * DAY_SECONDS).astype("datetime64[s]")

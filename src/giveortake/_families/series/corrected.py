@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
-from giveortake._families.family import BaseLearner, Family, Model, Shared, Task
+from giveortake._families.family import BaseLearner, Change, Family, Model, Shared, Task
 from giveortake._families.series.family import Series, left_out
 from giveortake._families.series.model import SeriesModel
 from giveortake.distributions import Mixture
@@ -38,6 +39,9 @@ class CorrectedModel:
         left = as_mixture(self.correction.predict(features))
         moved = left._replaced(means=left.means + base.means)
         return moved._widened(base.epistemic_std() ** 2)
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        return replace(self, series=cast(SeriesModel, change(self.series, 0.0)))
 
     def shared(self, features: Array) -> Shared:
         base, left = self.series.shared(features), self.correction.shared(features)

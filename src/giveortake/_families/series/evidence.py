@@ -143,9 +143,11 @@ class Evidence:
         common = Coefficients.of(gram, panel.parts.prior(setting))
         return float(common.cost + log_determinant + point @ point) / 2, common, roots
 
-    def best(self, deadline: float = np.inf) -> Array:
+    def best(self, deadline: float = np.inf, start: Array | None = None) -> Array:
+        """A `start` of another size, from rows that had other parts, is passed over."""
         size = len(self.panel.parts.usual)
-        return self._climbed(np.zeros(size), np.ones(size, dtype=bool), deadline)
+        start = start if start is not None and len(start) == size else np.zeros(size)
+        return self._climbed(start, np.ones(size, dtype=bool), deadline)
 
     def posterior(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points and their shares, with two for what no log-normal prior allows: that nothing

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from giveortake._core.messages import progress
+from giveortake._core.messages import log, progress
 from giveortake._core.threads import on_one_core
 from giveortake._core.types import Array
 from giveortake._families.family import BaseLearner, Task
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.evidence import Evidence
-from giveortake._families.series.fitting import fit_series
+from giveortake._families.series.fitting import Fitted, fit_series
 from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.panel import Panel
 from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.updating import filtered_on
 
 PRIOR_STD = 0.1
 """Its spread rests on every training row, and the held-out ones on only a few origins."""
@@ -36,6 +37,8 @@ class Series:
     timeline: Timeline
     fitted: dict[int, SeriesModel] = field(default_factory=dict)
     """By their number of rows: a cross-validation asks twice for the model up to each origin."""
+    starts: list[Array] = field(default_factory=list)
+    """The settings found so far. Each search begins at the last."""
     name = "series"
 
     def suits(self, task: Task, rivals: Sequence[BaseLearner]) -> bool:
@@ -71,37 +74,72 @@ class Series:
         return self._fit(task, values)
 
     def _fit(self, task: Task, values: Array, averaged: bool = True) -> SeriesModel:
+        """Rows from a late jump on teach it nothing: it takes them as it takes later rows."""
+        model, _, jumped = self._fitted(task, values, averaged and task.final)
+        if not (jumped.any() and len(self.timeline.clock)):
+            return model
+        data, before = task.data, np.flatnonzero(~jumped)
+        model = self._fitted(task.take(before), values[before], averaged and task.final).model
+        weights = data.weights[jumped] / data.weights.mean()
+        model, n_jumps = filtered_on(model, data.features[jumped], values[jumped], weights)
+        announce_jumps(n_jumps * task.final)
+        return model
+
+    def _fitted(self, task: Task, values: Array, averaged: bool) -> Fitted:
+        start = self.starts[-1] if self.starts else None
+        panel, labels = self._panel(task, values)
+        found = fit_series(
+            panel,
+            labels,
+            self.timeline,
+            task.rng,
+            start=start,
+            averaged=averaged,
+            deadline=task.deadline,
+        )
+        self.starts.append(found.best)
+        return found
+
+    def _panel(self, task: Task, values: Array) -> tuple[Panel, Array]:
+        """And the labels of its series."""
         data = task.data
         assert data.times is not None
-        rows = data.features, self.inputs(task), data.times, values, data.weights
-        return fit_series(self.timeline, *rows, task.rng, averaged=averaged, deadline=task.deadline)
+        labels, series = np.unique(self.timeline.labels(data.features), return_inverse=True)
+        cells = Cells.of(series, data.times, data.weights / data.weights.mean())
+        return Panel.of(cells, data.features, self.inputs(task), values, self.timeline), labels
 
     def loss(self, task: Task, slopes: Array) -> float | None:
         """Minus the log evidence for each row, given the derivative of its latent value by y.
 
         None where times repeat or values are only limits, which this does not allow for.
         """
-        data = task.data
-        assert data.times is not None
-        series = np.unique(self.timeline.labels(data.features), return_inverse=True)[1]
-        cells = Cells.of(series, data.times, data.weights / data.weights.mean())
-        if cells.repeats or task.observed.open.any() or not self.suits(task, ()):
+        if task.observed.open.any() or not self.suits(task, ()):
             return None
-        values, used = task.observed.value, self.inputs(task)
-        evidence = Evidence.of(
-            Panel.of(cells, data.features, used, values, self.timeline), task.rng
-        )
+        panel = self._panel(task, task.observed.value)[0]
+        if panel.cells.repeats:
+            return None
+        evidence = Evidence.of(panel, task.rng)
         best = evidence.best(task.deadline)
-        return evidence.cost_of_values(best, cells.means(slopes[:, None])[:, 0])
+        return evidence.cost_of_values(best, panel.cells.means(slopes[:, None])[:, 0])
 
     def inputs(self, task: Task) -> Array:
-        """The features to learn from that tell neither the time nor the series."""
+        """The features to learn from that tell neither the time nor the series. A day of the
+        month that stands out is one."""
         taken = [*self.timeline.clock, *self.timeline.names]
         used = task.data.used.copy()
         for places in task.encoding.places:
             if np.isin(places, taken).any():
-                used[places] = False
+                used[places] &= ["of the month" in task.features[at].suffix for at in places]
         return used
+
+
+def announce_jumps(count: int) -> None:
+    if count:
+        log.warning(
+            "The last value of %s lies far from its forecast. It may be a slip or a new level, so "
+            "the forecast allows for both until later rows tell.",
+            "a series" if count == 1 else f"each of {count:,} series",
+        )
 
 
 def left_out(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from giveortake._core.types import Array
 from giveortake._families.series.cells import Cells
@@ -15,6 +17,7 @@ from giveortake._families.series.panel import Panel
 from giveortake._families.series.parts import NOISE, SHOCK
 from giveortake._families.series.terms import DRIFT
 from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.updating import JUMP
 
 _SETTINGS = 16
 # Averaging over settings matters less as cells grow in number, and this is what it may filter.
@@ -23,26 +26,32 @@ _FEWEST_SETTINGS = 4
 # How many errors of its own outweigh the belief that a series is as predictable as the others.
 _PRIOR_ERRORS = 30
 _MOST_TOGETHER = 0.98
+LAST_TIMES = 3
+"""A value among so many last ones has too few after it to tell a slip from a new level."""
+_LEAST_BEFORE = 8
+
+
+class Fitted(NamedTuple):
+    model: SeriesModel
+    best: Array
+    """The likeliest setting, as a point of the evidence."""
+    jumped: Array
+    """The rows of each series from a jump among its last few on."""
 
 
 def fit_series(
+    panel: Panel,
+    labels: Array,
     timeline: Timeline,
-    features: Array,
-    used: Array,
-    times: Array,
-    values: Array,
-    weights: Array,
     rng: np.random.Generator,
     *,
+    start: Array | None = None,
     averaged: bool = True,
     deadline: float = np.inf,
-) -> SeriesModel:
-    """Regress on the `used` features. Unless `averaged`, the likeliest setting stands for all."""
-    labels, series = np.unique(timeline.labels(features), return_inverse=True)
-    cells = Cells.of(series, times, weights / weights.mean())
-    panel = Panel.of(cells, features, used, values, timeline)
-    evidence = Evidence.of(panel, rng)
-    best = evidence.best(deadline)
+) -> Fitted:
+    """Unless `averaged`, the likeliest setting stands for all. Its search begins at `start`."""
+    cells, evidence = panel.cells, Evidence.of(panel, rng)
+    best = evidence.best(deadline, start)
     points, shares = best[None], np.ones(1)
     count = min(_FILTERED_CELLS // len(cells), _SETTINGS)
     if averaged and count >= _FEWEST_SETTINGS and time.perf_counter() < deadline:
@@ -68,7 +77,7 @@ def fit_series(
     )
     season_prior = panel.parts.prior(setting)[:lasting] / np.exp(2 * np.log(panel.jumps).mean())
     season_prior[: DRIFT + 1] = 1.0
-    return SeriesModel(
+    model = SeriesModel(
         timeline,
         panel.dial,
         panel.inputs,
@@ -83,6 +92,20 @@ def fit_series(
         _timeliness(panel, belief.mean, setting),
         history,
     )
+    return Fitted(model, best, _jumped(cells, belief.surprises)[cells.of_row])
+
+
+def _jumped(cells: Cells, surprises: Array) -> Array:
+    """The fit may have widened its noise for a jump, so each series' earlier surprises judge."""
+    found = np.zeros(len(cells), bool)
+    for own in cells.slices:
+        if own.stop - own.start >= _LEAST_BEFORE + LAST_TIMES:
+            before, last = np.split(surprises[own], [-LAST_TIMES])
+            bound = special.stdtrit(len(before) / 2, special.ndtr(JUMP)) * np.sqrt(
+                np.mean(before**2)
+            )
+            found[own.stop - LAST_TIMES : own.stop] = np.maximum.accumulate(np.abs(last) > bound)
+    return found
 
 
 def _root(covariance: Array) -> Array:

@@ -88,7 +88,7 @@ class SeriesModel:
         moments = np.array(self._moments(features, steps))
         if untimed.any():
             some = features[untimed]
-            coming = self.dial.span + np.ceil(self.dial.span * _UNTIMED_SPANS)
+            coming = self._latest + np.ceil(self.dial.span * _UNTIMED_SPANS)
             each = np.array([self._moments(some, np.full(len(some), at)) for at in coming])
             moments[:, untimed] = each.mean(0)
             moments[1, untimed] += each[:, 0].var(0)
@@ -102,7 +102,7 @@ class SeriesModel:
         paths = np.zeros((len(features), len(self.process.rates) + len(self._knots.times)))
         moment, noise = np.empty((2, len(features)))
         for series, rows, ahead in self._by_series(features, steps):
-            jump, width = self._scale(series)
+            jump, width = self.scale(series)
             found = self._estimate(series, ahead, at.take(rows), design[rows] / jump)
             common[rows] = jump * found.leanings @ self.root
             if ahead:
@@ -126,7 +126,9 @@ class SeriesModel:
         """Each row's time, or a typical coming one, and which rows have none of their own."""
         steps = self.dial.steps(self.timeline.times(features))
         untimed = np.isnan(steps)
-        return np.where(untimed, self.dial.span * (1 + _UNTIMED_SPANS.mean()), steps), untimed
+        return np.where(
+            untimed, self._latest + self.dial.span * _UNTIMED_SPANS.mean(), steps
+        ), untimed
 
     def _design(self, features: Array, steps: Array) -> tuple[Moments, Array]:
         at = self.dial.at(steps)
@@ -138,7 +140,7 @@ class SeriesModel:
         mean = self.centre + design @ self.coefficients
         noise, ignorance = np.empty((2, len(features)))
         for series, rows, ahead in self._by_series(features, steps):
-            jump, width = self._scale(series)
+            jump, width = self.scale(series)
             found = self._estimate(series, ahead, at.take(rows), design[rows] / jump)
             common = ((found.leanings @ self.root) ** 2).sum(1)
             mean[rows] += jump * found.mean
@@ -156,7 +158,7 @@ class SeriesModel:
         for rows in _runs(2 * series + ahead):
             yield int(series[rows[0]]), rows, bool(ahead[rows[0]])
 
-    def _scale(self, series: int) -> tuple[float, float]:
+    def scale(self, series: int) -> tuple[float, float]:
         """The jump of a series, and the factor on its variances."""
         jumps, widths = self.history.jumps, self.history.widths
         if series < 0:
@@ -225,6 +227,10 @@ class SeriesModel:
         at = self.dial.at(horizons)
         at.readings[:, DRIFT : self.dial.n_lasting] = 0
         return at
+
+    @cached_property
+    def _latest(self) -> float:
+        return max(self.dial.span, float(self.history.times.max()))
 
     @cached_property
     def _knots(self) -> Moments:

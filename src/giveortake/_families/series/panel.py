@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from giveortake._core.types import Array
+from giveortake._data.calendars import wall
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.cycles import calendar_cycles, with_found_cycles
 from giveortake._families.series.parts import Parts, Sizes, lifetimes, list_parts
@@ -86,11 +87,11 @@ class Panel:
 def _dial(cells: Cells, lines: Array, values: Array, timeline: Timeline) -> Dial:
     step = cells.step()
     span = max(float(np.ptp(cells.times)) / step, 1.0)
-    known = calendar_cycles(cells.times, step) if timeline.dated else []
+    known = calendar_cycles(wall(cells.times, timeline.zone), step) if timeline.dated else []
     n_decaying = sum(len(lives) for lives in lifetimes(span))
     knots = tide_knots(span) if timeline.names else np.empty(0)
-    dial = Dial(float(cells.times.min()), step, span, known, n_decaying, knots)
-    steps = dial.steps(cells.times)
+    dial = Dial(float(cells.times.min()), step, span, known, n_decaying, knots, timeline.zone)
+    steps = dial.local(dial.steps(cells.times))
     left = _unexplained(cells, lines, values)[0]
     left = left - _excess(cells, left)
     longest = sorted(cells.slices, key=lambda part: part.start - part.stop)[:_SEARCHED_SERIES]

@@ -8,6 +8,7 @@ import numpy as np
 
 from giveortake._core.records import record
 from giveortake._core.types import Array
+from giveortake._data.calendars import wall
 from giveortake._families.series.cycles import Cycle
 from giveortake._families.series.process import Moments
 
@@ -44,6 +45,8 @@ class Dial:
     n_decaying: int
     knots: Array
     """Where the tide may turn: a random walk that all series follow. None for one series."""
+    zone: str = ""
+    """Whose wall clock the seasons follow."""
 
     @property
     def n_lasting(self) -> int:
@@ -62,10 +65,15 @@ class Dial:
     def steps(self, times: Array) -> Array:
         return (times - self.first) / self.step
 
+    def local(self, steps: Array) -> Array:
+        """The same moments, by the wall clock."""
+        days = self.first + steps * self.step
+        return steps + (wall(days, self.zone) - days) / self.step if self.zone else steps
+
     def at(self, steps: Array) -> Moments:
-        ones = np.ones((len(steps), 1))
+        ones, local = np.ones((len(steps), 1)), self.local(steps)
         line = (steps / self.span - 0.5)[:, None]
-        waves = [cycle.waves(steps) for cycle in self.cycles]
+        waves = [cycle.waves(local) for cycle in self.cycles]
         return Moments(steps, np.hstack([ones, line, *waves, ones.repeat(self.n_decaying, 1)]))
 
 

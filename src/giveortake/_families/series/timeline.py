@@ -28,6 +28,7 @@ class Timeline:
     """The flag of rows that came without their time, where they may."""
     digits: int = 0
     """6 or 8 where the clock is a date typed as a number, such as 202403 or 20240331."""
+    zone: str = ""
 
     def times(self, features: Array) -> Array:
         """NaN where a row does not say when it is."""

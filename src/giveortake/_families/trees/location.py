@@ -13,7 +13,7 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import Model, Shared, Task
+from giveortake._families.family import Change, Model, Shared, Task
 from giveortake._families.trees.boosted import Boosted
 from giveortake._families.trees.boosting import Boosting, Options, boost
 from giveortake._families.trees.ramps import Ramps, fit_ramps
@@ -98,6 +98,9 @@ class Located:
         members = (rest.members + n_members * np.arange(MEMBERS)[:, None]).ravel()
         means += shifts.repeat(len(rest.members), axis=1)
         return mixture(weights, means, noise, ignorance, members)
+
+    def mapped(self, change: Change, features: Array) -> Model:
+        return replace(self, rest=change(self.rest, self.location.shifts(features).mean(1)))
 
     def shared(self, features: Array) -> Shared:
         shifts, rest = self.location.shifts(features), as_mixture(self.rest.predict(features))
