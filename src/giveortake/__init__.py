@@ -15,6 +15,7 @@ _HOMES = {
     "NeuralRegressor": "_estimators.neural",
     "Polynomial": "_model.basis",
     "Spline": "_model.basis",
+    "backtest": "_jobs.forecasts",
     "drift": "_jobs.drift",
     "evaluate": "_metrics",
     "evaluate_table": "_jobs.evaluate",
@@ -35,6 +36,7 @@ _HOMES = {
     "suggest": "_inspect.suggest",
     "suggest_table": "_jobs.suggest",
     "total_table": "_jobs.total",
+    "update_table": "_jobs.forecasts",
     "write_table": "_tables.write",
 }
 
@@ -59,6 +61,8 @@ if _typing.TYPE_CHECKING:  # editors and type checkers read only imports that ar
     from giveortake._jobs.evaluate import evaluate_table as evaluate_table
     from giveortake._jobs.explain import importance as importance
     from giveortake._jobs.fit import fit_table as fit_table
+    from giveortake._jobs.forecasts import backtest as backtest
+    from giveortake._jobs.forecasts import update_table as update_table
     from giveortake._jobs.invert import invert_table as invert_table
     from giveortake._jobs.predict import predict_table as predict_table
     from giveortake._jobs.recalibrate import recalibrate_table as recalibrate_table

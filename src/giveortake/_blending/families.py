@@ -38,9 +38,9 @@ def forecasters(task: Task, timeline: Timeline) -> list[Family]:
     first: list[Family] = [series]
     others = [family for family in FAMILIES if not isinstance(family, Networks)]
     # With nothing but the time to learn from, networks take most of the fit and add nothing.
-    if series.inputs(task).any():
+    if has_inputs := bool(series.inputs(task).any()):
         first, others = [series, Corrected(series, Trees())], FAMILIES
-    timeless = map(Timeless, others) if len(timeline.clock) else others
+    timeless = [Timeless(own, has_inputs) for own in others] if len(timeline.clock) else others
     return [*(map(OnRoughRates, first) if task.target.rate else first), *timeless]
 
 

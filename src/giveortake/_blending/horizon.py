@@ -49,6 +49,8 @@ _SHORTEST_MONTH = 0.9
 # The free blend gets half of the say where it gains this many standard errors, and never less
 # than the least: even weights that are only guessed make a forecast steadier.
 _HALFWAY, _LEAST_TRUST = 1.5, 0.2
+# It gets all the say where its median gain is that of halving the error, however the gains scatter.
+_PLAIN_GAIN = 0.7
 # Of the log density, for one row: a wild one must not decide.
 _MOST_GAIN = 10.0
 # A model with less is not worth its time at predict.
@@ -150,8 +152,9 @@ def _leaning_blend(trial: Trial, splits: Splits, timeliness: float) -> tuple[Ble
     leans on the first model, as far as the origins leave free weights in doubt.
     `timeliness` is how much time matters, from 0 to 1. Where it does not, rows are independent.
     """
-    whole = trial.blend()
-    blends = [trial.take(train).blend(start=whole) for train, _ in splits]
+    # A lone model keeps its own shape, whatever so few origins say of it.
+    whole = trial.blend(shaped := len(trial.parts) > 1)
+    blends = [trial.take(train).blend(shaped, whole) for train, _ in splits]
     tests = [trial.take(test) for _, test in splits]
     gains = [_gain(blend, test) for blend, test in zip(blends, tests, strict=True)]
     trust = 1 - timeliness * (1 - _trust(gains))
@@ -179,13 +182,15 @@ def _trust(gains: list[float]) -> float:
         return _LEAST_TRUST
     squared_error = np.var(gains, ddof=1) / len(gains)
     square = np.mean(gains) ** 2
-    return float(max(square / (square + _HALFWAY**2 * squared_error), _LEAST_TRUST))
+    plain = min(np.median(gains) / _PLAIN_GAIN, 1.0)
+    return float(max(square / (square + _HALFWAY**2 * squared_error), plain, _LEAST_TRUST))
 
 
 def _leaned(blend: Blend, trust: float) -> Blend:
     shares = trust * blend.shares
     shares[0] += 1 - trust
     shares[shares < _LEAST_SHARE] = 0
+    shares[0] = max(shares[0], _LEAST_SHARE)  # it alone can follow later rows
     scales = blend.scales.copy()
     scales[0] **= trust
     return replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from typer import Option
 
 import giveortake as gt
-from giveortake._cli import effects, options, production
+from giveortake._cli import effects, forecasts, options, production
 from giveortake._cli.fit import ModelOutput, fit
 from giveortake._cli.help import Command, Commands, OfExpressions
 from giveortake._cli.invert import invert
@@ -90,7 +91,15 @@ def evaluate(
         show_scores(scores, target or estimator.target_name_, coverage, by)
 
 
-for _command in (production.explain, production.drift, production.recalibrate, invert, suggest):
+for _command in (
+    production.explain,
+    production.drift,
+    production.recalibrate,
+    forecasts.update,
+    forecasts.backtest,
+    invert,
+    suggest,
+):
     app.command(cls=Command)(_command)
 
 
@@ -157,4 +166,4 @@ def select(
         scores = gt.evaluate_table(search, test_source, client=client) if test_source else None
     show_search(search, scores)
     if plot:
-        selection.save_plot(search, plot)
+        selection.save_plot(partial(gt.plot.search, search), plot)

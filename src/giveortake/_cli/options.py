@@ -74,6 +74,10 @@ class Shared:
         options = {k: v for k, v in vars(self).items() if k not in ("scheduler", "workers")}
         return gt.scan_table(table, **options)
 
+    def check_alone(self, name: str) -> None:
+        if self.scheduler or self.workers:
+            raise ValueError(f"{name} runs on one machine: leave out --scheduler and --workers.")
+
     @contextmanager
     def client(self) -> Iterator[Any]:
         if not (self.scheduler or self.workers):

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import giveortake as gt
 from giveortake._cli import options
-from giveortake._cli.options import Shared, column, command, parse_number, parse_range
+from giveortake._cli.options import Shared, column, command, parse_number, parse_range, split_names
+
+_Rows = Annotated[
+    str | None, Argument(help="A file, folder or quoted glob; - for stdin.", metavar="TABLE")
+]
+_Ahead = Annotated[
+    int | None, Option(help="In place of a table: so many of a forecaster's next times.", min=1)
+]
 
 
 def _more(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -19,7 +30,8 @@ def _more(help: str, *names: str, metavar: str | None = None) -> Any:
 def predict(
     shared: Shared,
     model: options.Model,
-    table: options.Table,
+    table: _Rows = None,
+    ahead: _Ahead = None,
     output: options.TableOutput = "-",
     coverage: options.Coverage = 0.9,
     of: options.Of = "outcome",
@@ -48,8 +60,8 @@ def predict(
         "quantiles": [parse_number("--quantiles", level) for level in levels],
         "explain": [name for name, on in (("mean", explain), ("std", explain_std)) if on],
     }
-    estimator, source = gt.load(model), shared.scan(table)
-    with shared.client() as client:
+    estimator = gt.load(model)
+    with _source(shared, estimator, table, ahead) as source, shared.client() as client:
         gt.predict_table(estimator, source, output, coverage=coverage, client=client, **asked)
 
 
@@ -57,8 +69,9 @@ def predict(
 def total(
     shared: Shared,
     model: options.Model,
-    table: options.Table,
-    by: Annotated[str | None, column("A total for each value of this column.")] = None,
+    table: _Rows = None,
+    ahead: _Ahead = None,
+    by: Annotated[list[str] | None, column("A total for each value; repeat or use commas.")] = None,
     weight: Annotated[str | None, column("A factor on each row; -1 subtracts it.")] = None,
     mean: Annotated[bool, Option("--mean", help="Divide by the sum of the weights.")] = False,
     output: options.TableOutput = "-",
@@ -68,10 +81,27 @@ def total(
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([output], [model])
-    estimator, source = gt.load(model), shared.scan(table)
-    asked: dict[str, Any] = {"by": by, "weight": weight, "mean": mean, "coverage": coverage}
-    with shared.client() as client:
-        gt.total_table(estimator, source, output, client=client, **asked)
+    estimator = gt.load(model)
+    asked: dict[str, Any] = {"weight": weight, "mean": mean, "coverage": coverage}
+    with _source(shared, estimator, table, ahead) as source, shared.client() as client:
+        gt.total_table(
+            estimator, source, output, by=split_names(by, source.columns), client=client, **asked
+        )
+
+
+@contextmanager
+def _source(shared: Shared, estimator: Any, table: str | None, ahead: int | None) -> Iterator[Any]:
+    """The table, or a scratch file of a forecaster's next rows."""
+    from giveortake._estimators.updating import future_rows
+
+    if table is not None and ahead is None:
+        yield shared.scan(table)
+    elif table is None and ahead is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            future_rows(estimator, ahead).write_parquet(path := Path(folder, "rows-ahead.parquet"))
+            yield shared.scan(str(path))
+    else:
+        raise ValueError("Give a table of rows or, for a forecaster, --ahead; but not both.")
 
 
 def _ranges(entries: list[str]) -> Any:

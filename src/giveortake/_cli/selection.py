@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,12 @@ def check_plot_name(path: Path | None) -> None:
         raise ValueError(f"Cannot write {path}: name it .png, .svg or .pdf.")
 
 
-def save_plot(search: Any, path: Path) -> None:
+def save_plot(draw: Callable[..., Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     from giveortake.plot._style import save
 
     figure = Figure(figsize=(6, 4), layout="constrained")
-    gt.plot.search(search, ax=figure.subplots())
+    draw(ax=figure.subplots())
     with atomic_write(path) as file:
         save(figure, file, path.suffix[1:].lower() or "png")

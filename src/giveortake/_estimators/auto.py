@@ -39,7 +39,7 @@ from giveortake._data.words import with_words
 from giveortake._estimators.base import Regressor, announce_outliers
 from giveortake._estimators.description import Description
 from giveortake._estimators.frontier import Frontier
-from giveortake._estimators.several import for_each_target, targets_of
+from giveortake._estimators.several import for_each_target
 from giveortake._estimators.tasks import (
     all_outcomes,
     check_target,
@@ -48,7 +48,7 @@ from giveortake._estimators.tasks import (
     with_subjects,
 )
 from giveortake._estimators.times import among_last, read_times
-from giveortake._estimators.updating import frontier_of, updated
+from giveortake._estimators.updating import future_rows, updated
 from giveortake._families.assumed import Assumed
 from giveortake._families.family import Task
 from giveortake._families.series.fitting import LAST_TIMES
@@ -237,8 +237,7 @@ class AutoRegressor(Regressor):
 
         They follow the calendar, and skip times of the week that the history never had.
         """
-        own = next(iter(targets_of(self).values()), self)
-        return frontier_of(own).following(own._predictor.encoding, ahead)
+        return future_rows(self, ahead)
 
     @property
     def leaderboard_(self) -> pl.DataFrame:

@@ -209,8 +209,9 @@ class Regressor(RegressorMixin, Saveable):
         X : rows, as for `predict`
         weights : array-like of shape (rows,) or the name of a column of X, optional
             A factor on each row's outcome. 1 and −1 give the difference between two scenarios.
-        by : array-like of shape (rows,) or the name of a column of X, optional
-            The result has a row for each sorted value, and a last one for any gaps.
+        by : array-like of shape (rows,), or the name of a column of X, or a list of names, optional
+            The result has a row for each sorted value or combination, with any gaps last.
+            `total_table` gives the same with its labels.
         mean : bool, default False
             Divide each total by the sum of its weights.
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
 from giveortake._core.messages import RowError, log, noting
@@ -41,6 +42,11 @@ def frontier_of(model: Any) -> Frontier:
             "earlier release saved it. Fit it again, with --time."
         )
     return found
+
+
+def future_rows(model: Any, ahead: int) -> pl.DataFrame:
+    own = next(iter(targets_of(model).values()), model)
+    return frontier_of(own).following(own._predictor.encoding, ahead)
 
 
 def updated(model: Any, X: Any, y: Any, sample_weight: Any, censored: Any) -> Any:

@@ -199,6 +199,10 @@ def _segments(by: pl.Series) -> tuple[pl.Series, Array]:
     by = by.alias("")
     if by.null_count() == len(by):
         return by.head(1), np.zeros(len(by), int)
+    if by.dtype == pl.Struct:
+        places = [_segments(own)[1] for own in by.struct.unnest()]
+        _, first, segments = np.unique(places, return_index=True, return_inverse=True, axis=1)
+        return by.gather(first), segments.ravel()
     labels = by.unique().sort(nulls_last=True)
     return labels, (by.rank("dense") - 1).fill_null(len(labels) - 1).to_numpy().astype(int)
 

@@ -15,7 +15,7 @@ from giveortake._data.cells import as_series
 from giveortake._data.lazy import is_dask, numeric, paired_blocks
 from giveortake._data.rows import numbers_for
 from giveortake._data.sampling import even_sample
-from giveortake._data.table import Table, column_of
+from giveortake._data.table import Table, as_table, column_of
 from giveortake._predictor.copula import Copula
 from giveortake._predictor.draws import RandomState, draw
 from giveortake._predictor.predictor import Predictor
@@ -53,12 +53,17 @@ def sums_in_memory(predictors: Sequence[Predictor], X: Any, weights: Any, by: An
     n_rows = tables[0].n_rows
     if not n_rows:
         return []
-    weights, by = _values(X, weights), _values(X, by)
+    weights = _values(X, weights)
     if weights is None:
         weights = np.broadcast_to(1.0, n_rows)
     else:
         weights = numbers_for("weights", numeric(weights), n_rows)
-    labels = _labels(by, n_rows)
+    if names_columns(X, by):
+        labels = pl.DataFrame({name: _labels(column_of(X, name), n_rows) for name in by}).to_struct(
+            ""
+        )
+    else:
+        labels = _labels(_values(X, by), n_rows)
 
     def slabs(predictor: Predictor, table: Table) -> Iterator[Sums]:
         for slab in row_blocks(n_rows, _BLOCKS_AT_ONCE * predictor.block_rows):
@@ -111,6 +116,16 @@ def _block(predictor: Predictor, cells: Array, weights: Array, by: pl.Series, ro
     return Sums.of(predictor, cells[rows], weights[rows], by[rows])
 
 
+def names_columns(X: Any, by: Any) -> bool:
+    """Whether `by` is a list of the names of columns, and no label for each row."""
+    if not (isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)):
+        return False
+    if is_dask(X):
+        return True
+    table = as_table(X, min_rows=0, infer=False)
+    return len(by) != table.n_rows or (len(set(by)) == len(by) and set(by) <= set(table.names))
+
+
 def _values(X: Any, given: Any) -> Any:
     if not isinstance(given, str):
         return given
@@ -137,7 +152,11 @@ def _labels(by: Any, n_rows: int) -> pl.Series:
 def _sums_on_dask(predictors: Sequence[Predictor], X: Any, **given: Any) -> list[Sums]:
     from dask import delayed
 
-    lazy = {name: values for name, values in given.items() if not isinstance(values, str)}
+    lazy = {
+        name: values
+        for name, values in given.items()
+        if not (isinstance(values, str) or names_columns(X, values))
+    }
     blocks = paired_blocks(X, **lazy)
     leaf = delayed(partial(sums_in_memory, predictors), traverse=False)
     level = [

@@ -73,6 +73,7 @@ def _overview(evidence: Evidence, names: list[str]) -> Gallery:
     shared: dict[str, Any] = {"coverage": evidence.coverage, "label": evidence.target}
     if clock is not None and not np.isnan(cells[:, clock]).any():
         draw = partial(forecast, predictor, cells, evidence.y, evidence.dist, **shared)
+        draw = partial(draw, frontier=vars(evidence.model).get("_frontier"))
         caption = "The rows in time, beside the model's predictions."
         if evidence.origin == "held out":
             caption = "Each block of these rows was forecast from the rows before it."

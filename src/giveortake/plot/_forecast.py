@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 
 from giveortake._core.types import Array
 from giveortake._data.columns import NumberColumn, TextColumn
 from giveortake._data.encoding import Encoding
+from giveortake._estimators.backtest import by_step
+from giveortake._estimators.frontier import Frontier
 from giveortake._predictor.predictor import Predictor
 from giveortake.distributions import Distribution
 from giveortake.plot._effects import along
@@ -19,6 +23,8 @@ from giveortake.plot._style import BLUE, GREY, ORANGE, PALE, axes, input_ticks, 
 _SHOWN_ROWS = 200
 # The rows shown are half of the history, so this looks as far ahead as the checks did.
 _AHEAD = 0.25
+# Of the coverage, for the darker band of the fan: a half, beside 90%.
+_INNER = 5 / 9
 
 
 def clock_of(encoding: Encoding) -> int | None:
@@ -35,11 +41,12 @@ def forecast(
     *,
     coverage: float,
     label: str,
+    frontier: Frontier | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The latest rows of the longest series, each beside its forecast in `dist`.
 
-    Where dates are the only input, the forecast goes on past the last row.
+    Where the time is the only input, its fan goes on past the last row.
     """
     encoding = predictor.encoding
     clock = clock_of(encoding)
@@ -55,20 +62,37 @@ def forecast(
     ax.fill_between(places, lower, upper, color=PALE, lw=0, label=f"{100 * coverage:.4g}% interval")
     ax.plot(places, dist[rows].mean(), color=BLUE, lw=1.2, label="forecast")
     ax.plot(places, y[rows], ".", color=GREY, markersize=5, label="observed")
-    inputs = [own for own in encoding.columns if not (own.ignored or own.grouping)]
-    if len(inputs) == 1 and column.kind == "date" and times[0] < times[-1] == column.high:
-        spacing = np.median(np.diff(np.unique(times)))
+    inputs = [own for own in encoding.columns if own.needed and not own.grouping]
+    if frontier is not None and len(inputs) == 1 and times[0] < times[-1] == column.high:
         n_ahead = int(np.ceil(_AHEAD * len(np.unique(times)))) + 1
-        later = np.tile(cells[rows[-1]], (n_ahead, 1))
-        later[:, clock] += spacing * np.arange(1, n_ahead + 1)
+        own = replace(frontier, cells=cells[rows[-1:]])
+        later = predictor.read(own.following(encoding, n_ahead))
         _ahead(ax, along(column, later[:, clock]), predictor.dist(later), coverage)
     input_ticks(ax, column.kind, times)
     return legend(ax)
 
 
+def backtest(result: pl.DataFrame, *, coverage: float = 0.9, ax: Axes | None = None) -> Axes:
+    """The result of `giveortake.backtest` by steps ahead: the mean absolute error beside the naive
+    forecast's, and how often the intervals held. They were made to hold `coverage`."""
+    steps = by_step(result)
+    ax = axes(ax, "steps ahead", "mean absolute error")
+    ax.plot(steps["ahead"], steps["mae"], ".-", color=BLUE, label="forecast")
+    ax.plot(steps["ahead"], steps["naive_mae"], ".-", color=GREY, label="naive forecast")
+    ax.set_ylim(0, 1.6 * ax.get_ylim()[1])
+    ax.locator_params("x", integer=True)
+    held = ax.twinx()
+    held.plot(steps["ahead"], steps["coverage"], ".-", color=ORANGE)
+    held.axhline(coverage, color=ORANGE, linestyle=":", linewidth=1)
+    held.set(ylim=(-1, 1.05), yticks=[0, 0.5, 1], yticklabels=["0%", "50%", "100%"])
+    held.set_ylabel(f"{100 * coverage:.4g}% intervals held", color=ORANGE, loc="top")
+    held.spines["top"].set_visible(False)
+    return legend(ax)
+
+
 def _ahead(ax: Axes, places: Any, dist: Distribution, coverage: float) -> None:
-    lower, upper = dist.interval(coverage)
-    ax.fill_between(places, lower, upper, color=ORANGE, alpha=0.3, lw=0, label="what comes next")
+    for share, label in ((coverage, "what comes next"), (coverage * _INNER, None)):
+        ax.fill_between(places, *dist.interval(share), color=ORANGE, alpha=0.25, lw=0, label=label)
     ax.plot(places, dist.mean(), color=ORANGE, lw=1.2)
 
 
