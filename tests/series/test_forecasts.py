@@ -15,7 +15,9 @@ from giveortake._cli.app import app
 from giveortake._data.dates import date_digits
 from giveortake._estimators.base import predictor_of
 from giveortake._families.latent.linear import Linear
+from giveortake._families.series.cells import Cells
 from giveortake._families.series.fitting import fit_series
+from giveortake._families.series.panel import Panel
 from giveortake._families.series.timeline import Timeline
 
 MONTHS = np.arange(96)
@@ -155,8 +157,10 @@ def test_the_command_line_names_the_series_and_shows_the_horizons(tmp_path):
 def plain_forecast(times, y, ahead):
     """The series model by itself."""
     timeline = Timeline(np.array([0]), np.ones(1), 0.0, False, [])
-    rows = times[:, None], np.array([False]), times, y, np.ones(len(y))
-    return fit_series(timeline, *rows, np.random.default_rng(0)).predict(ahead[:, None])
+    cells = Cells.of(np.zeros(len(y), int), times, np.ones(len(y)))
+    panel = Panel.of(cells, times[:, None], np.array([False]), y, timeline)
+    model = fit_series(panel, np.zeros(1), timeline, np.random.default_rng(0)).model
+    return model.predict(ahead[:, None])
 
 
 @pytest.mark.parametrize("walk", [0.0, 0.3, 3.0])

@@ -204,6 +204,16 @@ def test_totals_by_several_columns_have_their_labels(model):
     )
 
 
+def test_series_that_move_together_widen_a_total():
+    rng, t = np.random.default_rng(0), np.tile(np.arange(100), 12)
+    waves = np.convolve(rng.normal(size=103), np.ones(4) / 2, "valid")
+    y = 50 + waves[t] + rng.normal(size=1200)
+    rows = pl.DataFrame({"t": t, "shop": np.repeat(list("abcdefghijkl"), 100)})
+    model = fit(rows, y, ["t", "shop"])
+    std = model.predict_total(model.future_rows(8), by="t").std()[-1]
+    assert std == pytest.approx(np.sqrt(144 * waves.var() + 12), 0.2)
+
+
 def test_the_command_line(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, (rows, y) in {"past": part(0, 48), "new": part(48, 50)}.items():

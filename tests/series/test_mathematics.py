@@ -87,10 +87,8 @@ def fitted():
     """A model of one setting, new rows, and their exact joint forecast under that setting."""
     features, y = rows()
     rng = np.random.default_rng(0)
-    model = fit_series(
-        TWO_SERIES, features, USED, features[:, 0], y, np.ones(len(y)), rng, averaged=False
-    )
     panel = panel_of(features, y)
+    model = fit_series(panel, np.arange(2.0), TWO_SERIES, rng, averaged=False).model
     assert np.diff(panel.cells.edges).min() > 96, "the filter must pass from block to block"
     evidence = Evidence.of(panel, np.random.default_rng(0))
     new = np.column_stack([1220.0 + np.arange(40), np.arange(40) % 2, np.linspace(45, 55, 40)])

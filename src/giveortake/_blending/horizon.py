@@ -21,8 +21,10 @@ from giveortake._core.messages import progress
 from giveortake._core.types import Array, Splits
 from giveortake._data.folds import as_splits, forward_splits, ranks
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import BaseLearner, Task
+from giveortake._families.family import BaseLearner, Composite, Model, Task
 from giveortake._families.series.cycles import WEEK, YEAR
+from giveortake._families.series.fitting import MOST_TOGETHER
+from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.timeline import Timeline
 from giveortake._metrics import evaluate
 from giveortake._targets.likelihood import likelihood
@@ -53,6 +55,8 @@ _HALFWAY, _LEAST_TRUST = 1.5, 0.2
 _PLAIN_GAIN = 0.7
 # Of the log density, for one row: a wild one must not decide.
 _MOST_GAIN = 10.0
+# In standard deviations: no one error sets a correlation.
+_FARTHEST = 4.0
 # A model with less is not worth its time at predict.
 _LEAST_SHARE = 0.02
 
@@ -78,7 +82,10 @@ def fit_forecast(
         result = describe(validation, blend, latent, by_origin)
     else:
         result = settle(validation)
-    return result, _by_horizon(result, task.take(validation.rows), horizons, timeline)
+    held = task.take(validation.rows)
+    if timeline.names:
+        result = replace(result, model=_moving_together(result, held, timeline))
+    return result, _by_horizon(result, held, horizons, timeline)
 
 
 def forecast_probe(task: Task, timeline: Timeline) -> float:
@@ -117,6 +124,34 @@ def _widened(
         return learner
     model = ByHorizon(learner.model, timeline, float(_times(task).max()), widening)
     return learner._replace(model=model, dist=widening.apply(learner.dist, horizons))
+
+
+def _moving_together(result: Result, held: Task, timeline: Timeline) -> Model:
+    """With the correlation that the held-out errors of one time have, where that is the larger.
+
+    Errors one step ahead show less of it. Each series counts by its size, as it does in a total.
+    """
+    dist, data = result.held_out.dist, held.data
+    stds, moments = dist.std(), ranks(_times(held))
+    scores = np.clip((data.y - dist.mean()) / np.maximum(stds, 1e-300), -_FARTHEST, _FARTHEST)
+    series = ranks(timeline.labels(data.features))
+    cells = ranks(moments * (series.max() + 1) + series)
+
+    def products(values: Array) -> float:
+        """Over the pairs of rows of one time and different series."""
+        return float(
+            np.sum(np.bincount(moments, values) ** 2) - np.sum(np.bincount(cells, values) ** 2)
+        )
+
+    most = products(stds) * np.average(scores**2, weights=stds + 1e-300)
+    found = min(products(scores * stds) / most, MOST_TOGETHER) if 0 < most < np.inf else 0.0
+
+    def change(part: Model, _: Array | float) -> Model:
+        if isinstance(part, SeriesModel):
+            return replace(part, together=max(part.together, found))
+        return part.mapped(change, data.features) if isinstance(part, Composite) else part
+
+    return change(result.model, 0.0)
 
 
 def _by_horizon(

@@ -80,8 +80,10 @@ def describe(
     board = []
     if with_board:
         jobs = [partial(line, "ensemble", 1.0, dist)]
-        jobs += [partial(family_line, index) for index in range(len(validation.learners))]
+        names = list(validation.learners)
+        jobs += [partial(family_line, index) for index in range(len(names)) if len(names) > 1]
         first, *others = map_parallel(lambda job: job(), jobs)
+        others = others or [first | {"model": names[0]}]  # a lone family is the ensemble
         board = [first, *sorted(others, key=lambda scores: scores["nll"])]
     learners = validation.learners.values()
     # A subject's rows err together. Replicates each have noise of their own.

@@ -42,7 +42,7 @@ _MOST_MONTH_DAYS, _LEAST_DAYS, _WINDOW = 6, 80, 9
 def zone_of(values: Any) -> str:
     """The zone of a column of dates, or "" if it has none. Offsets give a zone that has them."""
     dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, pl.Datetime) or dtype == pl.Date:
+    if isinstance(dtype, pl.Datetime | pl.Date):
         return getattr(dtype, "time_zone", None) or ""
     if isinstance(dtype, np.dtype) and dtype.kind == "M":
         return ""

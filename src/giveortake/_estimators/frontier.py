@@ -46,7 +46,11 @@ class Frontier:
             step = max(round(step * 86_400), 1) / 86_400 if step * 86_400 > 0.5 else step
             minutes = np.unique(_minutes(times))
             regular = len(minutes) * _LEAST_WEEKS <= len(np.unique(times))
-            if regular and 1 / 1440 <= step < 7 and np.ptp(times) >= 7 * _LEAST_WEEKS:
+            if (
+                regular
+                and 1 / 1440 <= step < 7 / (len(minutes) + 0.5)
+                and np.ptp(times) >= 7 * _LEAST_WEEKS
+            ):
                 open_at = minutes
         return cls(timeline, cells[:0], step, open_at, float(weights.mean())).after(encoding, cells)
 
@@ -88,7 +92,9 @@ class Frontier:
     def _later(self, clock: NumberColumn, encoding: Encoding, counts: Array) -> Array:
         """Shape (series, counts), as cells."""
         line = self.timeline
-        last = calendars.wall(self.places(encoding, self.cells)[1], line.zone)[:, None]
+        # Days and opening hours go by the wall clock, and shorter steps by the time that passes.
+        zone = line.zone if self.step >= 1 or len(self.open_at) else ""
+        last = calendars.wall(self.places(encoding, self.cells)[1], zone)[:, None]
         times = last + self.step * counts
         if (
             line.dated
@@ -108,7 +114,7 @@ class Frontier:
             text = calendars.as_datetimes(times.ravel()).dt.strftime("%Y%m%d")
             return text.str.head(line.digits).cast(pl.Float64).to_numpy()
         if clock.kind == "date":
-            return calendars.from_wall(times.ravel(), line.zone)
+            return calendars.from_wall(times.ravel(), zone)
         return (times - line.offset) / line.weights[0]
 
 

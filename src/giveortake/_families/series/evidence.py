@@ -24,7 +24,7 @@ _FURTHEST = 6.0
 """How many prior stds a setting may lie from the usual one."""
 _ITERATIONS = 60
 _NUDGE = 1e-3
-_DRAWS_PER_SETTING = 6
+_DRAWS_PER_SETTING = 4
 # Beforehand: that a series wanders, that it keeps to a line and seasons, and that it stands still.
 _CHANCES = (0.7, 0.1, 0.2)
 _NEGLIGIBLE = 1e-4
@@ -179,7 +179,7 @@ class Evidence:
                 np.where(free, -_FURTHEST, start), np.where(free, _FURTHEST, start)
             ),
             callback=watch,
-            options={"maxiter": _ITERATIONS, "maxcor": 30, "gtol": 0.05, "ftol": 1e-6},
+            options={"maxiter": _ITERATIONS, "maxcor": 30, "gtol": 0.1, "ftol": 1e-5},
         ).x
 
     def _around(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,6 +28,9 @@ _SHARE_OF_TIME = 0.25
 # Rounds of guessing at censored values, and how many rows all of them together may fit.
 _GUESSES, _GUESSED_ROWS = 3, 30_000
 _MOST_LEVERAGE = 0.95
+# Real series break in ways that their history never showed. Without this, 80% intervals held 0.68
+# of the M1 competition's yearly values.
+_UNFORESEEN = 2.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class Series:
         progress("Fitting trend and seasons")
         n_rows = len(task.data.y)
         if n_rows not in self.fitted:
-            self.fitted[n_rows] = on_one_core(lambda: self._model(task))
+            self.fitted[n_rows] = replace(
+                on_one_core(lambda: self._model(task)), unforeseen=_UNFORESEEN
+            )
         model = self.fitted[n_rows]
         none = model.predict(task.data.features[:0])
         return BaseLearner(model, np.arange(0), none, PRIOR_STD, timeliness=model.timeliness)

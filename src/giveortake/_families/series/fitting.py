@@ -25,7 +25,7 @@ _FILTERED_CELLS = 8000
 _FEWEST_SETTINGS = 4
 # How many errors of its own outweigh the belief that a series is as predictable as the others.
 _PRIOR_ERRORS = 30
-_MOST_TOGETHER = 0.98
+MOST_TOGETHER = 0.98
 LAST_TIMES = 3
 """A value among so many last ones has too few after it to tell a slip from a new level."""
 _LEAST_BEFORE = 8
@@ -139,4 +139,4 @@ def _together(cells: Cells, surprises: Array) -> float:
     if not pairs or not surprises.any():
         return 0.0
     products = np.sum(np.bincount(moments, surprises) ** 2) - surprises @ surprises
-    return float(np.clip(products / pairs / np.mean(surprises**2), 0, _MOST_TOGETHER))
+    return float(np.clip(products / pairs / np.mean(surprises**2), 0, MOST_TOGETHER))

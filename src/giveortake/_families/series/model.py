@@ -82,6 +82,8 @@ class SeriesModel:
     timeliness: float
     """The share of time in the variance that the inputs leave within a series."""
     history: History
+    unforeseen: float = 0.0
+    """By how many times itself a forecast's ignorance grows over one span, or less, ahead."""
 
     def predict(self, features: Array) -> Mixture:
         steps, untimed = self._steps(features)
@@ -146,6 +148,9 @@ class SeriesModel:
             mean[rows] += jump * found.mean
             noise[rows] = jump**2 * width * (self.noise + self.shock)
             ignorance[rows] = jump**2 * (width * np.maximum(found.variance, 0) + common)
+            if ahead and series >= 0:
+                spans = (steps[rows] - self._last(series)[0]) / self.dial.span
+                ignorance[rows] *= 1 + self.unforeseen * np.minimum(spans, 1)
         return mean, noise, ignorance
 
     def _by_series(self, features: Array, steps: Array) -> Iterator[tuple[int, Array, bool]]:
