@@ -44,10 +44,8 @@ def speed(sizes: tuple[int, ...] = (30, 300)) -> None:
         X, y, day = shops(n_shops, DAYS + 1 + AHEAD)
         model, seconds = fitted(X[day < DAYS], y[day < DAYS], ["day", "shop"])
         scores = gt.evaluate(model.predict_dist(X[day >= DAYS]), y[day >= DAYS])
-        print(
-            f"{n_shops} series: {seconds:.1f} s, CRPS {scores['crps']:.3f}, {scores['coverage']:.3f} held",
-            flush=True,
-        )
+        crps, held = scores["crps"], scores["coverage"]
+        print(f"{n_shops} series: {seconds:.1f} s, CRPS {crps:.3f}, {held:.3f} held", flush=True)
         if n_shops == sizes[0] and hasattr(model, "update"):
             updated, taken = timed(model.update, X[day == DAYS], y[day == DAYS])
             again = fitted(X[day <= DAYS], y[day <= DAYS], ["day", "shop"])[0]
@@ -55,9 +53,7 @@ def speed(sizes: tuple[int, ...] = (30, 300)) -> None:
                 own.predict_dist(X[day > DAYS]).crps(y[day > DAYS]).mean()
                 for own in (updated, again)
             )
-            print(
-                f"  update: {taken / seconds:.4f} of that time, {ours / refit:.3f} of a refit's CRPS"
-            )
+            print(f"  update: {taken / seconds:.4f} of that time, CRPS {ours / refit:.3f}×")
 
 
 def totals() -> None:
@@ -73,9 +69,7 @@ def totals() -> None:
         truth = pd.Series(y[later]).groupby(t[later]).sum()
         held.append(np.mean((low <= truth) & (truth <= high)))
         rows.append(gt.evaluate(model.predict_dist(X[later]), y[later])["coverage"])
-    print(
-        f"texas-sales: 90% intervals hold {np.mean(held):.2f} of totals, {np.mean(rows):.2f} of rows"
-    )
+    print(f"90% intervals hold {np.mean(held):.2f} of totals, {np.mean(rows):.2f} of rows")
 
 
 def main() -> None:

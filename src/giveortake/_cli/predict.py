@@ -99,7 +99,9 @@ def _source(shared: Shared, estimator: Any, table: str | None, ahead: int | None
     elif table is None and ahead is not None:
         with tempfile.TemporaryDirectory() as folder:
             future_rows(estimator, ahead).write_parquet(path := Path(folder, "rows-ahead.parquet"))
-            yield shared.scan(str(path))
+            source = shared.scan(str(path))
+            source.is_scratch = True
+            yield source
     else:
         raise ValueError("Give a table of rows or, for a forecaster, --ahead; but not both.")
 

@@ -101,7 +101,7 @@ def predict_table(
 
     write_table(frames(), output)
     source.announce()
-    if counts[1]:
+    if counts[1] and not source.is_scratch:
         log.info("%d of %d rows lie outside what the model was trained on.", *counts[::-1])
 
 

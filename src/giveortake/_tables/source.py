@@ -183,8 +183,12 @@ class TableSource:
         """What has been inferred so far, in one line."""
         return f"Read {self.label}: {'; '.join(dict.fromkeys(self._notes))}."
 
+    is_scratch = False
+    """Whether it holds rows that were made up for the user, who need not hear of their file."""
+
     def announce(self) -> None:
-        log.info("%s", self.description)
+        if not self.is_scratch:
+            log.info("%s", self.description)
 
     def _survey(self) -> list[str]:
         """Learn the columns from the top of each file. Returns those whose time zones differ."""
