@@ -83,6 +83,7 @@ def test_each_plot_draws_on_the_axes_that_it_is_given(model):
     counted = gt.FormulaRegressor("gain ~ feed", likelihood="poisson").fit(trial)
     arguments["counts"] = counted.predict_dist(trial), trial["gain"]
     arguments["survival"] = formula, trial, trial["gain"]
+    arguments["backtest"] = (gt.backtest(model, X, y, groups="day", horizon=3, origins=2),)
     assert sorted(arguments) == gt.plot.__all__
     for name, given in arguments.items():
         ax = Figure().subplots()

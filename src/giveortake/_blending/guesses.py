@@ -30,8 +30,9 @@ _RULE_ROWS = 100
 _EXACT = 0.01
 # A step under this share of the target's spread is not worth a note.
 _FINE_STEP = 0.005
-# So many rows tell the two scales apart wherever the choice matters.
-_PROBE_ROWS = 300
+# So many rows tell the scales apart wherever the choice matters. A large table affords more, and its
+# few largest counts, which decide its error, need them.
+_PROBE_ROWS, _PROBE_SHARE, _MOST_PROBE_ROWS = 300, 0.06, 1500
 # Within a narrower range the logarithm is all but a straight line, and changes nothing.
 _LEAST_RATIO = 1.5
 # The logarithm's gain in log score, over all of a probe's rows, from which one scale is enough. It
@@ -97,7 +98,8 @@ def log_shift(y: Array, lowest: float) -> float | None:
 
 def pilot_loss(task: Task) -> float:
     """The loss of a quick cross-validation on a sample of the held-out rows."""
-    rows = task.data.held[even_sample(len(task.data.held), _PROBE_ROWS)]
+    size = int(np.clip(_PROBE_SHARE * len(task.data.y), _PROBE_ROWS, _MOST_PROBE_ROWS))
+    rows = task.data.held[even_sample(len(task.data.held), size)]
     return held_out_loss(CrossValidation.run(task.take(rows), PILOTS))
 
 

@@ -48,9 +48,11 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
 
 
 def fields_of(value: Any) -> Fields:
-    """A dataclass's fields; or an estimator's options, public results and `_saved` attributes."""
+    """A dataclass's fields, less those that are empty by default and here too; or an estimator's
+    options, public results and `_saved` attributes."""
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: own for field, own in given if not _is_unset(field, own)}
     listed = getattr(value, "_saved", ())
     fields = {k: v for k, v in vars(value).items() if k in listed or not k.startswith("_")}
     for name in _KEPT_IF_PLAIN:
@@ -99,3 +101,8 @@ def build(tag: str, fields: Fields, version: int = 1) -> Any:
     estimator = kind(**{name: fields[name] for name in kind._get_param_names() if name in fields})
     vars(estimator).update(fields)
     return estimator
+
+
+def _is_unset(field: dataclasses.Field[Any], value: Any) -> bool:
+    plain = type(value) is type(field.default) and isinstance(value, int | str | None)
+    return plain and not value and not field.default

@@ -60,10 +60,11 @@ class CellReader:
     """The units that a model's columns had. Cells may carry none, but not another."""
     substituted: set[str] = field(default_factory=set)
     """The columns in which a value stands in for a cell that gave only a limit."""
+    zones: dict[str, str] = field(default_factory=dict)
+    """Of each column of dates, or "" for none."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, str] = field(default_factory=dict)
     _centuries: dict[str, int] = field(default_factory=dict)
-    _zones: dict[str, str] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def read(self, cells: Cells) -> pl.Series:
@@ -241,9 +242,9 @@ class CellReader:
                 years = values.dt.year()
                 self._note(f"the years in {name!r} as {years.min()!s} to {years.max()!s}")
             self._centuries[name] = first
-        if name not in self._zones:
-            self._zones[name] = zone_of(present.drop_nulls())
-        if not (zone := self._zones[name]):
+        if name not in self.zones:
+            self.zones[name] = zone_of(present.drop_nulls())
+        if not (zone := self.zones[name]):
             return values
         # A time without an offset, among others that have one, is on the same wall clock.
         local = pl.Series(as_datetimes(from_wall(dates.as_days(values), zone))).cast(values.dtype)

@@ -210,7 +210,9 @@ class TableSource:
                     )
                 if name in stored.stored_index and renamed not in self.index_columns:
                     self.index_columns.append(renamed)
-        return [name for name, found in zones.items() if len(found) > 1]
+        mixed = [name for name, found in zones.items() if len(found) > 1]
+        self._reader.zones |= dict.fromkeys(mixed, "UTC")
+        return mixed
 
     def _shown(self, names: list[str]) -> list[str]:
         """Without the row numbers that pandas and Dask store, unless an option asks for them."""

@@ -29,8 +29,8 @@ _SHARE_OF_TIME = 0.25
 _GUESSES, _GUESSED_ROWS = 3, 30_000
 _MOST_LEVERAGE = 0.95
 # Real series break in ways that their history never showed. Without this, 80% intervals held 0.68
-# of the M1 competition's yearly values.
-_UNFORESEEN = 2.5
+# of the M1 competition's yearly values. Each unit costs 1.4% in pinball loss there.
+_UNFORESEEN = 1.5
 
 
 @dataclass(frozen=True)
