@@ -30,8 +30,8 @@ _RULE_ROWS = 100
 _EXACT = 0.01
 # A step under this share of the target's spread is not worth a note.
 _FINE_STEP = 0.005
-# So many rows tell the scales apart wherever the choice matters. A large table affords more, and its
-# few largest counts, which decide its error, need them.
+# So many rows tell the scales apart wherever the choice matters. A large table gets more: on 300,
+# county murders missed their count's law in 2 of 3 splits, at up to thrice the RMSE.
 _PROBE_ROWS, _PROBE_SHARE, _MOST_PROBE_ROWS = 300, 0.06, 1500
 # Within a narrower range the logarithm is all but a straight line, and changes nothing.
 _LEAST_RATIO = 1.5
