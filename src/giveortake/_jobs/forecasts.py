@@ -7,23 +7,20 @@ from typing import Any
 
 import polars as pl
 
-from giveortake._core.messages import RowError, find_column, log
+from giveortake._core.messages import log
 from giveortake._core.types import FilePath
 from giveortake._data.outcomes import has_several
 from giveortake._data.rows import Rows
 from giveortake._estimators.backtest import backtest_rows
-from giveortake._estimators.recalibration import with_targets
-from giveortake._estimators.several import targets_of
 from giveortake._estimators.updating import frontier_of
+from giveortake._jobs.changes import changed_by, given_to
 from giveortake._jobs.roles import Roles
-from giveortake._jobs.samples import is_table, observations, outcome_of, sample_table
+from giveortake._jobs.samples import is_table, sample_table
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
     check_model_name,
-    check_outputs,
     open_table,
-    row_labels,
 )
 from giveortake._tables.source import TableSource, concatenate, naming
 
@@ -55,33 +52,14 @@ def update_table(
     estimator
         The new model.
     """
-    source = open_table(table)
-    check_outputs([output], source.files)
     check_model_name(output)
-    if targets := targets_of(model):
-        chosen = list(targets) if target is None else [find_column(target, list(targets))]
-        if censored is not None and len(chosen) > 1:
-            raise ValueError("--censored flags one target. Choose it with --target.")
-        model = with_targets(
-            model, {name: _updated(targets[name], source, name, censored) for name in chosen}
-        )
-    else:
-        model = _updated(model, source, target, censored)
-    if output is not None:
-        model.save(output)
-    return model
+    return changed_by(model, _updated, table, output, target, censored)
 
 
-def _updated(model: Any, source: TableSource, target: str | None, censored: str | None) -> Any:
+def _updated(model: Any, source: TableSource, outcome: Outcome) -> Any:
     frontier_of(model)
-    outcome = outcome_of(model, source, target, censored)
     sample = sample_table(model, source, _EVERY_ROW, None, outcome)
-    y, flags = observations(sample, outcome)
-    try:
-        return model.update(sample.frame, y, censored=flags)
-    except RowError as error:
-        label = row_labels(source, sample.positions[[int(error.row)]])[0]
-        raise ValueError(f"{source.label}: {RowError(error.template, label)}") from None
+    return given_to(model.update, source, sample, outcome)
 
 
 def backtest(

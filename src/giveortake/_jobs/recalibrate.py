@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from giveortake._core.messages import RowError, find_column, log
+from giveortake._core.messages import log
 from giveortake._core.types import FilePath
-from giveortake._estimators.base import predictor_of
-from giveortake._estimators.recalibration import RECALIBRATION_ROWS, with_targets
-from giveortake._estimators.several import targets_of
-from giveortake._jobs.samples import observations, outcome_of, sample_table
-from giveortake._jobs.tables import check_outputs, open_table, row_labels
+from giveortake._estimators.recalibration import RECALIBRATION_ROWS
+from giveortake._jobs.changes import changed_by, given_to
+from giveortake._jobs.samples import sample_table
+from giveortake._jobs.tables import Outcome
 from giveortake._tables.source import TableSource
 
 
@@ -41,35 +41,13 @@ def recalibrate_table(
     estimator
         The new model.
     """
-    source = open_table(table)
-    check_outputs([output], source.files)
-    if targets := targets_of(model):
-        chosen = list(targets) if target is None else [find_column(target, list(targets))]
-        if censored is not None and len(chosen) > 1:
-            raise ValueError("--censored flags one target. Choose it with --target.")
-        each = {
-            name: _recalibrated(targets[name], source, name, censored, client) for name in chosen
-        }
-        corrected = with_targets(model, each)
-    else:
-        corrected = _recalibrated(model, source, target, censored, client)
-    if output is not None:
-        corrected.save(output)
-    return corrected
+    change = partial(_recalibrated, client=client)
+    return changed_by(model, change, table, output, target, censored)
 
 
-def _recalibrated(
-    model: Any, source: TableSource, target: str | None, censored: str | None, client: Any
-) -> Any:
-    predictor_of(model)
-    outcome = outcome_of(model, source, target, censored)
+def _recalibrated(model: Any, source: TableSource, outcome: Outcome, client: Any) -> Any:
     sample = sample_table(model, source, RECALIBRATION_ROWS, client, outcome)
     if len(sample.frame) < sample.n_rows:
         sizes = f"{len(sample.frame):,}", f"{sample.n_rows:,}"
         log.info("Using an even sample of %s of %s rows.", *sizes)
-    y, flags = observations(sample, outcome)
-    try:
-        return model.recalibrate(sample.frame, y, censored=flags)
-    except RowError as error:
-        label = row_labels(source, sample.positions[[int(error.row)]])[0]
-        raise ValueError(f"{source.label}: {RowError(error.template, label)}") from None
+    return given_to(model.recalibrate, source, sample, outcome)
