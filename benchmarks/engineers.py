@@ -1,4 +1,4 @@
-"""The audit of the default model under an order, on words, and on labels of many levels."""
+"""The audit of the default model under an order, on words, on labels, and after an update."""
 
 from __future__ import annotations
 
@@ -98,7 +98,22 @@ def labels(rng: Rng) -> Findings:
     yield "90% of a count that a label multiplies", held(model, *table(300), rng)
 
 
-STUDIES: Studies = [ordered, words, labels]
+def updated(rng: Rng) -> Findings:
+    n_shops, t = 5, np.tile(np.arange(66), 5)
+    common, own = rng.normal(0, 0.5, 66).cumsum(), rng.normal(0, 0.3, (n_shops, 66)).cumsum(1)
+    y = 50 + (common + own).ravel() + rng.normal(0, 0.7, 66)[t] + rng.normal(size=len(t))
+    X = pl.DataFrame({"t": t, "shop": np.repeat(list("abcde"), 66)})
+    model = gt.AutoRegressor(cv="time", random_state=0)
+    model.fit(X.filter(t < 50), y[t < 50], groups=["t", "shop"])
+    new, later = (t >= 50) & (t < 60), t >= 60
+    model = model.update(X.filter(new), y[new])
+    yield "90% of a forecast after an update", held(model, X.filter(later), y[later], rng)
+    low, high = model.predict_total(X.filter(later), by="t").interval(0.9)
+    totals = np.bincount(t[later] - 60, y[later])
+    yield "90% of its total over series", np.mean((low <= totals) & (totals <= high))
+
+
+STUDIES: Studies = [ordered, words, labels, updated]
 
 if __name__ == "__main__":
     main(STUDIES, __doc__)

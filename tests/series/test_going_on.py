@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import giveortake as gt
+from giveortake._blending.horizon import _trust
 from giveortake._cli.app import app
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.fitting import fit_series
@@ -212,6 +213,10 @@ def test_series_that_move_together_widen_a_total():
     model = fit(rows, y, ["t", "shop"])
     std = model.predict_total(model.future_rows(8), by="t").std()[-1]
     assert std == pytest.approx(np.sqrt(144 * waves.var() + 12), 0.2)
+
+
+def test_the_blend_yields_to_a_large_gain_however_it_scatters():
+    assert _trust([0.05, 0.7, 0.8, 6.0]) == 1 and _trust([-0.1, 0.0, 0.1, 0.05]) < 0.25
 
 
 def test_the_command_line(tmp_path, monkeypatch):
