@@ -117,14 +117,20 @@ def totals(model: Any, world: World) -> Iterator[Finding]:
     X, truth, _ = _ordinary(world)
     if isinstance(model, gt.ConformalRegressor) or not _has_variance(model, X):
         return
-    lower, upper = np.ravel(model.predict_total(X).interval(LEVEL))
+    total = model.predict_total(X)
+    lower, upper = np.ravel(total.interval(LEVEL))
     sums = truth.draw(_DRAWS, np.random.default_rng(0)).sum(1)
     held = np.mean((lower <= sums) & (sums <= upper))
     width = (upper - lower) / max(np.ptp(np.quantile(sums, [0.05, 0.95])), 1e-300)
     yield {"question": "total", "held": float(held), "width": float(width)}
-    drawn = np.quantile(model.sample(X, _DRAWS, rng=0).sum(1), [0.05, 0.95])
-    if np.ptp(drawn) > 10 * (getattr(model, "step_", None) or 0):
-        ratio = (upper - lower) / np.ptp(drawn)
+    step, rng = getattr(model, "step_", None) or 0, np.random.default_rng(0)
+    draws = model.sample(X, _DRAWS, rng=0).sum(1)
+    if np.ptp(np.quantile(draws, [0.05, 0.95])) > 10 * step:
+        if step:  # both are spread over their cells, or rounding alone could add two steps
+            spread = step * rng.uniform(-0.5, 0.5, _DRAWS)
+            draws, own = draws + spread, total.ppf((np.arange(_DRAWS)[:, None] + 0.5) / _DRAWS)
+            lower, upper = np.quantile(own[:, 0] + spread, [0.05, 0.95])
+        ratio = (upper - lower) / np.ptp(np.quantile(draws, [0.05, 0.95]))
         yield {"question": "a total's width over that of summed draws", "ratio": float(ratio)}
 
 

@@ -18,7 +18,7 @@ from giveortake._targets.observed import Observed
 from giveortake._targets.rate import Rate
 from giveortake.distributions import Distribution, Limited
 from giveortake.distributions._doubted import DECIDING, BoundEvidence, Doubted, passing_chances
-from giveortake.distributions._mixture import as_mixture
+from giveortake.distributions._mixture import as_mixture, light_tailed
 from giveortake.distributions._simple import from_parts
 
 Kind = TypeVar("Kind")
@@ -53,6 +53,8 @@ class Target:
     rate: Rate | None = None
     """Of a count with a law of its own, which takes the place of the links. They then only say
     which values are possible. Methods that take `sizes` need them for it."""
+    room: float = np.inf
+    """On a log scale, the most by which a component's variance exceeds its row's."""
 
     @classmethod
     def fit(
@@ -195,7 +197,7 @@ class Target:
         if self.rate:
             return self.rate.finish(dist, self._or_ones(sizes, dist.shape))
         if self.logged or self.least_std:
-            dist = as_mixture(dist)
+            dist = light_tailed(as_mixture(dist), self.room)
             means, noise, ignorance = self.tamed(dist.means, dist._noise, dist._ignorance)
             dist = dist._replaced(means=means, _noise=noise, _ignorance=ignorance)
         if np.isfinite(self.judged_variance):
