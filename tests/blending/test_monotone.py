@@ -108,6 +108,12 @@ def test_a_spread_that_it_cannot_follow_is_a_warning(caplog):
     assert "In the highest third of 'x'" in caplog.text
 
 
+def test_no_rows_and_a_constant_target(model):
+    X = houses(30)[0]
+    assert model.predict(X[:0]).shape == (0,)
+    assert_allclose(fit(X, np.full(30, 7.0)).predict(X), 7)
+
+
 def test_a_level_that_training_lacks_takes_its_place():
     X, signal, _ = houses(60)
     model = fit(X.with_columns(pl.col("grade").replace("B", None)), signal)

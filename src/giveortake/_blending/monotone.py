@@ -29,11 +29,11 @@ def in_order(fit: Fit, task: Task, thinned: bool = False) -> Result:
     """`fit`, with every quantile in the order that the columns have. With `thinned`, it may be
     given some of the rows."""
     directions, data = task.encoding.directions, task.data
-    if not directions[varying(data)].any():
-        return fit(task)
+    rest = replace(data, used=data.used & (directions == 0))
+    if not (directions[varying(data)].any() and np.ptp(task.observed.value)):
+        return fit(replace(task, data=rest))
     progress("Fitting the monotone location")
     fitted = LocationFit.of(task.within(_LOCATION_TIME), directions)
-    rest = replace(data, used=data.used & (directions == 0))
     rows = np.arange(len(data.y))
     if thinned:
         rows = np.union1d(data.held, even_sample(len(data.y), _REST_ROWS))

@@ -89,7 +89,7 @@ def settings(predictor: Predictor, index: int, allowed: Range | None) -> Array:
         )
     whole = is_whole(predictor, index)
     if column.kind == "date":
-        whole = not column.hourly
+        whole = not (column.hourly or column.zone)  # a cell's whole days are those of UTC
     kept = given | (rounded(ends, _SET_DIGITS) == ends)
     if whole:
         kept = ends % 1 == 0

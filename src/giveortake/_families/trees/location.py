@@ -96,7 +96,7 @@ class Located:
         parts = rest.weights / MEMBERS, rest.means, rest._noise - moved, rest._ignorance + moved
         weights, means, noise, ignorance = (np.tile(own, MEMBERS) for own in parts)
         members = (rest.members + n_members * np.arange(MEMBERS)[:, None]).ravel()
-        means += shifts.repeat(len(rest.members), axis=1)
+        means = means + shifts.repeat(len(rest.members), axis=1)
         return mixture(weights, means, noise, ignorance, members)
 
     def mapped(self, change: Change, features: Array) -> Model:
