@@ -1,6 +1,7 @@
 """Units, times and dates in cells."""
 
 import datetime as dt
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -110,7 +111,7 @@ def test_cells_may_lack_the_unit_of_the_fit_but_not_have_another(tmp_path):
     def read_as_kilograms(cells):
         (tmp_path / "t.csv").write_text(column(cells))
         source = gt.scan_table(tmp_path / "t.csv")
-        source.expect_units({"V": "kg"})
+        source.expect_as_fitted(SimpleNamespace(units_={"V": "kg"}))
         return next(iter(source))["v"].to_list()
 
     assert read_as_kilograms(["5 kg"]) == read_as_kilograms(["5"]) == [5]

@@ -53,13 +53,15 @@ class Shared:
     encoding: Annotated[str | None, _reading("Such as utf-8 or cp1250.")] = None
     separator: Annotated[str | None, _reading("A character, tab or space.")] = None
     decimal: Annotated[str | None, _reading("The decimal mark.", metavar=".|,")] = None
-    date_order: Annotated[str | None, _reading("Day or month first.", metavar="dmy|mdy")] = None
+    date_order: Annotated[str | None, _reading("What comes first.", metavar="dmy|mdy|ymd")] = None
+    first_year: Annotated[int | None, _reading("The earliest that a year of two digits is.")] = None
     header_row: Annotated[int | None, _reading("Counted from 1; 0 for none.")] = None
     last_row: Annotated[int | None, _reading("Where the table ends.")] = None
     comment: Annotated[str | None, _reading("Starts a comment; # by default.")] = None
     fill: Annotated[bool, _reading("Fill merged and ditto cells.")] = True
     units_row: Annotated[bool | None, _reading("Whether units follow the header.")] = None
     total_row: Annotated[str | None, _reading("For a closing total.", metavar="drop|keep")] = None
+    starred: Annotated[str | None, _reading("For cells such as 87*.", metavar="drop|keep")] = None
     missing: Annotated[list[str] | None, _reading("Also means a gap.", metavar="TEXT")] = None
     text: Annotated[list[str] | None, _reading("Read as categories.", metavar="COLUMN")] = None
     numbers: Annotated[list[str] | None, _reading("Read as numbers.", metavar="COLUMN")] = None

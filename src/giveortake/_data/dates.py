@@ -12,6 +12,10 @@ from giveortake._core.messages import log
 from giveortake._core.types import Array
 
 DAY_SECONDS = 86_400
+ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
+"""With what each puts first."""
+# Steps are even if none is more than so many usual ones, as over a long weekend.
+_EVEN_LEAP, _LEAST_STEPS = 4, 4
 # Text that can only be a date, in one reading: ISO dates, quarters, and 2021M03 or 2020-W01.
 _PLAIN_DATE = (
     r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{4}([- ]?Q[1-4]|M\d\d|-?W\d\d)|Q[1-4][- /]\d{4})$"
@@ -110,19 +114,39 @@ def periods_as_dates(text: pl.Series) -> pl.Series:
     return starts.str.replace(r"^(\d{4})$", "$1-01").str.replace(r"^(\d{4}-\d\d)$", "$1-01")
 
 
-def order_votes(text: pl.Series) -> tuple[int, int, str | None]:
-    """How many spellings need the day first, how many the month, and one that takes either."""
-    day_first, month_first, either = 0, 0, None
+def possible_orders(text: pl.Series) -> dict[str, list[dt.datetime]]:
+    """The orders of day, month and year that a whole column leaves open, each with its reading.
+
+    None is given where the order makes no difference.
+    """
     text = text.alias("")
-    for spelling in text.filter(text.str.contains(r"^\d\d?[-/.]\d")).unique(maintain_order=True):
-        day, month = _read(spelling, "dmy"), _read(spelling, "mdy")
-        if day and (not month or (day != month and "." in spelling[:3])):
-            day_first += 1  # dates with dots put the day first wherever they are used
-        elif month and not day:
-            month_first += 1
-        elif day != month:
-            either = either or spelling
-    return day_first, month_first, either
+    spellings = text.filter(text.str.contains(r"^\d\d?[-/.]\d")).unique(maintain_order=True)
+    readings = {order: [d for s in spellings if (d := _read(s, order))] for order in ORDERS}
+    most = max(map(len, readings.values()))
+    left = {order: dates for order, dates in readings.items() if len(dates) == most}
+    if not most:
+        return {}
+    # The year comes last by custom, unless having it first puts the dates far closer together.
+    spans = {order: max(dates) - min(dates) for order, dates in left.items()}
+    if any(2 * spans.get("ymd", span) >= span for order, span in spans.items() if order != "ymd"):
+        left.pop("ymd", None)
+    if left.keys() == {"dmy", "mdy"} and left["dmy"] == left["mdy"]:
+        return {}
+    if "dmy" in left and ("." in spellings[0][:3] or left["dmy"] == left.get("mdy")):
+        left.pop("mdy", None)  # dates with dots put the day first wherever they are used
+    leaps = {order: _largest_leap(dates) for order, dates in left.items()}
+    best, *others = sorted(left, key=leaps.__getitem__)
+    if leaps[best] <= _EVEN_LEAP and all(leaps[order] > 3 * leaps[best] + 1 for order in others):
+        return {best: left[best]}
+    return left
+
+
+def _largest_leap(dates: list[dt.datetime]) -> float:
+    """The largest step over the usual one. Steps of months must keep to one day of the month."""
+    steps = np.diff(np.unique(np.array(dates, "datetime64[s]"))).astype(float) / DAY_SECONDS
+    if len(steps) < _LEAST_STEPS or (np.median(steps) > 27 and len({d.day for d in dates}) > 1):
+        return np.inf
+    return float(steps.max() / np.median(steps))
 
 
 def plain_days(text: pl.Series, name: str) -> Array:
@@ -215,6 +239,12 @@ def _read(text: str, order: str | None) -> dt.datetime | None:
         if "first" in parts:
             pair = parts["first"], parts["second"]
             parts["month"], parts["day"] = pair if order == "mdy" else pair[::-1]
+        if order == "ymd" and text[0].isdigit() and "day" in parts and len(parts["year"]) == 2:
+            parts["year"], parts["day"] = parts["day"], parts["year"]
+            if len(parts["year"]) < 2:
+                return None
+        elif order == "ymd" and "first" in parts:
+            return None
         if "quarter" in parts:
             parts["month"] = str(3 * int(parts["quarter"]) - 2)
         year = int(parts["year"])

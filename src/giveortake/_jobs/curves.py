@@ -189,8 +189,7 @@ def _fitted(
     with unannounced():  # the doubts and the form of the noise go into the table
         fitted = clone(model).fit(roles.table(rows), rows[roles.target], **roles.arguments(rows))
     fitted.n_rows_ = len(rows)
-    if source.units:
-        fitted.units_ = source.units
+    source.leave_with(fitted)
     return fitted
 
 

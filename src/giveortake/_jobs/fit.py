@@ -186,8 +186,7 @@ def _fit_target(
         announce_outliers(model, row_labels(source, getattr(model, "outliers_", np.arange(0))))
     model.notes_ = notes
     model.target_name_, model.n_rows_ = roles.target, n_rows
-    if source.units:
-        model.units_ = source.units
+    source.leave_with(model)
     if roles.outcome.censored:
         setattr(
             model,

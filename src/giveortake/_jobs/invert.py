@@ -253,7 +253,7 @@ def _other_inputs(model: Any, source: TableSource, solved: str, of_mean: bool = 
         if column.name != solved and (column.name in needed or optional):
             kinds[find_column(column.name, source.columns)] = column.stored_as
     source.expect(kinds)
-    source.expect_units(getattr(model, "units_", {}))
+    source.expect_as_fitted(model)
     return list(kinds)
 
 

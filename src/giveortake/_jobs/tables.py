@@ -90,7 +90,7 @@ def model_inputs(model: Any, source: TableSource) -> list[str]:
         kinds = {find_column(column.name, source.columns): column.stored_as for column in needed}
     levels = [list(filter(None, c.levels)) for c in needed if isinstance(c, TextColumn)]
     source.expect(kinds, keep_case=any(len(set(map(fold, some))) < len(some) for some in levels))
-    source.expect_units(getattr(model, "units_", {}))
+    source.expect_as_fitted(model)
     return list(kinds) or [source.any_column()]
 
 

@@ -62,8 +62,11 @@ class CellReader:
     """The columns in which a value stands in for a cell that gave only a limit."""
     zones: dict[str, str] = field(default_factory=dict)
     """Of each column of dates, or "" for none."""
+    orders: dict[str, str] = field(default_factory=dict)
+    """Of each column of dates that has shown or been given one."""
+    fitted_year_first: set[str] = field(default_factory=set)
+    """Columns that a model met as 23.06.10, year first. A few new rows could not show that."""
     _marks: dict[str, str] = field(default_factory=dict)
-    _orders: dict[str, str] = field(default_factory=dict)
     _centuries: dict[str, int] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -86,9 +89,14 @@ class CellReader:
 
     def _typed(self, text: pl.Series, cells: Cells) -> pl.Series:
         name = cells.name
+        if cells.form == "excel" and len(blank := (text == numbers.NO_RESULT).arg_true()):
+            raise ValueError(
+                f"{cells.place(blank[0])} is a formula with no stored value. Open the workbook in "
+                "a spreadsheet and save it, which computes its formulas."
+            )
         if self.kinds.get(name) == "text":
             return self._levels(text, name)
-        is_gap = text.str.to_lowercase().is_in(list(numbers.GAPS))
+        is_gap = numbers.is_gap(text, self.kinds.get(name) is not None)
         present = text.set(is_gap, None)
         if cells.form == "parquet" and name not in self.kinds:
             return self._stored_text(text, present, cells)
@@ -104,6 +112,9 @@ class CellReader:
         elif kind == "boolean":
             values = present.str.to_lowercase().replace_strict(_TRUTH, default=None)
         else:
+            if self.options.starred == "drop" and (starred := numbers.is_starred(present)).any():
+                self._note(f"starred values in {name!r} as missing")
+                present = present.set(starred, None)
             values = self._numbers(present, cells)
             kind = f"number in {self.units[name]}" if self.units.get(name) else "number"
         if self.kinds[name] == "censored" and not present.str.contains(r"\d").any():
@@ -126,11 +137,11 @@ class CellReader:
         if numbers.has_leading_zeros(present):
             self._note(f"{name!r} as text, for its leading zeros")
             return "text"
-        is_plain = numbers.is_number(present)
+        is_plain = numbers.is_number(numbers.unmarked(present))
         if 2 * is_plain.sum() >= len(present):
             return "number"
         some = present.gather_every(len(present) // _SAMPLE + 1)
-        if any(2 * dates.to_dates(some, order).count() > len(some) for order in ("dmy", "mdy")):
+        if any(2 * dates.to_dates(some, order).count() > len(some) for order in dates.ORDERS):
             self._note(f"{name!r} as dates")
             if re.fullmatch(r"[A-Za-z]{3}-\d\d", some[0]):
                 self._note(f"{some[0]!r} as a month and a year")
@@ -155,7 +166,7 @@ class CellReader:
         name = cells.name
         if present.cast(pl.Float64, strict=False).count() == present.count():
             return self._measured(present, cells)
-        present = numbers.narrowed(present)
+        present = self._unmarked(numbers.narrowed(present), cells)
         side = censoring.sides(present)
         values = self._measured(censoring.bare(present), cells)
         if len(unlimited := censoring.is_non_detect(present).arg_true()):
@@ -173,6 +184,18 @@ class CellReader:
         if (side > 0).any():
             self._note(f"cells above a limit in {name!r} as that limit")
         return censoring.substitutes(values, side)
+
+    def _unmarked(self, present: pl.Series, cells: Cells) -> pl.Series:
+        """Without the marks of footnotes. A star may also mean that a value must not be used."""
+        if len(starred := numbers.is_starred(present).arg_true()) and not self.options.starred:
+            raise ValueError(
+                f"{cells.place(starred[0])}: the star of {present[starred[0]]!r} may mean excluded "
+                "or estimated. Give --starred drop to read such cells as gaps, or --starred keep."
+            )
+        bare = numbers.unmarked(present)
+        if len(marked := present.filter(bare != present)):
+            self._note(f"{marked[0]!r} and the like in {cells.name!r} without their marks")
+        return bare
 
     def _measured(self, text: pl.Series, cells: Cells) -> pl.Series:
         """Numbers, once their unit and their marks are known."""
@@ -236,11 +259,13 @@ class CellReader:
 
     def _dates(self, present: pl.Series, name: str) -> pl.Series:
         values = dates.to_dates(present, self._order(present, name))
-        if first := self._centuries.get(name) or dates.first_short_year(present, values):
+        first = self._centuries.get(name) or dates.first_short_year(present, values)
+        if first := first and (self.options.first_year or first):
             values = dates.from_year(present, values, first)
             if name not in self._centuries:
                 years = values.dt.year()
-                self._note(f"the years in {name!r} as {years.min()!s} to {years.max()!s}")
+                span = " to ".join(dict.fromkeys(map(str, (years.min(), years.max()))))
+                self._note(f"the years in {name!r} as {span}")
             self._centuries[name] = first
         if name not in self.zones:
             self.zones[name] = zone_of(present.drop_nulls())
@@ -252,18 +277,29 @@ class CellReader:
         return values.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
 
     def _order(self, present: pl.Series, name: str) -> str | None:
-        if known := self.options.date_order or self._orders.get(name):
-            return known
-        day_first, month_first, either = dates.order_votes(present)
-        if day_first or month_first:
-            self._orders[name] = "dmy" if day_first >= month_first else "mdy"
-            self._note(f"{'day' if day_first >= month_first else 'month'} first in {name!r}")
-        elif either:
-            raise ValueError(
-                f"Column {name!r} is ambiguous: the date {either!r} may have the day or "
-                "the month first. Give --date-order dmy or --date-order mdy."
+        if known := self.options.date_order or self.orders.get(name):
+            return self.orders.setdefault(name, known)
+        possible = dates.possible_orders(present)
+        if (
+            name in self.fitted_year_first
+            and not dates.to_dates(present.drop_nulls(), "ymd").has_nulls()
+        ):
+            possible = {"ymd": []}
+        if len(possible) > 1:
+            readings = zip(
+                present.drop_nulls().unique(maintain_order=True), *possible.values(), strict=False
             )
-        return self._orders.get(name)
+            either = next((cell for cell, *each in readings if len(set(each)) > 1), "")
+            firsts = " or ".join(f"the {dates.ORDERS[order]}" for order in possible)
+            flags = " or ".join(f"--date-order {order}" for order in possible)
+            raise ValueError(
+                f"Column {name!r} is ambiguous: the date {either!r} may have {firsts} first. "
+                f"Give {flags}."
+            )
+        for order in possible:
+            self.orders[name] = order
+            self._note(f"{dates.ORDERS[order]} first in {name!r}")
+        return self.orders.get(name)
 
     def _levels(self, text: pl.Series, name: str) -> pl.Series:
         """Spellings that `fold` makes equal become the commonest one."""
@@ -312,8 +348,13 @@ def _check(values: pl.Series, present: pl.Series, cells: Cells, kind: str) -> No
     bad = (values.is_null() & present.is_not_null()).arg_true()
     if len(bad):
         others = f" (and {len(bad) - 1:,} more like it)" if len(bad) > 1 else ""
+        good = values.is_not_null().arg_true()
+        advice = ["--missing if it marks a gap", "--text if the column holds categories"]
+        if not len(good) or bad[0] < good[0]:
+            advice.append("--units-row or --header-row if the data start under it")
+        elif bad[0] > good[-1] and cells.form != "parquet":
+            advice.append(f"--last-row {cells.rows[bad[0]] - 1} if the table ends above it")
         raise ValueError(
             f"{cells.place(bad[0])}: {present[bad[0]][:80]!r} is not a {kind}{others}. Mend the "
-            "cell, or give --missing if it marks a gap, --text if the column holds categories, or "
-            "--units-row, --header-row or --last-row if the row is not data."
+            f"cell, or give {', or '.join(advice)}."
         )

@@ -8,7 +8,16 @@ import numpy as np
 import polars as pl
 
 from giveortake._core.messages import fold
-from giveortake._tables.shape import Row, Shape, filled_positions, is_aside, is_word, label, stem
+from giveortake._tables.shape import (
+    Row,
+    Shape,
+    filled_positions,
+    is_aside,
+    is_value,
+    is_word,
+    label,
+    stem,
+)
 
 _TOTALS = r"((grand|sub) ?)?(totals?|sum|summe|gesamt|somme|mean|average|avg|median|mittelwert)"
 _TOTAL = re.compile(rf"{_TOTALS}\s*[:.]?", re.IGNORECASE)
@@ -61,7 +70,9 @@ def _is_note(cells: list[str], shape: Shape, is_apart: bool, is_last: bool) -> b
     first, filled = label(cells), filled_positions(cells)
     if is_apart and not shape.lines_up(cells):
         return True
-    if not is_word(first) or (_CLOSING.fullmatch(first) and shape.lines_up(cells)):
+    if not (is_word(first) or is_aside(cells)) or (
+        _CLOSING.fullmatch(first) and shape.lines_up(cells)
+    ):
         return False
     if re.match(r"\W?\d(?!\))", first) and (len(filled) > 1 or len(shape.filled) == 1):
         return False  # such as "12.5 kg"
@@ -79,8 +90,8 @@ def _is_note(cells: list[str], shape: Shape, is_apart: bool, is_last: bool) -> b
     return not (is_last and (shape.n_values(cells) or len(filled) >= len(shape.filled)))
 
 
-def rows_before_totals(frame: pl.DataFrame, is_whole: bool) -> int:
-    """How many rows come before a total. Other statistics or a footnote may follow one."""
+def total_rows(frame: pl.DataFrame, is_whole: bool) -> list[int]:
+    """The positions of a closing total, and of the other statistics or footnotes around it."""
     frame = pl.DataFrame([column.alias(str(at)) for at, column in enumerate(frame)])
     kept = len(frame)
     ends = range(max(kept - _CLOSING_ROWS, 1) + 1, kept + 1)
@@ -89,7 +100,14 @@ def rows_before_totals(frame: pl.DataFrame, is_whole: bool) -> int:
         if not (_is_labelled(frame[:kept], _CLOSING) or (is_whole and _adds_up(frame[:kept]))):
             break
         kept -= 1
-    return kept
+    if kept == len(frame):
+        return []
+    # A later row that starts as the rows above do is data, after a subtotal.
+    labels = next(column for column in frame if column[kept].strip())
+    usual = set(map(stem, labels[:kept])) - {""}
+    is_data = [is_value(cell) or stem(cell) in usual for cell in labels[kept:]]
+    is_labelled = is_word(labels[kept])
+    return [at for at, data in enumerate(is_data, kept) if not (data and is_labelled)]
 
 
 def _is_labelled(frame: pl.DataFrame, pattern: re.Pattern[str]) -> bool:

@@ -14,12 +14,14 @@ from giveortake._tables.shape import (
     is_value,
     is_word,
     stem,
+    value_positions,
 )
 
 _UNIT = re.compile(
     r"[\[(].*[\])]|in .+|.*[°%µμ²³^$€£].*|\w{1,5}(/\w{1,5})+|[a-w]|"
     r"[kmcdnpug]?(m|g|l|s|v|a|w|j|n|pa|hz|mol|wh|bar|b)[23]?|"
     r"(sec|min|hr|hour|day|week|month|year|yr|gram|met(er|re)|inch|lb|deg(ree)?|count|unit|pc)e?s?|"
+    r"(volt|watt|amp)s?|deg(ree)?s? ?[cf]|"
     r"pp[mb]|psi|rpm|mph|mpg|ft|in|oz|hp|kcal|ohm|rad|usd|eur|gbp|chf|a\.u\.|text|date|none|n/a",
     re.IGNORECASE,
 )
@@ -28,6 +30,9 @@ _FORMAT = re.compile(
     r"(?i:(int|float)\d*|integer|double|real|numeric|str|string|char|text|date|datetime|bool)"
 )
 """The codes of RDB, Fortran and printf, the names of types, and a ruled line."""
+_MOST_HEADER_ROWS = 5
+"""Names, titles, units, sampling and a ruled line. A longer run of words is a list of settings."""
+_DRESSED = r"[<>≤≥$€£+\-]?\s*\d+([.,\s]|\w|$)"
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,33 @@ class Head:
             notes.append(f"header in row {number}")
         return self.names(at), at + 1
 
+    def count_descriptions(self, start: int) -> int:
+        """How many rows from this position describe the columns, as units and questions do."""
+        if self.options.units_row is False:
+            return 0
+        end = start + self.has_units(start)
+        while end < len(self.rows) and self._describes(end, is_further=end > start):
+            end += 1
+        has_data = end < len(self.rows) and self.shape.n_values(self.rows[end][1])
+        return end - start if has_data else int(self.has_units(start))
+
+    def _describes(self, at: int, is_further: bool = False) -> bool:
+        """Whether a row has no value where the table has, and is no bad row of the table either."""
+        cells = self.names(at)
+        if self._is_comment(cells) or not self.shape.lines_up(cells) or value_positions(cells):
+            return False
+        if are_formats(cells) and any(len(cell) > 3 for cell in cells):
+            return True
+        labels = [j for j in self.shape.filled if j not in self.shape.values and is_word(cells[j])]
+        later = [row for _, row in self.rows[at + 1 :] if self.shape.fits(row)]
+        if any(stem(cells[j]) == stem(row[j]) for j in labels for row in later):
+            return False
+        words = [cells[j].strip() for j in self.shape.values if is_word(cells[j])]
+        if any(re.match(_DRESSED, word) for word in words):
+            return False
+        # One word, once or in every column, is as likely a failed reading.
+        return len(set(words)) > 1 or (bool(words) and (is_further or _is_long(words[0])))
+
     def has_units(self, at: int) -> bool:
         """Whether the row at this position holds units or formats."""
         if self.options.units_row is not None:
@@ -64,14 +96,14 @@ class Head:
             return False
         cells = self.names(at)
         if are_formats(cells) and not are_formats(self.rows[at + 1][1]):
-            return self.shape.n_words(cells) > 0
+            return self.shape.n_words(cells) > 0 or any(len(cell) > 2 for cell in cells)
         if {cell.strip() for cell in cells} - {""} == {"-"}:  # no unit, unless gaps are so spelt
             return not any("-" in row for _, row in self.rows[at + 1 :])
         under = [cells[position].strip() for position in self.shape.values if position < len(cells)]
         words = [cell for cell in under if is_word(cell)]
         if not words or any(is_value(cell) and cell != "1" for cell in under):
             return False
-        if any(re.match(r"[<>≤≥$€£+\-]?\s*\d+([.,\s]|\w|$)|[xyzXYZ]$", word) for word in words):
+        if any(re.match(_DRESSED + "|[xyzXYZ]$", word) for word in words):
             return False
         return 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
 
@@ -110,8 +142,11 @@ class Head:
         if not worded:
             return None
         at = (complete or worded)[-1]
-        if at - 1 in worded and self._is_only_units(at):
-            return at - 1
+        top = at
+        while top - 1 in worded and self._is_under_names(top):
+            top -= 1
+        if 0 < at - top < _MOST_HEADER_ROWS:
+            return top
         for earlier in reversed([position for position in complete if position < at]):
             if not self._is_in_table_of(earlier, at):
                 break
@@ -199,11 +234,17 @@ class Head:
     def _is_comment(self, cells: list[str]) -> bool:
         return is_comment(cells, self.shape, self.options)
 
-    def _is_only_units(self, at: int) -> bool:
-        """Whether a row of words gives the units of the row above, and cannot be the header."""
+    def _is_under_names(self, at: int) -> bool:
+        """Whether a row of words describes the row above, and cannot be the header."""
         if self._is_comment(self.rows[at - 1][1]) and not self._is_comment(self.rows[at][1]):
             return False
         cells = self.names(at)
+        above = self.names(at - 1)
+        are_names = self._is_complete(above) and not value_positions(above)
+        # Settings are a label and a value, so two columns need more of a sign.
+        is_clear = len(self.shape.filled) > 2 or any(map(_is_long, cells))
+        if are_names and is_clear and self._is_joined(at - 1, at) and self._describes(at):
+            return True
         beside = [cells[j].strip() for j in self.shape.filled if j not in self.shape.values]
         names_text = any(is_word(cell) and not _UNIT.fullmatch(cell) for cell in beside)
         return self.has_units(at) and (bool(self.options.units_row) or not names_text)
@@ -224,6 +265,21 @@ def is_comment(cells: list[str], shape: Shape | None, options: ReadOptions) -> b
         return False
     is_alone = " " in first and len(filled_positions(cells)) == 1 < len(shape.filled)
     return 0 in shape.values or not shape.lines_up(cells) or is_alone
+
+
+def ends_in_remark(cells: list[str], shape: Shape) -> bool:
+    """Whether a whole row of the table is followed by words, such as "Provisional"."""
+    row, extra = cells[: shape.length], [cell for cell in cells[shape.length :] if cell.strip()]
+    if not extra or shape.filled[-1] not in shape.values or shape.n_words(row):
+        return False
+    return bool(shape.n_values(row)) and all(
+        not re.search(r"\d", cell) and not _UNIT.fullmatch(cell.strip()) for cell in extra
+    )
+
+
+def _is_long(cell: str) -> bool:
+    """Whether a cell is a sentence or markup, which says more than a name does."""
+    return bool(re.search(r"^\s*[{<].*[}>]\s*$|\w \w.*\?\s*$|(\S+ ){4}", cell))
 
 
 def are_formats(cells: list[str]) -> bool:

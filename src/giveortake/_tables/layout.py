@@ -14,8 +14,9 @@ import polars as pl
 from giveortake._core import limits
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
-from giveortake._tables.footer import rows_before_notes, rows_before_totals
-from giveortake._tables.header import Head, are_formats, is_comment
+from giveortake._tables.footer import rows_before_notes, total_rows
+from giveortake._tables.grids import as_wells, find_grids
+from giveortake._tables.header import Head, are_formats, ends_in_remark, is_comment
 from giveortake._tables.options import ReadOptions
 from giveortake._tables.shape import HEAD_ROWS, Misquoted, Row, Shape, is_word, label
 
@@ -36,17 +37,26 @@ class Layout:
         if not first:
             where = f" from row {options.header_row} on" if options.header_row else ""
             raise ValueError(f"It is empty{where}.")
+        if options.header_row is None and len(find_grids(first)) > 1:
+            first = as_wells([*first, *rows], notes)
+            number = first[0][0]
+            self._options = options = replace(options, header_row=number, units_row=False)
         candidates = [cells for _, cells in first[1 if options.header_row else 0 :]]
         candidates = [cells for cells in candidates if not is_comment(cells, None, options)]
         head = Head(first, Shape.commonest(candidates or [cells for _, cells in first]), options)
         self._header, start = head.find_names(notes)
         words = {at for at, name in enumerate(self._header) if fold(name) in set(map(fold, text))}
         self._shape = replace(head.shape, values=sorted(set(head.shape.values) - words))
+        head = replace(head, shape=self._shape)
         units: list[str] = []
-        if replace(head, shape=self._shape).has_units(start):
-            notes.append(f"units in row {first[start][0]}")
-            units = head.names(start)
-            start += 1
+        described = range(start, start + head.count_descriptions(start))
+        for at in described:
+            if not units and head.has_units(at):
+                notes.append(f"units in row {first[at][0]}")
+                units = head.names(at)
+            else:
+                notes.append(f"row {first[at][0]} left out, as it describes the columns")
+        start = described.stop
         body = list(self._data_rows(iter(first[start:])))
         self._names = _names(self._header, body[: rows_before_notes(body, self._shape)])
         self.units = {} if not units or are_formats(units) else _units(self._names, units)
@@ -76,6 +86,9 @@ class Layout:
                 self._note("comments left out")
             elif cells == header and self._shape.n_words(cells):
                 self._note("repeats of the header left out")
+            elif len(cells) > len(header) and ends_in_remark(cells, self._shape):
+                self._note("words after a row's last cell left out")
+                yield row[0], cells[: len(header)]
             else:
                 yield row
 
@@ -86,17 +99,19 @@ class Layout:
             self._note(f"notes from row {number} on left out ({label(cells)[:40]!r})")
         frame, numbers = self._frame(batch[:end])
         choice = self._options.total_row
-        kept = len(frame) if choice == "keep" else rows_before_totals(frame, is_whole)
+        totals = [] if choice == "keep" else total_rows(frame, is_whole)
         if choice == "drop":
-            kept = max(min(kept, len(batch) - 1), 0)
-            self._note(f"{len(batch) - kept} closing row(s) left out")
-        elif kept < len(frame):
+            totals = totals or list(range(len(batch) - 1, len(frame)))
+            self._note(f"{len(batch) - len(frame) + len(totals)} closing row(s) left out")
+        elif totals:
+            more = f", with row(s) {', '.join(map(str, numbers[totals[1:]]))}" * (len(totals) > 1)
             raise ValueError(
-                f"Row {numbers[kept]} looks like a total of the rows above: "
-                f"{quoted(frame.row(kept))}. Give --total-row drop, or --total-row keep if it is "
-                "data."
+                f"Row {numbers[totals[0]]} looks like a total of the rows above: "
+                f"{quoted(frame.row(totals[0]))}. Give --total-row drop to leave it out{more}, or "
+                "--total-row keep if it is data."
             )
-        return frame[:kept], numbers[:kept]
+        kept = np.setdiff1d(np.arange(len(frame)), totals)
+        return frame[kept], numbers[kept]
 
     def _frame(self, batch: list[Row]) -> tuple[pl.DataFrame, Array]:
         names, needed = self._names, max(self._names) + 1
@@ -108,12 +123,19 @@ class Layout:
             if len(cells) < needed or any(c.strip() for j, c in enumerate(cells) if j not in names):
                 raise ValueError(
                     f"Row {number} has {len(cells)} cells, which do not line up with the "
-                    f"{len(names)} names of the header: {quoted(cells)}. Mend the row, or give "
-                    "--separator, --header-row (0 for none) or --last-row."
+                    f"{len(names)} names of the header: {quoted(cells)}. Mend the row"
+                    f"{self._advice(batch, number)}."
                 )
         columns = list(zip(*(cells for _, cells in batch), strict=False)) or [()] * needed
         frame = pl.DataFrame([pl.Series(name, columns[j], pl.String) for j, name in names.items()])
         return frame, np.array([number for number, _ in batch], int)
+
+    def _advice(self, batch: list[Row], number: int) -> str:
+        """On a row that does not line up: only flags that would lose none of the good rows."""
+        good = [own for own, cells in batch if len(cells) == len(self._header)]
+        if not good or number < good[0]:
+            return ", or give --separator or --header-row (0 for none)"
+        return f", or give --last-row {number - 1} if it is no data" if number > good[-1] else ""
 
     def _note(self, note: str) -> None:
         if note not in self._notes:

@@ -8,7 +8,13 @@ _ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 _WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "<na>", "nat")
 GAPS = frozenset(("", "-", "--", "–", "—", "?", ".", *_WORDS, *_ERRORS))
 """What stands for a gap in a column of numbers or dates, in lower case."""
+FILLER = r"^[*\-–—_.?/]+$"
+"""A run of marks such as *** or ---. Beside numbers it is a gap too."""
+FOOTNOTES = r"[*#†‡§¶!?]{1,3}"
+NO_RESULT = "#UNCOMPUTED"
+"""What a sheet's formula without a stored value is read as."""
 
+_MARKED = rf"^([^\p{{L}}]*\d(?:[eE][+\-]?\d+)?\.?) ?{FOOTNOTES}$"
 _SPACES = "' \u00a0\u202f\u2009’"
 _MANTISSA = r"^([<>≤≥]?\s*[+\-]?[\d.,]*\d)"
 _EXPONENTS = (
@@ -22,6 +28,24 @@ def _pattern(mark: str) -> str:
     return (
         rf"^[+\-]?(?:(?:{grouped}|[0-9]+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+\-]?[0-9]+)?$"
     )
+
+
+def is_gap(text: pl.Series, among_values: bool) -> pl.Series:
+    """Fillers alone, or in several lengths, may be ratings, unless the column is known."""
+    spelt, fillers = text.str.to_lowercase().is_in(list(GAPS)), text.str.contains(FILLER)
+    if not (odd := fillers & ~spelt).any():
+        return spelt
+    lengths = text.filter(odd & text.str.contains("*", literal=True)).n_unique()
+    are_gaps = among_values or (lengths < 2 and text.str.contains(r"\d").any())
+    return spelt | fillers if are_gaps else spelt
+
+
+def unmarked(text: pl.Series) -> pl.Series:
+    return text.str.replace(_MARKED, "$1")
+
+
+def is_starred(text: pl.Series) -> pl.Series:
+    return (text.str.contains(_MARKED) & text.str.contains("*", literal=True)).fill_null(False)
 
 
 def narrowed(text: pl.Series) -> pl.Series:

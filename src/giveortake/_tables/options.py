@@ -31,15 +31,20 @@ class ReadOptions:
     last_row: int | None = None
     comment: str | None = None
     fill: bool = True
+    starred: str | None = None
+    first_year: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (".", ",", None))
-        check_choice("date_order", self.date_order, ("dmy", "mdy", None))
+        check_choice("date_order", self.date_order, ("dmy", "mdy", "ymd", None))
+        check_choice("starred", self.starred, ("drop", "keep", None))
         check_choice("total_row", self.total_row, ("drop", "keep", None))
         if self.header_row is not None and self.header_row < 0:
             raise ValueError("header_row counts from 1; 0 means that there is no header.")
         if self.last_row is not None and self.last_row < max(self.header_row or 0, 1):
             raise ValueError("last_row counts from 1, and cannot lie above the header.")
+        if self.first_year is not None and not 1000 <= self.first_year <= 9000:
+            raise ValueError(f"first_year needs four digits, as 1950 has; got {self.first_year}.")
         for name in ("missing", "text", "numbers"):
             object.__setattr__(self, name, as_list(getattr(self, name)))
 

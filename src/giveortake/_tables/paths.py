@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -48,7 +49,13 @@ def find_files(source: str, owner: object) -> list[File]:
     else:
         found = [Path(name) for name in glob.glob(source, recursive=True)]
         depth = next(at for at, part in enumerate(path.parts) if glob.has_magic(part))
-    return [File(f, str(f), _partition(f.parts[depth:-1])) for f in sorted(found) if f.is_file()]
+    files = sorted(filter(Path.is_file, found), key=lambda file: (_by_number(file), file))
+    return [File(file, str(file), _partition(file.parts[depth:-1])) for file in files]
+
+
+def _by_number(file: Path) -> list[str]:
+    """A key that puts part.2 before part.10."""
+    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), part) for part in file.parts]
 
 
 def _partition(folders: tuple[str, ...]) -> dict[str, str]:

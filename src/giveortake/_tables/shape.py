@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from giveortake._tables.censoring import NON_DETECT
-from giveortake._tables.numbers import GAPS
+from giveortake._tables.numbers import FILLER, FOOTNOTES, GAPS, NO_RESULT
 
 Row = tuple[int, list[str]]
 """A row's number in its file, from 1, and its cells."""
@@ -21,8 +21,9 @@ HEAD_ROWS = 3000
 _VALUE = re.compile(
     r"(?!\d\)$)[<>=(≤≥$€£+\-−]*\s*[.,]?\d[\d\s.,'/:+\-eETZ%)]*"
     r"(?:[dD][+\-]\d+|[×xX*·]\s*10[\^⁺⁻⁰¹²³⁴-⁹][\d+\-⁰¹²³⁴-⁹]*)?"
+    rf"(?:{FOOTNOTES})?|{NO_RESULT}"
 )
-_NO_VALUE = re.compile(NON_DETECT + r"|^[+\-]?inf(inity)?$")
+_NO_VALUE = re.compile(NON_DETECT + r"|^[+\-]?inf(inity)?$|" + FILLER)
 _ORNAMENT = re.compile(r"[-=_*<>~+|:]{3}")
 
 
@@ -62,7 +63,8 @@ def is_aside(cells: list[str]) -> bool:
     """Whether a row is written as a setting ("Gain:", 5) or as a mark ("--- end ---")."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     is_setting = filled[0].endswith((":", "=")) and not filled[-1].endswith(":")
-    return is_setting or bool(_ORNAMENT.match(filled[0]))
+    is_gap = re.match(FILLER, filled[0]) and any(map(is_value, filled))
+    return is_setting or bool(_ORNAMENT.match(filled[0]) and not is_gap)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,9 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
         A worksheet's name, or its number from 1.
     encoding, separator : str, optional
     decimal : {".", ","}, optional
-    date_order : {"dmy", "mdy"}, optional
+    date_order : {"dmy", "mdy", "ymd"}, optional
+    first_year : int, optional
+        Years of two digits lie in the hundred from this one.
     header_row : int, optional
         Counted from 1; 0 if the table has no header.
     last_row : int, optional
@@ -54,7 +56,9 @@ def read_table(source: FilePath | Sequence[FilePath], **options: Any) -> pl.Data
     fill : bool, default True
         Whether merged cells and ditto marks repeat the value above.
     units_row : bool, optional
-        Whether the row under the header holds units.
+        Whether the row under the header holds units, or anything else but data.
+    starred : {"drop", "keep"}, optional
+        Whether a cell such as 87* is a gap or a number.
     total_row : {"drop", "keep"}, optional
     missing : list of str
         Further spellings of a gap.
@@ -156,10 +160,27 @@ class TableSource:
         self._reader.kinds.setdefault(self.columns[0], "text")
         return self.columns[0]
 
-    def expect_units(self, units: dict[str, str]) -> None:
-        """Refuse cells that carry another unit than their column had at fit."""
-        wanted = {fold(name): unit for name, unit in units.items()}
-        self._reader.fitted_units = {n: wanted[fold(n)] for n in self.columns if fold(n) in wanted}
+    def expect_as_fitted(self, model: Any) -> None:
+        """Refuse cells that carry another unit than at fit, and read short dates as then."""
+        wanted = {fold(name): unit for name, unit in getattr(model, "units_", {}).items()}
+        units = {name: wanted[fold(name)] for name in self.columns if fold(name) in wanted}
+        year_first = set(map(fold, getattr(model, "year_first_", [])))
+        self._reader.fitted_units = units
+        self._reader.fitted_year_first = {n for n in self.columns if fold(n) in year_first}
+        for name, unit in self._stated_units.items():
+            if fold(units.get(name, unit)) != fold(unit):
+                log.warning(
+                    "%s gives %r in %s, and the model was fitted to it in %s. The numbers are read "
+                    "as they stand.",
+                    *(self.label, name, unit, units[name]),
+                )
+
+    def leave_with(self, model: Any) -> None:
+        """What `expect_as_fitted` needs."""
+        if self.units:
+            model.units_ = self.units
+        if year_first := [name for name, order in self._reader.orders.items() if order == "ymd"]:
+            model.year_first_ = year_first
 
     @property
     def units(self) -> dict[str, str]:
@@ -263,10 +284,12 @@ class TableSource:
                 notes.append("Parquet")
                 parquet = ParquetFile(file.path)
                 chunks = partial(parquet.chunks, _PARQUET_CELLS)
-                yield _Stored(form, dict(parquet.schema), chunks, parquet.index, {})
+                seconds = {n: "s" for n, dtype in parquet.schema.items() if dtype == pl.Duration}
+                yield _Stored(form, dict(parquet.schema), chunks, parquet.index, seconds)
                 return
             if form == "excel":
-                rows: Any = sheet_rows(file.path, options, notes)
+                timed = [name for name, unit in self._reader.fitted_units.items() if unit == "s"]
+                rows: Any = sheet_rows(file.path, options, notes, timed)
             else:
                 rows = text_rows(file.path, magic.startswith(b"\x1f\x8b"), options, notes)
             with closing(rows):

@@ -17,10 +17,12 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.exceptions import FileCreateError, FileSizeError
 
 from giveortake._core.atomic import atomic_write
+from giveortake._core.messages import log
 from giveortake._core.types import FilePath
+from giveortake._tables.excel import FIRST_MONTH, IN_SECONDS
 from giveortake._tables.numbers import is_number
 from giveortake._tables.parquet import plain
 
@@ -28,8 +30,6 @@ _EXCEL_ROWS = 1_048_576
 _EXCEL_COLUMNS = 16_384
 _EXCEL_CHARACTERS = 32_767
 _EXCEL_DIGITS = 15
-_EXCEL_FIRST_MONTH = (1900, 3)
-"""Excel counts days from 1900, and takes that for a leap year."""
 _CLOCKS = {dt.time: "hh:mm:ss", dt.timedelta: "[h]:mm:ss"}
 
 
@@ -153,6 +153,8 @@ def _write_excel(frames: Iterable[pl.DataFrame], file: Any) -> None:
             _write_sheet(frames, book)
     except FileCreateError as error:
         raise error.args[0] from None  # the OSError that it wraps
+    except FileSizeError:
+        raise ValueError("The sheet is too large for a workbook. Write CSV or Parquet.") from None
     file.write(buffer.getbuffer())
 
 
@@ -165,6 +167,7 @@ def _write_sheet(frames: Iterable[pl.DataFrame], book: Any) -> None:
         rows = pl.DataFrame([plain(c.alias("")).alias(c.name) for c in frame]).rows()
         if row == 0:
             rows.insert(0, tuple(frame.columns))
+            _describe_times(frame, book)
         if row + len(rows) > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
             raise ValueError(
                 "An Excel sheet holds 1,048,576 rows and 16,384 columns. Write CSV or Parquet."
@@ -183,6 +186,14 @@ def _write_sheet(frames: Iterable[pl.DataFrame], book: Any) -> None:
             row += 1
 
 
+def _describe_times(frame: pl.DataFrame, book: Any) -> None:
+    if pl.Duration in frame.dtypes:
+        book.set_custom_property(IN_SECONDS, True)
+    for name, dtype in frame.schema.items():
+        if zone := getattr(dtype, "time_zone", None):
+            log.warning("Excel has no time zones, so %r shows the wall clock of %s.", name, zone)
+
+
 def _fits_excel(cell: Any) -> bool:
     """Whether a sheet's own types hold a value with nothing lost. Any other is written as text."""
     if isinstance(cell, int):
@@ -192,7 +203,7 @@ def _fits_excel(cell: Any) -> bool:
     if isinstance(cell, float):
         return math.isfinite(cell)
     if isinstance(cell, dt.date):
-        return (cell.year, cell.month) >= _EXCEL_FIRST_MONTH
+        return (cell.year, cell.month) >= FIRST_MONTH
     if isinstance(cell, dt.timedelta):
         return cell >= dt.timedelta()
     return cell is None or isinstance(cell, dt.time)

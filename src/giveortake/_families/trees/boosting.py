@@ -92,6 +92,7 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
     scores = np.take_along_axis(starts[judged], pairs, axis=1).astype(float)
 
     def member(index: int) -> Callable[[int], Any]:
+        _silence()
         seen, (places, turns) = _seen_by(index, rows.folds), np.nonzero(pairs == index)
         seen = seen if len(seen) else judged
         own, before, unseen = objective.take(seen), starts[seen, index], scores[places, turns]
@@ -104,6 +105,7 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
             return []
 
         def advance(n_rounds: int) -> Any:
+            _silence()
             for _ in range(n_rounds):
                 booster.update(fobj=lambda added, _: own.slopes(before + added, judging.variance))
             booster.eval_valid(keep)
@@ -128,6 +130,13 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
         if hopeless or 2 * time.perf_counter() - began > options.deadline:
             break
     return best._replace(trees=Boosted.of(boosters, n_rounds) if n_rounds else None)
+
+
+def _silence() -> None:
+    """LightGBM keeps a log level for each thread, and sets it whenever it reads settings."""
+    import lightgbm
+
+    lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1}).construct()
 
 
 def _seen_by(member: int, folds: Array) -> Array:
