@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
 import giveortake as gt
 
@@ -126,6 +127,40 @@ def alarms(folder: Path, samples: int) -> None:
         )
 
 
+def dependent_rows(kind: str, rng: np.random.Generator, n_rows: int) -> pd.DataFrame:
+    """Four inputs of unit variance. Subjects have 20 rows, and are new in each table."""
+    if kind.startswith("slow"):
+        memory = float(kind.split()[1])
+        shocks = rng.normal(size=(n_rows, 4)) * np.sqrt(1 - memory**2)
+        shocks[0] = rng.normal(size=4)
+        return pd.DataFrame(signal.lfilter([1], [1, -memory], shocks, axis=0), columns=list("abcd"))
+    shares = np.array([1, 0.8, 0.4, 0]) * kind.startswith("subjects")
+    subjects = np.arange(n_rows) // 20
+    values = np.sqrt(shares) * rng.normal(size=(n_rows, 4))[subjects]
+    values += np.sqrt(1 - shares) * rng.normal(size=(n_rows, 4))
+    table = pd.DataFrame(values, columns=list("abcd"))
+    if kind.endswith("named"):
+        table["subject"] = rng.integers(2**40, size=n_rows)[subjects].astype(str)
+    if kind.endswith("sorted"):
+        return table.assign(b=(table["a"] + table["b"]) / 2**0.5).sort_values("a")
+    return table if kind.endswith("in order") else table.sample(frac=1, random_state=rng)
+
+
+def dependence(n_tables: int) -> None:
+    """False alarms where rows depend on each other, and what a real shift still raises."""
+    kinds = ["independent", "independent, sorted", "subjects, named", "subjects, in order"]
+    for kind in [*kinds, "subjects, shuffled", "slow 0.9", "slow 0.98", "slow 0.995"]:
+        rng, found = np.random.default_rng(0), []
+        for _ in range(n_tables):
+            old, new = dependent_rows(kind, rng, 600), dependent_rows(kind, rng, 600)
+            model = gt.BayesianLinearRegressor(random="subject" if "subject" in old else None)
+            model.fit(old, old["a"] + rng.normal(size=len(old)))
+            moved = [new.assign(b=new["b"] + shift) for shift in (0, 0.5, 2)]
+            found.append([gt.drift(model, rows)["drifted"].any() for rows in moved])
+        false, half, two = np.mean(found, axis=0)
+        print(f"{kind:20} false alarms {false:.1%}; found: half a std {half:.0%}, two {two:.0%}")
+
+
 def income(folder: Path, splits: int) -> None:
     table = pd.read_csv(folder / "card-balance.csv.gz")
     X, y, lines = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float), []
@@ -151,7 +186,7 @@ def income(folder: Path, splits: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data/tables"))
-    parser.add_argument("--parts", default="explain,drift,income")
+    parser.add_argument("--parts", default="explain,drift,dependence,income")
     parser.add_argument("--samples", type=int, default=6, help="for each table")
     parser.add_argument("--splits", type=int, default=3)
     args = parser.parse_args()
@@ -161,6 +196,8 @@ def main() -> None:
         explanations()
     if "drift" in args.parts:
         alarms(args.data, args.samples)
+    if "dependence" in args.parts:
+        dependence(200)
     if "income" in args.parts:
         income(args.data, args.splits)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import warnings
+from itertools import product
 
 import numpy as np
 import torch
+from sklearn.datasets import load_digits
 
 import giveortake as gt
 from giveortake import nn
@@ -90,6 +92,46 @@ def own_network(rows: list[torch.Tensor], activation: type, evidential: bool) ->
     return network
 
 
+def digit_network(kind: str) -> torch.nn.Module:
+    layers = torch.nn
+    if kind == "dense":
+        body = [layers.Flatten(), layers.Linear(64, 128), layers.Tanh(), layers.Linear(128, 32)]
+    else:
+        norm = [layers.BatchNorm2d(8)] if kind == "normalised" else []
+        body = [layers.Conv2d(1, 8, 3, padding=1), *norm, layers.ReLU(), layers.Conv2d(8, 16, 3)]
+        body += [layers.ReLU(), layers.Flatten(), layers.Linear(576, 32)]
+    return layers.Sequential(*body, layers.ReLU(), layers.Linear(32, 1))
+
+
+def digits_run(seed: int, kind: str, epochs: int) -> dict[str, float]:
+    """The digit in an image, as a number: 900 images train, 300 are held out and 597 are new."""
+    torch.manual_seed(seed)
+    digits = load_digits()
+    order = np.random.default_rng(seed).permutation(len(digits.target))
+    x = torch.tensor(digits.images[order, None] / 16, dtype=torch.float32)
+    y = torch.tensor((digits.target[order, None] - 4.5) / 2.87, dtype=torch.float32)
+    network = digit_network(kind)
+    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
+    for _ in range(epochs):
+        for batch in torch.randperm(900).split(64):
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(network(x[batch]), y[batch]).backward()
+            optimiser.step()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        alone = nn.BayesianLastLayer(network).fit([(x[:900], y[:900])])
+    fresh = [(x[900:1200], y[900:1200])]
+    layers = {
+        "training rows alone": alone,
+        "recalibrated": alone.recalibrate(fresh),
+        "held_out": nn.BayesianLastLayer(network).fit([(x[:900], y[:900])], held_out=fresh),
+    }
+    return {"warned": bool(caught)} | {
+        name: gt.evaluate(last.predict_dist(x[1200:]), y[1200:, 0].numpy())["coverage"]
+        for name, last in layers.items()
+    }
+
+
 def last_layer_run(seed: int) -> dict[str, float]:
     """What 90% intervals hold, when the layer is fitted to the network's own training rows."""
 
@@ -132,6 +174,8 @@ def main() -> None:
     args = parser.parse_args()
     seeds = range(args.seeds)
     show("BayesianLastLayer", [last_layer_run(seed) for seed in seeds])
+    for kind, epochs in product(("convolutional", "normalised", "dense"), (10, 80)):
+        show(f"digits, {kind}, {epochs} epochs", [digits_run(seed, kind, epochs) for seed in seeds])
     for head in args.heads:
         show(head, [sinc_run(head, seed) for seed in seeds])
         if head != "point":

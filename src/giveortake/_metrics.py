@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from giveortake._core.messages import check_choice
@@ -16,8 +17,15 @@ from giveortake._core.wrappers import transformed, unwrapped
 from giveortake._data.cells import unmasked
 from giveortake._data.outcomes import filled, matching_columns
 from giveortake._data.rows import censoring_for, numbers_for
-from giveortake.distributions import Distribution, Limited
-from giveortake.distributions._base import check_coverage
+from giveortake.distributions import (
+    Distribution,
+    Limited,
+    LogTransformed,
+    Mixture,
+    Normal,
+    StudentT,
+)
+from giveortake.distributions._base import SCORES, check_coverage
 from giveortake.distributions._by_target import ByTarget
 
 _LEVELS = np.arange(1, 20) / 20
@@ -209,7 +217,7 @@ def row_scores(
         "width": upper - lower,
     }
     rows["pit_low"], rows["pit"] = pit_range(dist, y, sides)
-    if isinstance(dist, Limited):
+    if isinstance(dist, Limited) or dist.pmf(np.stack([lower, upper])).any():
         rows["promised_coverage"] = dist.cdf(upper) - dist.cdf(lower) + dist.pmf(lower)
     if sides.any():
         some = np.flatnonzero(sides)
@@ -223,7 +231,6 @@ def row_scores(
 def _censored_scores(
     dist: Distribution, y: Array, sides: Array, lower: Array, upper: Array
 ) -> dict[str, Array]:
-    limited = dist if isinstance(dist, Limited) else Limited(dist)
     chance = np.where(sides < 0, dist.cdf(y), dist.sf(y) + dist.pmf(y))
     # Where the chance underflows, or a bound rules it out, the density still scores finitely.
     possible = chance > 0
@@ -231,7 +238,18 @@ def _censored_scores(
     low, high = pit_range(dist, y, sides)
     start, end = dist.cdf(lower) - dist.pmf(lower), dist.cdf(upper)
     held = share_below(low, high, end) - share_below(low, high, start)
-    return {"nll": nll, "crps": limited._censored_crps(y, sides), "coverage": held * possible}
+    return {"nll": nll, "crps": _censored_crps(dist, y, sides), "coverage": held * possible}
+
+
+def _censored_crps(dist: Distribution, y: Array, sides: Array) -> Array:
+    """Leaving out the side of y on which the outcome is unknown."""
+    if isinstance(dist, Normal | StudentT | Mixture | LogTransformed):
+        dist = Limited(dist)
+    if isinstance(dist, Limited):
+        return dist._censored_crps(y, sides)
+    levels = special.ndtr(SCORES[:, None])
+    misses = np.maximum(sides * (y - dist.ppf(levels)), 0)
+    return 2 * np.trapezoid(np.where(sides > 0, levels, 1 - levels) * misses, levels, axis=0)
 
 
 @dataclass(frozen=True)

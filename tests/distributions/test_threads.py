@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -23,3 +24,16 @@ def test_the_limit_is_put_back_after_an_error():
         with pytest.raises(ZeroDivisionError):
             threads.map_parallel(lambda item: 1 / item, [1, 0])
         assert threads.core_count() == 2
+
+
+def test_a_limit_that_is_for_one_thread_reaches_the_workers(monkeypatch):
+    class PerThread(threading.local):  # as MKL's is
+        num_threads = 2
+
+        def set_num_threads(self, count):
+            self.num_threads = count
+
+    library = PerThread()
+    monkeypatch.setattr(threads, "_blas", lambda: [library])
+    assert threads.map_parallel(lambda _: library.num_threads, range(4)) == [1] * 4
+    assert library.num_threads == 2

@@ -3,6 +3,7 @@ import logging
 import numpy as np
 import polars as pl
 import pytest
+from production import dependent_rows
 from sklearn.frozen import FrozenEstimator
 from support import ROOT, mixed_table
 
@@ -123,3 +124,36 @@ def test_bad_requests(model):
         gt.drift(model, table(9, 1).with_columns(age=np.inf))
     with pytest.raises(ValueError, match="missing"):
         gt.drift(model, table(9, 1).drop("age"))
+
+
+DEPENDENT = ["subjects, named", "subjects, in order", "subjects, shuffled", "slow 0.9", "slow 0.98"]
+
+
+def on_dependent_rows(kind, rng):
+    old, new = dependent_rows(kind, rng, 600), dependent_rows(kind, rng, 600)
+    model = gt.BayesianLinearRegressor(random="subject" if "subject" in old else None)
+    return model.fit(old, old["a"] + rng.normal(size=600)), new
+
+
+@pytest.mark.parametrize("kind", DEPENDENT)
+def test_dependent_rows_seldom_raise_an_alarm(kind, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "giveortake")
+    rng = np.random.default_rng(1)
+    cases = [on_dependent_rows(kind, rng) for _ in range(20)]
+    assert sum(bool(alarms(*case)) for case in cases) <= 1
+    assert "independent rows" in caplog.text
+    assert sum(bool(alarms(*case, independent=True)) for case in cases) >= 8
+    model, new = cases[0]
+    model.save(tmp_path / "model.gt")
+    new.to_csv(tmp_path / "new.csv", index=False)
+    again = gt.drift(gt.load(tmp_path / "model.gt"), tmp_path / "new.csv")
+    np.testing.assert_allclose(again["score"], gt.drift(model, new)["score"])
+    if kind != "slow 0.98":
+        assert "b" in alarms(model, new.assign(b=new["b"] + 3))
+
+
+def test_neither_sorting_nor_a_move_halfway_passes_for_dependence():
+    model, new = on_dependent_rows("independent, sorted", np.random.default_rng(0))
+    assert "b" in alarms(model, new.assign(b=new["b"] + 0.5))
+    model, new = on_dependent_rows("independent", np.random.default_rng(0))
+    assert "b" in alarms(model, new.assign(b=new["b"] + 2 * (np.arange(600) > 300)))

@@ -1,5 +1,6 @@
 """A real cluster of worker processes on loopback gives the single-machine answer."""
 
+import contextlib
 import os
 from decimal import Decimal
 from pathlib import Path
@@ -101,8 +102,59 @@ def test_an_order_left_to_chance_is_refused_or_named(caplog):
         fixed = moved.persist()
         assert_allclose(model.predict(fixed).compute(), model.predict(fixed.compute()))
         assert "persist()" not in caplog.text
-        model.predict(moved)
+        model.predict(moved[["x"]].to_dask_array())
         assert "persist()" in caplog.text
+
+
+def unordered(part):
+    return part.sample(frac=1)
+
+
+LOOSE = {
+    "function": lambda frame: dd.from_pandas(frame, 4).map_partitions(unordered),
+    "source": lambda frame: dd.from_map(lambda at: unordered(frame[at::3]), range(3)),
+    "shuffle": lambda frame: dd.from_pandas(frame, 4).shuffle("key"),
+}
+
+
+@pytest.mark.parametrize("kind", LOOSE)
+def test_rows_in_any_order_stay_paired_or_are_refused(kind):
+    frame = lazy_line()[0].query("w == 1")
+    local = gt.BayesianLinearRegressor().fit(frame[["x"]], frame["y"])
+    with dask.config.set({"dataframe.shuffle.method": "disk", "scheduler": "threads"}):
+        lazy = LOOSE[kind](frame)
+        for model in (gt.BayesianLinearRegressor(), gt.KernelRegressor()):
+            assert model.fit(lazy[["x"]], lazy["y"]).score(lazy[["x"]], lazy["y"]) > 0.99
+        for model in (gt.BayesianLinearRegressor(), gt.KernelRegressor(), gt.AutoRegressor()):
+            with pytest.raises(ValueError, match="another order"):
+                model.fit(lazy[["x"]].compute(), lazy["y"])
+        arrays = lazy[["x"]].to_dask_array(), lazy["y"].to_dask_array()
+        with contextlib.suppress(ValueError):
+            assert_allclose(gt.BayesianLinearRegressor().fit(*arrays).coef_, local.coef_)
+        paired = lazy.assign(p=local.predict(lazy))[["y", "p"]].compute()
+        assert (paired["y"] - paired["p"]).abs().max() < 0.5
+        bounds = local.predict_interval(lazy).compute().loc[frame.index]
+        assert_allclose(bounds, local.predict_interval(frame))
+        std = local.predict(lazy, return_std=True)[1].compute().loc[frame.index]
+        assert_allclose(std, local.predict(frame, return_std=True)[1])
+
+
+@pytest.mark.parametrize("source", ["pandas", "map", "persisted"])
+@pytest.mark.parametrize("cells", ["codes", "decimals"])
+def test_text_and_decimals_are_read_as_from_pandas(source, cells):
+    spellings = ["250.1", "250.10" if source == "persisted" else "99.5", "401.9"]
+    values = spellings if cells == "codes" else [Decimal("1.5"), Decimal("2.25"), Decimal(4)]
+    frame = pd.DataFrame({"c": values * 20, "y": np.arange(60) % 3 + np.cos(np.arange(60)) / 9})
+    frame["row"] = frame.index
+    with dask.config.set(scheduler="threads"):
+        lazy = dd.from_pandas(frame, 3)
+        if source == "map":
+            lazy = dd.from_map(lambda at: frame[20 * at : 20 * at + 20], range(3))
+        lazy = lazy.persist() if source == "persisted" else lazy
+        lazy = lazy[lazy["row"] >= 20]  # the first partition is empty
+        model = gt.BayesianLinearRegressor().fit(lazy[["c"]], lazy["y"])
+    local = gt.BayesianLinearRegressor().fit(frame[["c"]][20:], frame["y"][20:])
+    assert_allclose(model.coef_, local.coef_)
 
 
 def test_held_out_rows_count_from_the_first_partition(client):

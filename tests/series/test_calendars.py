@@ -126,7 +126,7 @@ def test_a_blank_date_comes_soon_after_the_last():
 
 
 @pytest.mark.parametrize(
-    ("first", "last"), [(1950, 1999), (1945, 1999), (1985, 2024), (2001, 2030), (1960, 1968)]
+    ("first", "last"), [(1950, 1999), (1945, 1999), (1985, 2024), (2001, 2040), (1960, 1968)]
 )
 def test_years_of_two_digits_stay_in_order(first, last, tmp_path, caplog):
     lines = [f"15/06/{year % 100:02d},{year}" for year in range(first, last + 1)]

@@ -98,3 +98,10 @@ def test_bounded_least_squares_is_scipys():
     expected = optimize.lsq_linear(design * root[:, None], values * root, (lows, np.inf), "bvls").x
     assert_allclose(found, expected, atol=1e-5)
     assert not found[bounded].all()
+
+
+def test_the_library_is_silent_in_every_thread(monkeypatch, capfd):
+    monkeypatch.setattr("giveortake._core.threads.core_count", lambda: 2)
+    X = np.random.default_rng(0).random((6000, 3))
+    gt.AutoRegressor(random_state=0).fit(X, (X[:, 0] * X[:, 1] > 0.2) + X[:, 2])
+    assert "LightGBM" not in capfd.readouterr().out

@@ -59,6 +59,7 @@ def drift(
     model: options.Model,
     table: options.Table,
     ignore: Annotated[list[str] | None, column("Expected to move; repeat or use commas.")] = None,
+    independent: Annotated[bool, Option("--independent", help="Count every row in full.")] = False,
     as_json: _Json = False,
     fail: Annotated[
         bool, Option("--fail", help=f"Exit with status {_DRIFTED} if a column has drifted.")
@@ -68,7 +69,7 @@ def drift(
     estimator, source = gt.load(model), shared.scan(table)
     with shared.client() as client:
         ignored = split_names(ignore, source.columns)
-        found = gt.drift(estimator, source, ignore=ignored, client=client)
+        found = gt.drift(estimator, source, ignore=ignored, independent=independent, client=client)
     moved = found.filter("drifted")
     if as_json:
         print(json.dumps({"drifted": len(moved) > 0, "columns": found.to_dicts()}, indent=2))

@@ -13,6 +13,8 @@ PACKING_RATIO = 250
 LINE_CHARACTERS = 16 * 1024**2
 TEXT_CHARACTERS = 1_000_000
 SHEET_CELLS = 100_000_000
+HEADER_BYTES = 100_000_000
+"""Of a model file: safetensors reads no more."""
 
 
 def check_limit(what: str, size: int, limit: int, advice: str = "") -> None:

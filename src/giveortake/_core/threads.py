@@ -14,7 +14,7 @@ from threadpoolctl import LibController, ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# The BLAS thread limit is process-wide, so only one caller at a time may change it.
+# OpenBLAS has one thread limit for the process, so only one caller at a time may change it.
 _cores_taken = Lock()
 # Work on so few rows is over before a change of BLAS threads would pay.
 _FEW_ROWS = 8
@@ -58,7 +58,10 @@ def map_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 library.set_num_threads(1)
         if workers <= 1:
             return [function(item) for item in items]
-        pool = ThreadPoolExecutor(workers)
+        # MKL has a limit for each thread, which a new thread does not inherit.
+        pool = ThreadPoolExecutor(
+            workers, initializer=lambda: [library.set_num_threads(1) for library, _ in limited]
+        )
         try:
             return list(pool.map(function, items))
         finally:

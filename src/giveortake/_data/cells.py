@@ -146,6 +146,8 @@ def _from_objects(cells: list[Any], categorical: bool) -> pl.Series:
 
     if only(bool | np.bool_):
         return pl.Series([None if cell is None else bool(cell) for cell in cells], dtype=pl.Boolean)
+    if types == {np.timedelta64}:  # which counts as a whole number
+        return pl.Series(np.array(cells, "timedelta64[us]"))
     if only(numbers.Real | Decimal):
         return pl.Series(np.array(cells, dtype=float))
     if only(dt.date | dt.time | dt.timedelta):

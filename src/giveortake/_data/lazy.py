@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from giveortake._core.messages import log, quoted
+from giveortake._core.types import Array
 
-# The base classes, in Dask's expressions, of the steps that read or map a partition as it is.
-_IN_PLACE = frozenset({"Blockwise", "IO"})
+# The base classes, in Dask's expressions, of steps that give the same rows in the same order each
+# time. A user's own function or source may not.
+_STEADY = frozenset({"Elemwise", "Filter", "FromPandas", "FromGraph", "ReadParquet"})
 # How Dask names the tasks of its shuffles on disk and between workers.
 _LOOSE_SHUFFLES = ("diskshuffle-", "shuffle-barrier-")
 _BARRIERS = ("barrier-", "shuffle-barrier-")
@@ -30,7 +33,7 @@ def computed(
     """
     lazy = {name: values for name, values in others.items() if is_dask(values)}
     if not is_dask(X):
-        rest = [values.compute() if is_dask(values) else values for values in others.values()]
+        rest = [beside(X, name, values) for name, values in others.items()]
         return [X if function is None else function(X), *rest]
     import dask
 
@@ -43,6 +46,38 @@ def computed(
     return [whole["X"], *(whole.get(name, values) for name, values in others.items())]
 
 
+def beside(X: Any, name: str, values: Any) -> Any:
+    """Values that go with rows in memory. Lazy ones are computed, if their order is certain."""
+    if isinstance(values, pl.LazyFrame):
+        frame = values.collect()
+        first: Any = frame.to_series() if frame.width == 1 else frame
+        is_steady = frame.equals(values.collect())
+    elif is_dask(values):
+        first = values.compute()
+        is_steady = not is_loose(values) and not _is_permuted(X, first)
+    else:
+        return values
+    if not is_steady:
+        raise ValueError(
+            f"The rows of {name} come in another order than those of X may. Compute their frame "
+            "once, and take both from the result."
+        )
+    return first
+
+
+def is_loose(collection: Any) -> bool:
+    """Whether its rows may come in another order each time that it is computed."""
+    if _is_steady(collection):
+        return False
+    blocks = blocks_of(collection, optimise=False)
+    return bool(shuffles(blocks)) or not _repeats(_twice({"X": blocks}))
+
+
+def needs_persisting(columns: dict[str, list[Any]], X: Any) -> bool:
+    """Whether paired blocks must be kept, since another pass would give another order."""
+    return bool(shuffles(columns["X"])) or not (_is_steady(X) or _repeats(_twice(columns)))
+
+
 def paired_blocks(X: Any, **others: Any) -> dict[str, list[Any]]:
     """The partitions of X and of the others that are given, as tasks that hold the same rows."""
     X = whole_rows(X)
@@ -53,18 +88,20 @@ def paired_blocks(X: Any, **others: Any) -> dict[str, list[Any]]:
         if hasattr(X, "chunks") and hasattr(values, "chunks") and not np.isnan(X.shape[0]):
             given[name] = values.rechunk({0: X.chunks[0]})
     collections = {"X": X, **given}
-    # Optimised one by one, X and y would each get a shuffle of their own, with its own order.
-    optimise = not any(map(_moves_rows, collections.values()))
+    # Optimised one by one, X and y would each compute their source, in an order of its own.
+    optimise = all(map(_is_steady, collections.values()))
     columns = {name: blocks_of(values, optimise) for name, values in collections.items()}
     own = shuffles(columns["X"])
     for name, blocks in list(columns.items())[1:]:
         if len(blocks) != len(columns["X"]):
             raise ValueError(f"X has {len(columns['X'])} partitions, but {name} has {len(blocks)}.")
         other = shuffles(blocks)
-        if own and other and own.isdisjoint(other):
+        if own.isdisjoint(other) and (
+            (own and other) or not (optimise or _stay_paired(columns["X"], blocks))
+        ):
             raise ValueError(
-                f"X and {name} come out of separate shuffles, so their rows would not match. "
-                "Give columns of one frame, or call persist() on the frame before making arrays."
+                f"X and {name} come out of separate shuffles or sources, so their rows would not "
+                "match. Give columns of one frame, or persist() the frame before making arrays."
             )
     return columns
 
@@ -93,23 +130,48 @@ def numeric(values: Any) -> Any:
 
 def _decimal_columns(X: Any, blocks: list[Any]) -> list[Any]:
     """Dask turns columns of Python objects into text, decimals included. These are the columns
-    whose every cell is a number, with a decimal point in the first partition to tell it from a
-    code."""
+    whose every cell is a number, and that nothing shows to be codes."""
     import dask
 
-    def candidates(block: Any) -> list[Any]:
-        numbers = [name for name in text if _all_numbers(block[name])]
-        return [name for name in numbers if block[name].str.contains(".", regex=False).any()]
-
-    def confirmed(block: Any) -> list[bool]:
-        return [_all_numbers(block[name]) for name in names]
+    def signs(block: Any) -> list[tuple[bool, bool]]:
+        """For each column: whether it may hold decimals, and whether it shows a point."""
+        cells = [block[name].dropna().drop_duplicates() for name in text]
+        return [
+            (
+                _all_numbers(own) and own.astype("Float64").is_unique,
+                own.str.contains(".", regex=False).any(),
+            )
+            for own in cells
+        ]
 
     text = [name for name, dtype in dict(getattr(X, "dtypes", {})).items() if _is_text(dtype)]
-    names = dask.delayed(candidates)(blocks[0]).compute() if text else []
-    if not names:
+    first = dask.delayed(signs)(blocks[0]).compute() if text else []
+    text = [name for name, (may, _) in zip(text, first, strict=True) if may]
+    text = [name for name in text if not _began_as_text(X, name)]
+    if not text:
         return []
-    everywhere = np.all(dask.compute(*map(dask.delayed(confirmed), blocks)), axis=0)
-    return [name for name, kept in zip(names, everywhere, strict=True) if kept]
+    found = np.array(dask.compute(*map(dask.delayed(signs), blocks)))
+    are_decimals: Any = found[..., 0].all(0) & found[..., 1].any(0)
+    return [name for name, kept in zip(text, are_decimals, strict=True) if kept]
+
+
+def _began_as_text(X: Any, name: Any) -> bool:
+    """Whether the frame's source holds the column as text, before Dask converts anything."""
+    from dask.dataframe.dask_expr import new_collection
+
+    for step in X.expr.walk():
+        kind = type(step).__name__
+        if kind == "FromPandas" and name in step.columns:
+            cells = step.frame.loc[:, name].dropna().iloc[:1]
+        elif kind == "ArrowStringConversion" and name in step.columns:
+            source = new_collection(step.frame)[name].dropna()
+            cells = source.map_partitions(lambda part: part.iloc[:1]).compute()
+        elif kind.startswith("ReadParquet") and name in step.columns:
+            return True  # its decimals keep their type
+        else:
+            continue
+        return all(isinstance(cell, str) for cell in cells)
+    return False
 
 
 def _is_text(dtype: Any) -> bool:
@@ -132,14 +194,57 @@ def _joined(parts: list[Any]) -> Any:
     return concat(parts)
 
 
-def _moves_rows(collection: Any) -> bool:
-    """Whether a frame has a step that is not known to keep each row in its place."""
-    if hasattr(collection, "chunks"):
-        return False
-    return any(
-        _IN_PLACE.isdisjoint(kind.__name__ for kind in type(step).__mro__)
+def _is_steady(collection: Any) -> bool:
+    """Whether a frame's every step is known to repeat its order."""
+    return not hasattr(collection, "chunks") and all(
+        not _STEADY.isdisjoint(kind.__name__ for kind in type(step).__mro__)
         for step in collection.expr.lower_completely().walk()
     )
+
+
+def _twice(columns: dict[str, list[Any]]) -> list[list[Array]]:
+    """For each of two computations, each column's rows as hashes, of the first and last blocks."""
+    import dask
+
+    ends = [[blocks[0], blocks[-1]][: len(blocks)] for blocks in columns.values()]
+    tasks = [list(map(dask.delayed(_hashes), blocks)) for blocks in ends]
+    return [list(map(np.concatenate, dask.compute(*tasks))) for _ in range(2)]
+
+
+def _hashes(block: Any) -> Array:
+    if isinstance(block, np.ndarray):
+        rows = np.ma.filled(block).reshape(len(block), int(np.prod(block.shape[1:])))
+        return (
+            pl.DataFrame(rows.astype(str) if rows.dtype == object else rows, orient="row")
+            .hash_rows()
+            .to_numpy()
+        )
+    from dask.dataframe.dispatch import hash_object_dispatch
+
+    return hash_object_dispatch(block, index=False).to_numpy()
+
+
+def _repeats(both: list[list[Array]]) -> bool:
+    return all(map(np.array_equal, *both))
+
+
+def _stay_paired(X: list[Any], values: list[Any]) -> bool:
+    """Whether a row of X meets the same value when both are computed again."""
+    (rows, first), (again, second) = both = _twice({"X": X, "values": values})
+    if _repeats(both) or len(rows) != len(first) or len(again) != len(second):
+        return True
+    if np.array_equal(rows, again):  # values that are drawn afresh are in no wrong order
+        return not np.array_equal(np.sort(first), np.sort(second))
+    met = np.isin(again, rows)
+    return bool(2 * np.isin((again ^ second)[met], rows ^ first).sum() >= met.sum())
+
+
+def _is_permuted(X: Any, values: Any) -> bool:
+    """Whether two of pandas' objects have the same index in different orders."""
+    own, other = (getattr(part, "index", part) for part in (X, values))
+    if not (hasattr(own, "is_unique") and hasattr(other, "is_unique")) or own.equals(other):
+        return False
+    return bool(own.is_unique and own.sort_values().equals(other.sort_values()))
 
 
 def shuffles(blocks: list[Any]) -> set[str]:

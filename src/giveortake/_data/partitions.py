@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from giveortake._core.messages import log
 from giveortake._core.types import Array
 from giveortake._data.lazy import (
     blocks_of,
+    is_dask,
+    is_loose,
+    needs_persisting,
     numeric,
     paired_blocks,
     shuffles,
@@ -19,6 +23,8 @@ from giveortake._data.lazy import (
     with_decimals,
 )
 from giveortake._data.rows import Result, Rows, Stream, merge_all
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,39 @@ def from_collections(X: Any, y: Any, weights: Any, censored: Any = None) -> Part
         dask.delayed(_rows)(start, **dict(zip(columns, blocks, strict=True)))
         for start, *blocks in zip(starts[:-1], *columns.values(), strict=True)
     ]
-    if shuffles(columns["X"]):
+    if needs_persisting(columns, X):
         # Fitting takes several passes, and each would shuffle again, into another order.
-        log.info("The rows come out of a shuffle, so they are persisted while the model is fitted.")
+        log.info("The rows may come in any order, so they are persisted while the model is fitted.")
         tasks = list(dask.persist(*tasks))
     return Partitions.of(lambda: [tasks])
+
+
+def with_index(method: Method) -> Method:
+    """Let a method's answer for a Dask frame carry the frame's index, where an array could not be
+    paired with the rows again: Dask may order them differently each time."""
+
+    @wraps(method)
+    def answer(model: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        if not (is_dask(X) and hasattr(X, "columns") and is_loose(X)):
+            return method(model, X, *arguments, **options)
+        import pandas as pd
+
+        def of_part(part: Any, which: int | None) -> Any:
+            found = method(model, part, *arguments, **options)
+            found = found if which is None else found[which]
+            if found.ndim == 1:
+                return pd.Series(found, part.index)
+            return pd.DataFrame(found.reshape(len(part), np.prod(found.shape[1:])), part.index)
+
+        def lazily(which: int | None) -> Any:
+            meta = of_part(some, which).iloc[:0]
+            return X.map_partitions(partial(of_part, which=which), meta=meta)
+
+        some = X.head(1, npartitions=-1)
+        found = method(model, some, *arguments, **options)
+        return tuple(map(lazily, range(len(found)))) if isinstance(found, tuple) else lazily(None)
+
+    return cast(Method, answer)
 
 
 def map_partitions(
@@ -88,7 +122,7 @@ def map_partitions(
 
     X = whole_rows(X)
     parts, task = blocks_of(X), delayed(function)
-    if shuffles(parts):
+    if hasattr(X, "chunks") and shuffles(parts):
         log.warning(
             "X comes out of a shuffle, and Dask may order such rows differently each time. To pair "
             "the predictions with other columns, call persist() on the frame first."

@@ -16,6 +16,7 @@ from scipy import special
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.columns import TextColumn
+from giveortake._data.dependence import Dependence
 from giveortake._data.encoding import Encoding
 from giveortake._data.rows import Sample
 from giveortake._data.sampling import even_sample
@@ -54,6 +55,7 @@ class Profile:
     means: Array
     covariance: Array
     """Of those columns' `scores`."""
+    dependence: Dependence | None = None
 
     @classmethod
     def fit(cls, sample: Sample, encoding: Encoding) -> Profile:
@@ -62,6 +64,8 @@ class Profile:
         kept = even_sample(len(sample.y), int(size))
         weights = sample.weights[kept]
         n_rows = round(weights.sum() ** 2 / (weights**2).sum())
+        in_order = sample.cells[kept[np.argsort(sample.positions[kept])]]
+        dependence = Dependence.of(in_order, max(encoding.n_rows, len(kept)), subjects_in(encoding))
         sample = sample.take(kept[_by_weight(weights)])
         n_typical = np.clip(_TYPICAL_CELLS // width, FEWEST_TYPICAL, MOST_TYPICAL)
         rows = typical_rows(sample.cells, encoding, int(n_typical))
@@ -74,7 +78,9 @@ class Profile:
         scores = _scores(sample.cells, centre + offsets, related)
         means = scores.mean(0)
         covariance = (scores - means).T @ (scores - means) / len(scores)
-        return cls(centre, offsets, n_rows, related, means, covariance.astype(np.float32))
+        return cls(
+            centre, offsets, n_rows, related, means, covariance.astype(np.float32), dependence
+        )
 
     @classmethod
     def of_stand_ins(cls, encoding: Encoding) -> Profile:
@@ -105,6 +111,10 @@ class Profile:
     def scores(self, cells: Array) -> Array:
         """The related columns as normal scores of their places among the training values."""
         return _scores(cells, self.rows, self.related)
+
+
+def subjects_in(encoding: Encoding) -> list[int]:
+    return [at for at, column in enumerate(encoding.columns) if column.grouping and not column.role]
 
 
 def typical_rows(cells: Array, encoding: Encoding, size: int) -> Array:

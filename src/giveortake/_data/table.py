@@ -92,15 +92,26 @@ def as_table(X: Any, min_rows: int = 1, infer: bool = True) -> Table:
     elif isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         names = dict.fromkeys(name for row in X for name in row)
         table = _from_mapping({name: [row.get(name) for row in X] for name in names}, infer)
-    elif isinstance(X, pl.DataFrame):
+    elif isinstance(X, pl.DataFrame | pl.LazyFrame):
+        X = X.collect() if isinstance(X, pl.LazyFrame) else X
         table = _from_columns(X.columns, X.get_columns(), len(X), infer)
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
-        return as_table(nw.from_native(X, eager_only=True).to_polars(), min_rows, infer)
+        return as_table(to_polars(X), min_rows, infer)
     else:
         table = _from_array(X, min_rows, infer)
     if table.n_rows < min_rows or not table.names:
         raise ValueError(f"X has {table.n_rows} rows and {len(table.names)} columns.")
     return table
+
+
+def to_polars(X: Any) -> pl.DataFrame:
+    """polars knows no zone such as +05:30, so a named one with that offset stands in."""
+    frame = nw.from_native(X, eager_only=True)
+    for name, dtype in frame.schema.items():
+        if str(getattr(dtype, "time_zone", "")).startswith(("+", "-")):
+            zone = zone_of(frame[name].drop_nulls().head(1).to_list()) or "UTC"
+            frame = frame.with_columns(frame[name].dt.convert_time_zone(zone))
+    return frame.to_polars()
 
 
 def column_of(X: Any, name: str) -> Any:

@@ -22,7 +22,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.lazy import is_dask
 from giveortake._data.measured import Measured
 from giveortake._data.outcomes import name_of
-from giveortake._data.partitions import from_collections
+from giveortake._data.partitions import from_collections, with_index
 from giveortake._data.profile import Profile
 from giveortake._data.rows import Data, HeldOut, Rows, Sample, Stream
 from giveortake._data.support import Support
@@ -97,6 +97,7 @@ class Regressor(RegressorMixin, Saveable):
     targets_: dict[str, Any]
     correlation_: Array
 
+    @with_index
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (n,); with `return_std`, also the total std."""
         if not return_std:
@@ -115,6 +116,7 @@ class Regressor(RegressorMixin, Saveable):
         warn_of_bounds(count_undecided(dist))
         return dist
 
+    @with_index
     def predict_interval(
         self,
         X: Any,
@@ -156,11 +158,13 @@ class Regressor(RegressorMixin, Saveable):
         each = [predictor_of(own).gather(X, ends_of(own, interval), 2) for own in models]
         return _stacked(each) if targets_of(self) else each[0]
 
+    @with_index
     def predict_quantiles(self, X: Any, q: ArrayLike) -> Array:
         """The quantiles at the levels `q`, of shape (n, len(q))."""
         levels = np.asarray(q, dtype=float).reshape(-1, 1)
         return self._gather(X, lambda dist: dist.ppf(levels).T, len(levels))
 
+    @with_index
     def is_extrapolating(self, X: Any) -> Array:
         """Whether a row has a number outside the training range, a combination of numbers far
         from any in training, or a level or a gap that training never saw. Shape (n,)."""

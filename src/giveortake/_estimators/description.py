@@ -42,6 +42,8 @@ class Description:
     """Whether its target is a time to failure."""
     trained: bool = False
     """Whether it has a history of training."""
+    has_columns: bool = True
+    """False where its inputs are a network's, such as images."""
     held_out: str = ""
     """What its held-out figures describe, unless that is new rows."""
     remedy: str | None = None

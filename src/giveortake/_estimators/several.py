@@ -16,7 +16,7 @@ from sklearn.metrics import r2_score
 from giveortake._core.messages import RowError, log, noting, quoted, speaking_of
 from giveortake._core.types import Array
 from giveortake._data.cells import unmasked
-from giveortake._data.lazy import computed, numeric
+from giveortake._data.lazy import beside, computed, is_dask, numeric
 from giveortake._data.outcomes import (
     filled,
     gaps_as_weights,
@@ -120,6 +120,9 @@ def for_each_target(fit: Method) -> Method:
 
     @functools.wraps(fit)
     def fit_any(self: Any, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not is_dask(X):
+            y, args = beside(X, "y", y), tuple(beside(X, "an argument", own) for own in args)
+            kwargs = {name: beside(X, name, own) for name, own in kwargs.items()}
         if not has_several(y):
             with noting() as notes:
                 fit(self, X, y, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 Every kind of move is sized on one scale: the share of rows that would have to change to undo it.
 Its limit is the larger of a fixed size and of what chance could give with so few rows.
+Rows that depend on each other count as the independent rows that they are worth.
 """
 
 from __future__ import annotations
@@ -49,6 +50,8 @@ class Comparison:
     encoding: Encoding
     profile: Profile
     cells: Array
+    worth: Array
+    """Shape (2, columns): the independent rows that training, and the new rows, are worth."""
     sliced: bool = True
     """False where the typical rows only repeat the stand-ins."""
 
@@ -64,90 +67,11 @@ class Comparison:
 
     def _own_moves(self, index: int, risk: float) -> Iterator[Move]:
         column, values = self.encoding.columns[index], self.cells[:, index]
-        yield self._gaps(column, values, risk)
-        if isinstance(column, TextColumn):
-            yield from self._levels(column, values, risk)
-        elif isinstance(column, WordsColumn):
-            yield from self._words(column, self.profile.rows[:, index], values, risk)
-        elif len(values := values[~np.isnan(values)]) and column.count:
-            yield from self._numbers(column, self.profile.rows[:, index], values, risk)
-
-    def _gaps(self, column: Column, values: Array, risk: float) -> Move:
-        gaps = np.isnan(values)
-        if isinstance(column, NumberColumn):
-            before = column.gaps / (column.gaps + column.count)
-        elif column.levels[-1] is None:
-            before = column.counts[-1] / column.counts.sum()
-            gaps = values == len(column.levels) - 1
-        else:
-            before = 0.0
-        score = _share_score(gaps.mean(), len(gaps), before, self.encoding.n_rows, risk)
-        return Move(score, f"gaps: {gaps.mean():.0%} of cells, {before:.0%} in training")
-
-    def _levels(self, column: TextColumn, values: Array, risk: float) -> Iterator[Move]:
-        n_labels = len(column.levels) - 1 if column.levels[-1] is None else len(column.levels)
-        counts, values = column.counts[:n_labels], values[values < n_labels]
-        if not n_labels or not len(values):
-            return
-        n_before = self.encoding.n_rows * counts.sum() / column.counts.sum()
-        # As many rows have a new level as had one of their own in training (Good and Turing).
-        usual = counts[counts <= column.counts.sum() / self.encoding.n_rows].sum() / counts.sum()
-        new = float(np.mean(values < 0))
-        if new > usual:
-            score = _share_score(new, len(values), usual, n_before / 2, risk)
-            yield Move(score, f"new levels: {new:.0%} of cells")
-        seen = values[values >= 0].astype(int)
-        before = counts / counts.sum()
-        rare = before < _POOL / 2
-        pooled = n_labels + np.cumsum(np.where(rare, before, 0)) // _POOL
-        pools = np.unique(np.where(rare, pooled, np.arange(n_labels)), return_inverse=True)[1]
-        if not len(seen) or not pools.any():
-            return
-        now = np.bincount(seen, minlength=n_labels) / len(seen)
-        size = np.abs(np.bincount(pools, now - before)).sum() / 2
-        # By Cauchy and Schwarz, the size is at most half the root of the χ² distance.
-        chance = np.sqrt(special.chdtri(pools.max(), risk) * (1 / len(seen) + 1 / n_before)) / 2
-        most = int(np.argmax(np.abs(now - before)))
-        reason = f"{column.levels[most]!r} is {now[most]:.0%} of cells, {before[most]:.0%}"
-        yield Move(size / max(chance, _LARGE), f"levels: {reason} in training")
-
-    def _words(
-        self, column: WordsColumn, typical: Array, values: Array, risk: float
-    ) -> Iterator[Move]:
-        for move in self._numbers(column, typical, values, risk):
-            yield Move(move.score, "words: they speak for another target than in training")
-        new, usual = column.unknown(values).mean(), column.unknown(typical).mean() + _POOL
-        if new > usual:
-            score = _share_score(new, len(values), usual, len(typical), risk)
-            yield Move(score, f"new words: most of {new:.0%} of cells")
-
-    def _numbers(
-        self, column: NumberColumn, typical: Array, values: Array, risk: float
-    ) -> Iterator[Move]:
-        quantiles = np.sort(typical[~np.isnan(typical)])
-        if len(quantiles) < len(column.stand_ins) or not self.sliced:
-            quantiles = np.array(column.stand_ins)
-        present = column.count / (column.count + column.gaps)
-        middle = np.ptp(np.quantile(quantiles, [0.1, 0.9])) or np.ptp(quantiles)
-        slack = _SLACK * middle + 1e-12 * np.abs(quantiles)
-        values = np.sort(values)
-        # The Kolmogorov distance, as far as the quantiles can show it.
-        levels = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
-        rise = np.max(levels - values.searchsorted(quantiles + slack, "right") / len(values))
-        fall = np.max(values.searchsorted(quantiles - slack) / len(values) - levels)
-        inverse_rows = 1 / len(values) + 1 / max(self.profile.n_rows * present, 1)
-        chance = np.sqrt(np.log(2 / risk) / 2 * inverse_rows)
-        now = np.quantile(values, [0.1, 0.5, 0.9], method="nearest")
-        before = np.quantile(quantiles, [0.1, 0.5, 0.9], method="nearest")
-        reason = f"values: {_described(column, now)}; {_described(column, before)} in training"
-        if column.kind == "boolean":
-            reason = f"values: {values.mean():.0%} true, {column.mean:.0%} in training"
-        yield Move(max(rise, fall, 0.0) / max(chance, _LARGE), reason)
-        far = np.mean((values < column.low - slack[0]) | (values > column.high + slack[-1]))
-        n_before = max(self.encoding.n_rows * present, 1)
-        if far > (usual := 2 / (n_before + 1)):
-            score = _share_score(far, len(values), usual, n_before, risk)
-            yield Move(score, f"values: {far:.0%} lie outside the training range")
+        before, now = self.worth[:, index]
+        alone = Alone(
+            before, min(before, self.profile.n_rows), now / len(values), risk, self.sliced
+        )
+        yield from alone.moves(column, self.profile.rows[:, index], values)
 
     def _relations(self, steady: list[int]) -> Iterator[tuple[int, Move]]:
         """The worst column is named and set aside, until the others agree with training."""
@@ -178,6 +102,10 @@ class Comparison:
                 yield int(related[left[worst]]), Move(abs(offsets[worst]), reason)
             left = np.delete(left, worst)
 
+    def _inverse_rows(self, left: Array) -> Array:
+        before, now = self.worth[:, self.profile.related[left]]
+        return 1 / np.minimum(before, self.profile.n_rows) + 1 / now
+
     def _correlation_scores(self, scores: Array, left: Array, risk: float) -> Array:
         """Between normal columns, a change of arcsin ρ by π moves every row to another quadrant."""
         before = self.profile.covariance[np.ix_(left, left)].astype(float)
@@ -191,7 +119,8 @@ class Comparison:
         variance = squares - now * (cubes + cubes.T)
         variance += now**2 / 4 * (fourth[:, None] + fourth + 2 * squares)
         variance = np.maximum(variance / np.maximum(1 - now**2, _THINNEST), 1 - before**2)
-        error = np.sqrt(variance * (1 / len(z) + 1 / self.profile.n_rows))
+        inverse_rows = self._inverse_rows(left)
+        error = np.sqrt(variance * np.maximum.outer(inverse_rows, inverse_rows))
         chance = -special.ndtri(risk / 2) * error / np.pi
         return np.abs(np.arcsin(now) - np.arcsin(before)) / np.pi / np.maximum(chance, _LARGE)
 
@@ -201,11 +130,112 @@ class Comparison:
         precision = np.linalg.inv(covariance + _THINNEST * np.eye(len(left)))
         residuals = (scores[:, left] - self.profile.means[left]) @ precision
         residuals /= np.sqrt(np.diag(precision))
-        inverse_rows = 1 / len(scores) + 1 / self.profile.n_rows
+        inverse_rows = self._inverse_rows(left).max()
         chance = -special.ndtri(risk / 2) * np.maximum(residuals.std(0), 1) * np.sqrt(inverse_rows)
         return special.erf(residuals.mean(0) / 8**0.5) / np.maximum(
             special.erf(chance / 8**0.5), _LARGE
         )
+
+
+@dataclass(frozen=True)
+class Alone:
+    """One column's comparison. Its numbers of rows are of independent ones."""
+
+    n_before: float
+    n_profiled: float
+    """As many as the typical rows were made from."""
+    share: float
+    """What a new row is worth."""
+    risk: float
+    sliced: bool
+
+    def moves(self, column: Column, typical: Array, values: Array) -> Iterator[Move]:
+        yield self._gaps(column, values)
+        if isinstance(column, TextColumn):
+            yield from self._levels(column, values)
+        elif isinstance(column, WordsColumn):
+            yield from self._words(column, typical, values)
+        elif len(values := values[~np.isnan(values)]) and column.count:
+            yield from self._numbers(column, typical, values)
+
+    def _worth(self, values: Array) -> float:
+        return max(self.share * len(values), 1)
+
+    def _gaps(self, column: Column, values: Array) -> Move:
+        gaps = np.isnan(values)
+        if isinstance(column, NumberColumn):
+            before = column.gaps / (column.gaps + column.count)
+        elif column.levels[-1] is None:
+            before = column.counts[-1] / column.counts.sum()
+            gaps = values == len(column.levels) - 1
+        else:
+            before = 0.0
+        score = _share_score(gaps.mean(), self._worth(gaps), before, self.n_before, self.risk)
+        return Move(score, f"gaps: {gaps.mean():.0%} of cells, {before:.0%} in training")
+
+    def _levels(self, column: TextColumn, values: Array) -> Iterator[Move]:
+        n_labels = len(column.levels) - 1 if column.levels[-1] is None else len(column.levels)
+        counts, values = column.counts[:n_labels], values[values < n_labels]
+        if not n_labels or not len(values):
+            return
+        n_before = self.n_before * counts.sum() / column.counts.sum()
+        # As many rows have a new level as had one of their own in training (Good and Turing).
+        usual = counts[counts <= column.counts.sum() / self.n_before].sum() / counts.sum()
+        new = float(np.mean(values < 0))
+        if new > usual:
+            score = _share_score(new, self._worth(values), usual, n_before / 2, self.risk)
+            yield Move(score, f"new levels: {new:.0%} of cells")
+        seen = values[values >= 0].astype(int)
+        before = counts / counts.sum()
+        rare = before < _POOL / 2
+        pooled = n_labels + np.cumsum(np.where(rare, before, 0)) // _POOL
+        pools = np.unique(np.where(rare, pooled, np.arange(n_labels)), return_inverse=True)[1]
+        if not len(seen) or not pools.any():
+            return
+        now = np.bincount(seen, minlength=n_labels) / len(seen)
+        size = np.abs(np.bincount(pools, now - before)).sum() / 2
+        # By Cauchy and Schwarz, the size is at most half the root of the χ² distance.
+        chance = (
+            np.sqrt(special.chdtri(pools.max(), self.risk) * (1 / self._worth(seen) + 1 / n_before))
+            / 2
+        )
+        most = int(np.argmax(np.abs(now - before)))
+        reason = f"{column.levels[most]!r} is {now[most]:.0%} of cells, {before[most]:.0%}"
+        yield Move(size / max(chance, _LARGE), f"levels: {reason} in training")
+
+    def _words(self, column: WordsColumn, typical: Array, values: Array) -> Iterator[Move]:
+        for move in self._numbers(column, typical, values):
+            yield Move(move.score, "words: they speak for another target than in training")
+        new, usual = column.unknown(values).mean(), column.unknown(typical).mean() + _POOL
+        if new > usual:
+            score = _share_score(new, self._worth(values), usual, len(typical), self.risk)
+            yield Move(score, f"new words: most of {new:.0%} of cells")
+
+    def _numbers(self, column: NumberColumn, typical: Array, values: Array) -> Iterator[Move]:
+        quantiles = np.sort(typical[~np.isnan(typical)])
+        if len(quantiles) < len(column.stand_ins) or not self.sliced:
+            quantiles = np.array(column.stand_ins)
+        present = column.count / (column.count + column.gaps)
+        middle = np.ptp(np.quantile(quantiles, [0.1, 0.9])) or np.ptp(quantiles)
+        slack = _SLACK * middle + 1e-12 * np.abs(quantiles)
+        values = np.sort(values)
+        # The Kolmogorov distance, as far as the quantiles can show it.
+        levels = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
+        rise = np.max(levels - values.searchsorted(quantiles + slack, "right") / len(values))
+        fall = np.max(values.searchsorted(quantiles - slack) / len(values) - levels)
+        inverse_rows = 1 / self._worth(values) + 1 / max(self.n_profiled * present, 1)
+        chance = np.sqrt(np.log(2 / self.risk) / 2 * inverse_rows)
+        now = np.quantile(values, [0.1, 0.5, 0.9], method="nearest")
+        before = np.quantile(quantiles, [0.1, 0.5, 0.9], method="nearest")
+        reason = f"values: {_described(column, now)}; {_described(column, before)} in training"
+        if column.kind == "boolean":
+            reason = f"values: {values.mean():.0%} true, {column.mean:.0%} in training"
+        yield Move(max(rise, fall, 0.0) / max(chance, _LARGE), reason)
+        far = np.mean((values < column.low - slack[0]) | (values > column.high + slack[-1]))
+        n_before = max(self.n_before * present, 1)
+        if far > (usual := 2 / (n_before + 1)):
+            score = _share_score(far, self._worth(values), usual, n_before, self.risk)
+            yield Move(score, f"values: {far:.0%} lie outside the training range")
 
 
 def _share_score(now: float, n_now: float, before: float, n_before: float, risk: float) -> float:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from giveortake._core.messages import find_column, log, quoted
 from giveortake._core.types import Array
 from giveortake._core.wrappers import transformed, unwrapped
+from giveortake._data.dependence import Dependence
 from giveortake._data.lazy import is_dask
+from giveortake._data.partitions import map_partitions
+from giveortake._data.profile import subjects_in
 from giveortake._data.survey import infinite
+from giveortake._data.table import as_table
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.conformal.regressor import ConformalRegressor
 from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import sources
-from giveortake._inspect.drift import STILL, Comparison
+from giveortake._inspect.drift import STILL, Comparison, Move
 from giveortake._inspect.explain import training_profile
 from giveortake._jobs.samples import TableSample, is_table, merged, sample_table, thinned
 from giveortake._jobs.tables import open_table
@@ -26,11 +32,17 @@ from giveortake._predictor.predictor import Predictor
 
 # So many rows place a share to within a tenth of the least move that raises an alarm.
 _ROWS, _LEAST_ROWS, _CELLS = 20_000, 2_000, 10_000_000
+_NOTED_EFFECT = 1.5
 _SCHEMA = {"column": pl.String, "score": pl.Float64, "drifted": pl.Boolean, "reason": pl.String}
 
 
 def drift(
-    model: Any, X: Any, *, ignore: str | Iterable[str] = (), client: Any = None
+    model: Any,
+    X: Any,
+    *,
+    ignore: str | Iterable[str] = (),
+    independent: bool = False,
+    client: Any = None,
 ) -> pl.DataFrame:
     """Which inputs have moved since training. It needs no targets, and no training rows.
 
@@ -44,6 +56,8 @@ def drift(
         Of more than 20,000 rows, an even sample is kept as they stream past.
     ignore : str or list of str, optional
         Columns that are expected to move, such as a date.
+    independent : bool, default False
+        Count every row in full, also where rows share a subject or an input moves slowly.
     client : dask.distributed.Client, optional
         The cluster that reads a file.
 
@@ -82,7 +96,7 @@ def drift(
         if steps:
             raise ValueError("A Pipeline takes rows in memory. Open the file with read_table.")
         sample = sample_table(inner, open_table(X), size, client)
-        cells, n_rows = predictor.read(sample.frame), sample.n_rows
+        cells, n_rows = _cells(predictor, sample.frame), sample.n_rows
     elif client is not None:
         raise ValueError("client reads files, so it does not go with rows in memory.")
     else:
@@ -93,19 +107,44 @@ def drift(
         raise infinite(names[endless.argmax()])
     if len(cells) < n_rows:
         log.info("Compared an even sample of %s of %s rows.", f"{len(cells):,}", f"{n_rows:,}")
-    return _table(predictor, cells, names, ignored)
-
-
-def _table(predictor: Predictor, cells: Array, names: list[str], ignored: set[str]) -> pl.DataFrame:
-    encoding = predictor.encoding
+    encoding, profile = predictor.encoding, training_profile(predictor)
     watched = [
         index
         for index, column in enumerate(encoding.columns)
         if not (column.ignored or column.grouping or names[index] in ignored)
     ]
-    sliced = predictor.profile is not None
-    moves = Comparison(encoding, training_profile(predictor), cells, sliced).moves(watched)
-    largest = {names[index]: STILL for index in watched}
+    dependence = profile.dependence
+    if dependence is None and subjects_in(encoding):  # as in the file of an earlier release
+        dependence = Dependence.of(cells, n_rows, subjects_in(encoding))
+        dependence = dependence and replace(dependence, span=np.ones(len(names)))
+    effects = np.ones((2, len(names)))
+    if dependence and not independent:
+        effects[:] = dependence.design_effects(cells, n_rows)
+    worth = np.maximum(np.array([[encoding.n_rows], [n_rows]]) / effects, 1)
+    worth[1] = np.minimum(worth[1], len(cells))
+    if repeating := [index for index in watched if effects[1, index] > _NOTED_EFFECT]:
+        log.info(
+            "Rows seem to share a subject or to move slowly in %s, so the new ones count as few as "
+            "%.0f independent rows. independent=True (--independent) counts them all.",
+            quoted(dict.fromkeys(names[index] for index in repeating)),
+            worth[1, repeating].min(),
+        )
+    comparison = Comparison(encoding, profile, cells, worth, predictor.profile is not None)
+    return _table(comparison.moves(watched), names)
+
+
+def _cells(predictor: Predictor, X: Any) -> Array:
+    """With a number of its own for each subject, new ones included."""
+    encoding, cells = predictor.encoding, np.array(predictor.read(X))
+    given = encoding.align(as_table(X, min_rows=0, infer=False), predictor.owner)
+    for at in subjects_in(encoding):
+        labels = given.series(at).cast(pl.String)
+        cells[:, at] = np.where(labels.is_null(), np.nan, labels.hash().to_numpy() >> 12)
+    return cells
+
+
+def _table(moves: dict[int, Move], names: list[str]) -> pl.DataFrame:
+    largest = {names[index]: STILL for index in moves}
     for index, move in moves.items():
         largest[names[index]] = max(largest[names[index]], move)
     lines = [
@@ -120,10 +159,10 @@ def _sampled(predictor: Predictor, X: Any, size: int) -> tuple[Array, int]:
     """The cells of an even sample, and the number of rows. A Dask partition is read at a time."""
     width = len(predictor.encoding.columns)
     if is_dask(X):
-        lazy: Any = predictor.gather(X, np.asarray, width)
+        lazy: Any = map_partitions(partial(_cells, predictor), X, width)
         blocks: Iterable[Array] = (block.compute() for block in lazy.to_delayed().ravel())
     else:
-        blocks = [predictor.read(X)]
+        blocks = [_cells(predictor, X)]
 
     def parts() -> Iterator[TableSample]:
         start = 0

@@ -11,6 +11,7 @@ from typing import Any
 
 import safetensors.numpy
 
+from giveortake._core import limits
 from giveortake._core.atomic import atomic_write
 from giveortake._core.types import Array, FilePath
 from giveortake._model_file.tree import pack, unpack
@@ -31,8 +32,16 @@ def write(model: object, path: FilePath, opener: str = _USUAL_OPENER) -> None:
         "model": tree,
         "sha256": _digest(tree, arrays),
     }
+    # The library would write the metadata in another order each time.
+    packed = safetensors.numpy.save(arrays)
+    start = 8 + int.from_bytes(packed[:8], "little")
+    entries = {"__metadata__": metadata} | json.loads(packed[8:start])
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    remedy = "Leave out columns of very many long labels."
+    limits.check_limit("bytes of names and labels", len(header), limits.HEADER_BYTES, remedy)
     with atomic_write(path) as file:
-        file.write(safetensors.numpy.save(arrays, metadata))
+        file.writelines([len(header).to_bytes(8, "little"), header, memoryview(packed)[start:]])
 
 
 def read(path: FilePath, opener: str = _USUAL_OPENER) -> Any:

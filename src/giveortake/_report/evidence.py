@@ -33,6 +33,8 @@ class Evidence:
     reading: str = ""
     steps: list[Any] = field(default_factory=list)
     """The transformers that X passes on its way to the model."""
+    images: Array | None = None
+    """A network's inputs, of shape (rows, channels, height, width)."""
 
     @cached_property
     def description(self) -> Description:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jinja2
 import numpy as np
@@ -29,7 +29,7 @@ from giveortake._report.evidence import Evidence
 from giveortake._report.experiment import experiment_parts
 from giveortake._report.figures import as_text
 from giveortake._report.findings import REPORT_ROWS, Share
-from giveortake._report.pictures import galleries
+from giveortake._report.pictures import galleries, thumbnail
 from giveortake._report.segments import Segmenter
 from giveortake.distributions import Distribution
 
@@ -38,10 +38,17 @@ _SEGMENTS, _SURPRISES = 40, 10
 _SURPRISING_SHARE = 0.2
 
 
+@runtime_checkable
+class Network(Protocol):
+    """What `BayesianLastLayer` offers, which cannot be imported without PyTorch."""
+
+    def _for_report(self, inputs: Any, y: Any) -> tuple[Any, Array, Array, Array | None]: ...
+
+
 def report(
     model: Any,
     X: Any,
-    y: ArrayLike,
+    y: ArrayLike | None,
     path: FilePath,
     *,
     by: Any = None,
@@ -56,6 +63,7 @@ def report(
     Parameters
     ----------
     model : fitted giveortake estimator with `predict_dist`, or a Pipeline that ends in one
+        Or a `BayesianLastLayer`, whose X are the network's inputs, or a loader with None as y.
     X, y : rows that the model has not seen
         Given the training rows instead, the page uses their held-out predictions.
     path : where to write the HTML
@@ -66,12 +74,15 @@ def report(
         −1 where the truth is below y, and +1 where it is above.
     """
     notes.check_page_name(path)
+    images = None
+    if isinstance(model, Network):
+        model, X, y, images = model._for_report(X, y)
     inner, steps = unwrapped(model)
     if by is None and not targets_of(inner) and has_sheet(inner):
         page = render_curves([sheet_of(inner, transformed(steps, X), y, censored)], coverage)
     else:
         segments = None if by is None else _segments_of(as_table(X, infer=False), by)
-        page = render(inner, _parts(model, X, y, censored, segments, coverage))
+        page = render(inner, _parts(model, X, y, censored, segments, coverage, images))
     with atomic_write(path) as file:
         file.write(page)
 
@@ -85,7 +96,13 @@ def _segments_of(table: Table, by: Any) -> pl.Series:
 
 
 def _parts(
-    model: Any, X: Any, y: Any, censored: Any, segments: pl.Series | None, coverage: float
+    model: Any,
+    X: Any,
+    y: Any,
+    censored: Any,
+    segments: pl.Series | None,
+    coverage: float,
+    images: Array | None,
 ) -> list[Evidence]:
     """One for each target, from the rows that have it."""
     model, steps = unwrapped(model)
@@ -102,8 +119,9 @@ def _parts(
         rows, values, dist, origin, flags = _predicted(own, table, *known[name])
         labels, some = [str(row) for row in rows], None if segments is None else segments[rows]
         shown = take_rows(X, rows) if steps else table[rows]
+        pictured = None if images is None else images[rows]
         figures = values, dist, labels, name, coverage, origin, some, flags
-        parts.append(Evidence(own, shown, *figures, steps=steps))
+        parts.append(Evidence(own, shown, *figures, steps=steps, images=pictured))
     return parts
 
 
@@ -173,7 +191,7 @@ def _contents(evidence: Evidence) -> dict[str, Any]:
         **galleries(evidence),
         "segments": _segments(evidence, rows),
         "surprises": _surprises(evidence, rows),
-        "columns": _columns(evidence),
+        "columns": _columns(evidence) if description.has_columns else [],
     }
 
 
@@ -221,6 +239,7 @@ def _surprises(evidence: Evidence, rows: dict[str, Array]) -> list[dict[str, Any
             "row": evidence.labels[at],
             "observed": evidence.y[at],
             "sign": {-1: "<", 0: "", 1: ">"}[int(sides[at])],
+            "image": "" if evidence.images is None else thumbnail(evidence.images[at]),
             "odds": 1 / max(chance[at], 1e-9),
         }
         for line, at in zip(lines, worst, strict=True)

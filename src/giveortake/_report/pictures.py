@@ -38,6 +38,8 @@ _ALIKE = 0.1
 
 def galleries(evidence: Evidence) -> dict[str, Gallery]:
     """Under the names that the page's template has for them."""
+    if not evidence.description.has_columns:
+        return {"overview": [], "checks": _checks(evidence), "effects": [], "reasons": []}
     names = ranked_inputs(evidence.reader, evidence.X)[:_EFFECTS]
     overview = _overview(evidence, names)
     reasons = uncertain_rows(evidence.reader, evidence.X, evidence.labels, evidence.target)
@@ -58,6 +60,16 @@ def data_url(figure: Figure) -> str:
     """A PNG: an image, in which no text can act as markup."""
     save(figure, buffer := io.BytesIO(), "png")
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def thumbnail(image: Array) -> str:
+    """Of shape (channels, height, width), in any units."""
+    pixels = np.nan_to_num(np.moveaxis(image, 0, -1))
+    figure = Figure(figsize=(0.6, 0.6))
+    ax = figure.add_axes((0, 0, 1, 1))
+    ax.imshow((pixels - pixels.min()) / (np.ptp(pixels) or 1), cmap="gray_r")
+    ax.set_axis_off()
+    return data_url(figure)
 
 
 def picture(draw: Callable[..., Any], size: tuple[float, float]) -> str:

@@ -22,6 +22,7 @@ from xlsxwriter.exceptions import FileCreateError, FileSizeError
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import log
 from giveortake._core.types import FilePath
+from giveortake._data.table import to_polars
 from giveortake._tables.excel import FIRST_MONTH, IN_SECONDS
 from giveortake._tables.numbers import is_number
 from giveortake._tables.parquet import plain
@@ -42,8 +43,10 @@ def write_table(table: Any, path: FilePath) -> None:
     """
     if nw.dependencies.is_pandas_dataframe(table):
         table = [pl.DataFrame([_from_pandas(column) for _, column in table.items()])]
+    elif isinstance(table, pl.LazyFrame):
+        table = [table.collect()]
     elif nw.dependencies.is_into_dataframe(table):
-        table = [nw.from_native(table, eager_only=True).to_polars()]
+        table = [to_polars(table)]
     if path == "-":
         _write_standard_output(_text_blocks(table, ","))
         return

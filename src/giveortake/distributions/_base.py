@@ -6,11 +6,12 @@ import copy
 import html
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from giveortake._core.types import Array
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 _SHOWN_ROWS = 10
+SCORES = 2 * np.sinh(np.linspace(-2.03, 2.03, 1001))
+"""Normal scores up to ±7.5, closest together in the middle: quantiles for sums over all values."""
+_BLOCK_VALUES = 2**20
 
 
 class Distribution(ABC):
@@ -119,6 +123,80 @@ class Distribution(ABC):
         """
         return self._draw(n, np.random.default_rng(rng))
 
+    def expect(self, function: Callable[[Array], ArrayLike]) -> Array:
+        """The expected value of a function of the outcome, such as a cost, for each row.
+
+        The function gets values of shape (k, rows), so it may use arrays with an entry for each
+        row. The result is good to about four digits, or to 0.002 of a jump in the function.
+
+        Examples
+        --------
+        >>> from giveortake.distributions import Normal
+        >>> stock = np.array([100, 120])
+        >>> Normal([100, 100], 10).expect(lambda demand: np.maximum(demand - stock, 0)).round(2)
+        array([3.99, 0.08])
+        """
+        levels = special.ndtr(SCORES).reshape(-1, *(1,) * len(self.shape))
+        size = max(_BLOCK_VALUES // max(int(np.prod(self.shape)), 1), 1)
+        total = np.zeros(self.shape)
+        for start in range(0, len(levels) - 1, size):
+            values = self._quantile(levels[start : start + size + 1])
+            costs = np.broadcast_to(np.asarray(function(values), float), values.shape)
+            masses = self.pmf(values)
+            # Each step up to the next value passes some density, and then that value's own chance.
+            steps = np.diff(self.cdf(values), axis=0)
+            own = np.where(values[1:] > values[:-1], masses[1:], 0.0)
+            total += ((steps - own) * (costs[1:] + costs[:-1]) / 2 + own * costs[1:]).sum(0)
+            if not start:
+                total += masses[0] * costs[0]
+        return total
+
+    __array_ufunc__ = None  # an array on the left then leaves the operation to these methods
+
+    def __mul__(self, factor: ArrayLike) -> Distribution:
+        """`dist * a + b` changes the units. Each is one number, or one for each row."""
+        factor = self._operand("A factor", factor)
+        if not factor.all():
+            raise ValueError("A distribution cannot be multiplied by 0.")
+        return self._moved(np.zeros_like(factor), factor)
+
+    def __add__(self, shift: ArrayLike) -> Distribution:
+        shift = self._operand("A shift", shift)
+        return self._moved(shift, np.ones_like(shift))
+
+    __rmul__, __radd__ = __mul__, __add__
+
+    def __truediv__(self, divisor: ArrayLike) -> Distribution:
+        divisor = self._operand("A divisor", divisor)
+        if not divisor.all():
+            raise ValueError("A distribution cannot be divided by 0.")
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Distribution:
+        return self * -1
+
+    def __sub__(self, shift: ArrayLike) -> Distribution:
+        return self + -self._operand("A shift", shift)
+
+    def __rsub__(self, shift: ArrayLike) -> Distribution:
+        return -self + shift
+
+    def _operand(self, name: str, value: ArrayLike) -> Array:
+        if isinstance(value, Distribution):
+            raise TypeError(
+                "Two predictions share a model's ignorance, so they cannot be combined as if they "
+                "were independent. Use the model's predict_total or sample."
+            )
+        array = parameter(name, value)
+        try:
+            return np.broadcast_to(array, self.shape)
+        except ValueError:
+            raise ValueError(f"{name} of shape {array.shape} does not fit {self.shape}.") from None
+
+    def _moved(self, shift: Array, stretch: Array) -> Distribution:
+        """That of shift + stretch × y."""
+        return Rescaled(self, shift, stretch)
+
     def to_frame(self, coverage: float = 0.9) -> pl.DataFrame:
         """A polars frame of prediction, lower, upper, std, aleatoric_std and epistemic_std."""
         import polars as pl
@@ -191,6 +269,65 @@ class Distribution(ABC):
         other = copy.copy(self)
         other._store(**values)
         return other
+
+
+class Rescaled(Distribution):
+    """A distribution in other units, whose bounds and steps move along."""
+
+    _fields = ("shift", "stretch", "base")
+    base: Distribution
+    shift: Array
+    stretch: Array
+
+    def __init__(self, base: Distribution, shift: Array, stretch: Array) -> None:
+        self._store(base=base, shift=shift, stretch=stretch)
+
+    def mean(self) -> Array:
+        return self.shift + self.stretch * self.base.mean()
+
+    def pmf(self, value: ArrayLike) -> Array:
+        return self.base.pmf(self._back(value))
+
+    def logpdf(self, y: ArrayLike) -> Array:
+        return self.base.logpdf(self._back(y)) - (self.pmf(y) == 0) * np.log(np.abs(self.stretch))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        x = self._back(y)
+        return np.where(self.stretch > 0, self.base.cdf(x), self.base.sf(x) + self.base.pmf(x))
+
+    def sf(self, y: ArrayLike) -> Array:
+        x = self._back(y)
+        below = np.maximum(self.base.cdf(x) - self.base.pmf(x), 0)
+        return np.where(self.stretch > 0, self.base.sf(x), below)
+
+    def crps(self, y: ArrayLike) -> Array:
+        return np.abs(self.stretch) * self.base.crps(self._back(y))
+
+    def _quantile(self, q: Array) -> Array:
+        levels = q if np.all(self.stretch > 0) else np.where(self.stretch > 0, q, 1 - q)
+        return self.shift + self.stretch * self.base._quantile(levels)
+
+    def _variances(self) -> tuple[Array, Array]:
+        noise, ignorance = self.base._variances()
+        return self.stretch**2 * noise, self.stretch**2 * ignorance
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.shift + self.stretch * self.base._draw(n, rng)
+
+    def _widened(self, variance: Array) -> Self:
+        return self._replaced(base=self.base._widened(variance / self.stretch**2))
+
+    def _moved(self, shift: Array, stretch: Array) -> Distribution:
+        return Rescaled(self.base, shift + stretch * self.shift, stretch * self.stretch)
+
+    def _back(self, y: ArrayLike) -> Array:
+        """In the units of `base`. Rounding error must not take a value off a bound."""
+        x = (np.asarray(y, dtype=float) - self.shift) / self.stretch
+        with np.errstate(all="ignore"):
+            digits = 10 ** (12 - np.ceil(np.log10(np.abs(x) + np.abs(self.shift / self.stretch))))
+            rounded = np.round(x * digits) / digits
+        rounded = np.where(np.isfinite(rounded), rounded, x)
+        return np.where(self.base.pmf(rounded) > 0, rounded, x)
 
 
 def concatenate(parts: Sequence[Any]) -> Any:

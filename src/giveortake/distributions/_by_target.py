@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import html
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from giveortake._core.messages import fold, quoted
 from giveortake._core.types import Array
@@ -84,6 +86,21 @@ class ByTarget(Mapping[str, Distribution]):
 
         frames = {name: dist.to_frame(coverage) for name, dist in self.items()}
         return pl.DataFrame({f"{name}_{c.name}": c for name in frames for c in frames[name]})
+
+    __array_ufunc__ = None
+
+    def __mul__(self, factors: ArrayLike) -> ByTarget:
+        """Factors and shifts are one number, one for each target, or of shape (rows, targets)."""
+        return self._each_with(operator.mul, factors)
+
+    def __add__(self, shifts: ArrayLike) -> ByTarget:
+        return self._each_with(operator.add, shifts)
+
+    __rmul__, __radd__ = __mul__, __add__
+
+    def _each_with(self, operation: Callable[..., Distribution], values: ArrayLike) -> ByTarget:
+        columns = np.moveaxis(np.broadcast_to(np.asarray(values, float), self.shape), -1, 0)
+        return ByTarget(dict(zip(self, map(operation, self.values(), columns), strict=True)))
 
     def __repr__(self) -> str:
         return f"ByTarget({self._each!r})"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from scipy import special
 from giveortake._core.threads import map_rows
 from giveortake._core.types import Array
 from giveortake.distributions._base import Distribution, parameter
+from giveortake.distributions._ensemble import Ensemble
 from giveortake.distributions._quantiles import quantiles
 from giveortake.distributions._simple import (
     LOG_SQRT_2PI,
@@ -74,6 +75,33 @@ class Mixture(Distribution):
         members = np.unique(labels, return_inverse=True)[1]
         self._set(weights / total, means, stds**2, np.zeros(()), members)
 
+    @staticmethod
+    def of(dists: Iterable[Distribution], weights: ArrayLike | None = None) -> Distribution:
+        """An ensemble of several models' distributions for the same rows.
+
+        The members' noise stays noise. Their own ignorance, and their disagreement, is ignorance.
+        Members with bounds, steps or a log scale keep them; the result is then no `Mixture`.
+
+        Examples
+        --------
+        >>> both = Mixture.of([Normal([0.0], 2.0), Normal([2.0], 4.0)])
+        >>> both.aleatoric_std() ** 2, both.epistemic_std() ** 2
+        (array([10.]), array([1.]))
+        """
+        members: list[Any] = [] if isinstance(dists, Distribution) else list(dists)
+        if not members or not all(isinstance(own, Distribution) for own in members):
+            raise TypeError("Mixture.of takes a list of distributions, one for each model.")
+        if len(shapes := {own.shape for own in members}) > 1:
+            raise ValueError(f"The members must be of the same rows, but have the shapes {shapes}.")
+        shares = np.ones(len(members)) if weights is None else parameter("weights", weights)
+        if shares.shape != (len(members),) or shares.min() < 0 or not shares.any():
+            raise ValueError("weights needs one number for each member: not negative, nor all 0.")
+        members = [own for own, share in zip(members, shares, strict=True) if share]
+        shares = shares[shares > 0] / shares.sum()
+        if all(map(_is_made_of_normals, members)):
+            return pool([as_mixture(own, fine_student_nodes) for own in members], shares.tolist())
+        return Ensemble(members, shares)
+
     def _set(
         self, weights: Array, means: Array, noise: Array, ignorance: Array, members: Array
     ) -> Self:
@@ -131,6 +159,13 @@ class Mixture(Distribution):
     def _widened(self, variance: Array) -> Self:
         return self._replaced(_ignorance=self._ignorance + variance[..., None])
 
+    def _moved(self, shift: Array, stretch: Array) -> Self:
+        shift, stretch = shift[..., None], stretch[..., None]
+        noise, ignorance = self._noise * stretch**2, self._ignorance * stretch**2
+        return self._replaced(
+            means=shift + stretch * self.means, _noise=noise, _ignorance=ignorance
+        )
+
     def _split(self, means: Array, noise: Array, ignorance: Array) -> tuple[Array, Array]:
         """The law of total variance, given each component's mean and two variances."""
         centred = means - (self.weights * means).sum(-1, keepdims=True)
@@ -177,6 +212,12 @@ class Mixture(Distribution):
         return self._by_block(total, 0.0)
 
 
+def _is_made_of_normals(dist: Distribution) -> bool:
+    """A Student-t is, as far as its variance shows, from 3 degrees of freedom."""
+    is_light = isinstance(dist, StudentT) and bool(np.all(dist.df >= 3))
+    return is_light or isinstance(dist, Normal | Mixture)
+
+
 def mixture(
     weights: Array, means: Array, noise: Array, ignorance: Array, members: Array
 ) -> Mixture:
@@ -202,14 +243,7 @@ def components(dist: Normal | StudentT | Mixture) -> Components:
 
 def moved(dist: Movable, shift: ArrayLike = 0.0, stretch: ArrayLike = 1.0) -> Movable:
     """The distribution of shift + stretch × y. Each is one number, or one for each row."""
-    shift, stretch = np.asarray(shift, dtype=float), np.asarray(stretch, dtype=float)
-    if isinstance(dist, Mixture):
-        shift, stretch = shift[..., None], stretch[..., None]
-        centres = {"means": shift + stretch * dist.means}
-    else:
-        centres = {"loc": shift + stretch * dist.loc}
-    noise, ignorance = dist._noise * stretch**2, dist._ignorance * stretch**2
-    return cast(Movable, dist._replaced(**centres, _noise=noise, _ignorance=ignorance))
+    return cast(Movable, dist._moved(np.asarray(shift, float), np.asarray(stretch, float)))
 
 
 def light_tailed(dist: Mixture, room: float) -> Mixture:

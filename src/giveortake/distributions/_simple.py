@@ -44,6 +44,10 @@ class _LocationScale(Distribution):
     def _widened(self, variance: Array) -> Self:
         return self._replaced(_ignorance=self._ignorance + variance)
 
+    def _moved(self, shift: Array, stretch: Array) -> Self:
+        noise, ignorance = self._noise * stretch**2, self._ignorance * stretch**2
+        return self._replaced(loc=shift + stretch * self.loc, _noise=noise, _ignorance=ignorance)
+
 
 class Normal(_LocationScale):
     """Normal distributions.

@@ -31,7 +31,9 @@ def inputs_and_targets(batch: Any, key: str | None) -> tuple[Any, Array]:
         inputs, targets = batch
     else:
         raise ValueError(_PAIRS)
-    y = torch.as_tensor(targets).detach().cpu().double().numpy()
+    if isinstance(targets, Tensor):
+        targets = targets.detach().cpu().double().numpy()
+    y = np.asarray(targets, dtype=float)
     if not y.ndim:
         raise ValueError(_PAIRS)
     return inputs, y.reshape(len(y), int(np.prod(y.shape[1:])))

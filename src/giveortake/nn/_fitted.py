@@ -39,6 +39,9 @@ _TOO_GOOD = 0.1
 _DEPLETED, _CHANCE = 0.7, 0.002
 # The very smoothest patterns hold the jitter of the last training steps, and are passed over.
 _JITTER_SHARE = 0.08
+# On digit images, 90% intervals held 0.87 to 0.89 at 0.7 of the smoother's squared error, 0.85 at
+# 0.44, and 0.78 at 0.19.
+_HONEST = 0.6
 
 
 @record("fitted last layer")
@@ -56,13 +59,12 @@ class LastLayerFit:
 
     @classmethod
     def of(
-        cls, summaries: list[Summary], sample: Sample, overfitted: bool | str, n_weights: int
+        cls, summaries: list[Summary], sample: Sample, overfitted: bool | str, can_overfit: bool
     ) -> LastLayerFit:
         seen = sample.seen
         inputs = Outline.of_inputs(seen.inputs)
         least_noise = np.zeros(len(summaries))
-        # To fit noise, a network needs about as many weights as rows.
-        suspect = overfitted == "auto" and LEAST_ROWS <= sample.n_rows < 2 * n_weights
+        suspect = overfitted == "auto" and sample.n_rows >= LEAST_ROWS and can_overfit
         if suspect or overfitted is True:
             some = even_sample(sample.positions, MOST_ROWS)
             smoother = Smoother.of(inputs.scaled(seen.inputs[some]))
@@ -73,8 +75,18 @@ class LastLayerFit:
         features = Outline.of_features(seen.features)
         return cls(summaries, sample, posteriors, inputs, features, least_noise)
 
+    def beats_a_smoother(self) -> bool:
+        """Whether it errs far less on its rows than a smoother does on rows that it leaves out.
+        The network is then either much the better model or overfitted, and nothing tells which."""
+        some = even_sample(self.sample.positions, MOST_ROWS)
+        seen, y = self.sample.seen, self.sample.y[some]
+        smoother = Smoother.of(self.inputs.scaled(seen.inputs[some]))
+        errors = np.column_stack([p.location(seen.features[some]) for p in self.posteriors]) - y
+        honest = np.array([smoother.error_variance(values) for values in y.T])
+        return bool(np.any((errors**2).mean(0) < _HONEST * honest))
+
     def predict(self, batches: Iterable[Seen]) -> Distribution:
-        parts = [self._parts(seen) for seen in batches]
+        parts = [self.parts(seen) for seen in batches]
         if not parts:
             raise ValueError("The loader gave no rows.")
         mean, noise, ignorance = np.concatenate(parts, axis=1)
@@ -82,7 +94,7 @@ class LastLayerFit:
         dist = from_parts(df, mean, noise, ignorance)
         return dist[:, 0] if len(df) == 1 else dist
 
-    def _parts(self, seen: Seen) -> Array:
+    def parts(self, seen: Seen) -> Array:
         """Means, noise and ignorance, each of shape (rows, targets)."""
         posteriors, n_targets = self.posteriors, len(self.posteriors)
         mean = np.column_stack([p.location(seen.features) for p in posteriors])
@@ -91,12 +103,15 @@ class LastLayerFit:
         known = relative_noise(self.sample.seen, n_targets)
         relative = np.clip(relative_noise(seen, n_targets), known.min(0), known.max(0))
         noise = relative * [posterior.noise_variance for posterior in posteriors]
-        # An unbounded network strays in proportion to the distance, so its std must keep up.
+        ignorance += self.straying(seen) ** 2 + _STRAYING * self.least_noise
+        return np.array([mean, np.maximum(noise, self.least_noise), ignorance])
+
+    def straying(self, seen: Seen) -> Array:
+        """An unbounded network strays in proportion to the distance, so its std must keep up."""
         distance = np.maximum(
             self.inputs.distance(seen.inputs), self.features.distance(seen.features) / 2
         )
-        ignorance += np.outer(distance**2, self.sample.y.var(0)) + _STRAYING * self.least_noise
-        return np.array([mean, np.maximum(noise, self.least_noise), ignorance])
+        return np.outer(distance, self.sample.y.std(0))
 
 
 def relative_noise(seen: Seen, n_targets: int) -> Array:

@@ -10,8 +10,8 @@ from torch.nn.functional import softplus
 
 from giveortake._core.links import evidence_links, variance_link
 from giveortake._core.types import Array
+from giveortake._losses import full_precision
 from giveortake.distributions import Normal, NormalInverseGamma
-from giveortake.nn._losses import full_precision
 
 
 def _to_numpy(tensor: Tensor) -> Array:

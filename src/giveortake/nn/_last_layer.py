@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +14,33 @@ import torch
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from giveortake._core.messages import check_choice
+from giveortake._core.messages import check_choice, log
 from giveortake._core.records import record
 from giveortake._core.types import Array, FilePath
+from giveortake._estimators.base import predictor_of
+from giveortake._estimators.several import targets_of
 from giveortake._inference.summary import Summary, summarise
 from giveortake._model_file import archive
+from giveortake._predictor.correction import Correction
 from giveortake.distributions import Distribution
-from giveortake.nn._batches import inputs_and_targets, inputs_of
+from giveortake.distributions._base import concatenate
+from giveortake.distributions._mixture import components, mixture
+from giveortake.nn._batches import inputs_and_targets, inputs_of, placed, tensors_in
 from giveortake.nn._fitted import LastLayerFit, relative_noise
-from giveortake.nn._sample import Sample
+from giveortake.nn._regressor import OfSeen
+from giveortake.nn._sample import Sample, Seen
 from giveortake.nn._watching import watching
 
 # Weights of each tensor that a file keeps, to know its network again.
 _MARKED_WEIGHTS = 16
 # They may differ by this share, which allows for a cast to bfloat16.
 _MARK_TOLERANCE = 0.01
+# On fewer rows a smoother is too poor to hold a network against.
+_CHECKED_ROWS = 100
+_REMEDY = (
+    "Give rows that it has not seen, as fit(loader, held_out=...) or to recalibrate. If these are "
+    "such rows, pass overfitted=False."
+)
 _OPENER = "giveortake.nn.BayesianLastLayer.load"
 
 
@@ -38,14 +52,20 @@ class _Saved:
     overfitted: bool | str
     marks: Array
     fitted: LastLayerFit
+    statistics: list[Array] | None = None
+    """Marks of each buffer, such as BatchNorm's running mean. Files of release 2 lack them."""
+    corrections: list[Correction] = field(default_factory=list)
+    recalibration: dict[str, Any] | None = None
 
 
 class BayesianLastLayer:
     """Error bars for a network that is already trained. The network is left as it was.
 
-    The noise is learnt from the rows given to `fit`, which are best rows that the network has not
-    seen. After a `GaussianHead` or an `EvidentialHead` it varies as the head says. The epistemic
-    part grows with the distance from those rows, as inputs and as features.
+    A network is better on its training rows than on new ones, and those rows cannot show by how
+    much. So give `fit` some `held_out` rows too, such as the validation set.
+
+    After a `GaussianHead` or an `EvidentialHead` the noise varies as the head says. The epistemic
+    part grows with the distance from the fitted rows, as inputs and as features.
 
     Parameters
     ----------
@@ -59,14 +79,16 @@ class BayesianLastLayer:
     overfitted : bool or "auto", default "auto"
         Whether the network has fitted the noise of the rows given to `fit`. The noise is then
         taken from a smoother of the inputs, which errs on the wide side. "auto" looks for the
-        signs, and warns if it finds them.
+        signs, and warns unless it can rule them out. False says that the network never saw them.
 
     Examples
     --------
     >>> network = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
     >>> x = torch.linspace(-1, 1, 50)[:, None]
-    >>> BayesianLastLayer(network).fit([(x, x.sin())]).predict_dist(x[:3])
-    StudentT(shape=(3,))
+    >>> y = x.sin() + 0.1 * (99 * x).sin()
+    >>> last = BayesianLastLayer(network).fit([(x[::2], y[::2])], held_out=[(x[1::2], y[1::2])])
+    >>> last.predict_dist(x[:3]).shape
+    (3,)
     """
 
     def __init__(
@@ -82,24 +104,63 @@ class BayesianLastLayer:
         self.layer = layer
         self.target = target
         self.overfitted = overfitted
-        self._fitted: LastLayerFit | None = None
+        self._set(None, [], None)
 
-    def fit(self, loader: Iterable[Any]) -> Self:
-        """One pass over batches of (inputs, targets), or dicts, such as a DataLoader gives."""
-        return self._absorb(loader, [], None)
+    def fit(self, loader: Iterable[Any], held_out: Iterable[Any] | None = None) -> Self:
+        """One pass over batches of (inputs, targets), or dicts, such as a DataLoader gives.
+
+        `held_out` are batches that the network was not trained on. They set the size of the error
+        bars, as in `recalibrate`.
+        """
+        self._absorb(loader, [], None, is_checked=held_out is not None)
+        if held_out is not None:
+            vars(self).update(vars(self.recalibrate(held_out)))
+        return self
 
     def update(self, loader: Iterable[Any]) -> Self:
         """Add rows. The result is that of one `fit` on all rows; the old ones are not needed."""
         if self._fitted is None:
             return self._absorb(loader, [], None)
+        if self._corrections:
+            raise ValueError("update would undo the recalibration. Update first, then recalibrate.")
         return self._absorb(loader, self._fitted.summaries, self._fitted.sample)
+
+    def recalibrate(self, inputs: Any, y: Any = None) -> Self:
+        """A new last layer, whose bias and spread are corrected on rows that the network has not
+        seen: a loader, or inputs and their y. Its `recalibration_` says what changed."""
+        fitted = self._require_fit("recalibrate")
+        cells, y = self._labelled(inputs, y)
+        corrected = OfSeen().fit(fitted, []).recalibrate(cells, y)
+        each = targets_of(corrected) or {"": corrected}
+        changes = {name: own.recalibration_ for name, own in each.items()}
+        other = copy.copy(self)
+        corrections: Any = [predictor_of(own).correction for own in each.values()]
+        other._set(fitted, corrections, changes.get("", changes))
+        return other
 
     def predict_dist(self, inputs: Tensor | Mapping[str, Any] | Iterable[Any]) -> Distribution:
         """Distributions for one batch of inputs or for a loader, of shape (n,) or (n, targets)."""
         fitted = self._require_fit("predict_dist")
-        batches = [inputs] if isinstance(inputs, Tensor | np.ndarray | Mapping) else inputs
-        with watching(self.network, self._layer()) as see:
-            return fitted.predict(see(inputs_of(batch, self.target)) for batch in batches)
+        if not self._corrections:
+            return fitted.predict(self._seen(inputs))
+        parts = [self._regressor().predict_dist(np.hstack(seen)) for seen in self._seen(inputs)]
+        if len(self._corrections) == 1:
+            return concatenate(parts)
+        each = [components(concatenate([own[at] for own in parts])) for at in range(len(parts[0]))]
+        *fields, members = zip(*each, strict=True)
+        return mixture(*(np.stack(own, axis=1) for own in fields), members[0])  # type: ignore[call-arg]
+
+    def sample(
+        self, inputs: Any, n: int = 1, rng: int | np.random.Generator | None = None
+    ) -> Array:
+        """Joint draws, of shape (n, rows) or (n, rows, targets). Rows share the ignorance."""
+        return self._regressor().sample(self._cells(inputs), n, rng)
+
+    def predict_total(
+        self, inputs: Any, weights: Any = None, by: Any = None, *, mean: bool = False
+    ) -> Any:
+        """The distribution of the sum of the rows' outcomes, as the estimators' method gives it."""
+        return self._regressor().predict_total(self._cells(inputs), weights, by, mean=mean)
 
     def save(self, path: FilePath) -> None:
         """Write a file that holds no code. The network is not in it: save that as you do now.
@@ -109,7 +170,10 @@ class BayesianLastLayer:
         fitted, layer = self._require_fit("save"), self._layer()
         names = [name for name, module in self.network.named_modules() if module is layer]
         name = names[0] if names else None
-        saved = _Saved(name, self.target, self.overfitted, _marks(self.network), fitted)
+        marks, statistics = _marks(self.network)
+        options = name, self.target, self.overfitted
+        changes = getattr(self, "recalibration_", None)
+        saved = _Saved(*options, marks, fitted, statistics, self._corrections, changes)
         archive.write(saved, path, _OPENER)
 
     @classmethod
@@ -118,18 +182,77 @@ class BayesianLastLayer:
         saved = archive.read(path, _OPENER)
         if not isinstance(saved, _Saved):
             raise ValueError(f"{path} holds no BayesianLastLayer.")
-        marks = _marks(network)
-        allowed = _MARK_TOLERANCE * np.linalg.norm(saved.marks)
-        if marks.shape != saved.marks.shape or np.linalg.norm(marks - saved.marks) > allowed:
+        marks, statistics = _marks(network)
+        pairs = zip_longest([marks, *statistics], [saved.marks, *(saved.statistics or statistics)])
+        if not all(_are_alike(*pair) for pair in pairs):
             raise ValueError(
-                f"{path} was fitted to a network with other weights. Load its state first."
+                f"{path} was fitted to a network with other weights or running statistics. Load "
+                "its state first."
             )
         last = cls(network, saved.layer, target=saved.target, overfitted=saved.overfitted)
-        last._fitted = saved.fitted
+        last._set(saved.fitted, saved.corrections, saved.recalibration)
         return last
 
+    def _set(
+        self, fitted: LastLayerFit | None, corrections: list[Correction], changes: Any
+    ) -> None:
+        self._fitted, self._corrections = fitted, corrections
+        self._of_seen: OfSeen | None = None
+        vars(self).pop("recalibration_", None)
+        if changes is not None:
+            self.recalibration_ = changes
+
+    def _regressor(self) -> OfSeen:
+        if self._of_seen is None:
+            self._of_seen = OfSeen().fit(self._require_fit("this"), self._corrections)
+        return self._of_seen
+
+    def _seen(self, inputs: Any) -> Iterator[Seen]:
+        with watching(self.network, self._layer()) as see:
+            seen = None
+            for batch in _batches(inputs):
+                yield (seen := see(inputs_of(batch, self.target)))
+        if seen is None:
+            raise ValueError("The loader gave no rows.")
+
+    def _cells(self, inputs: Any) -> Array:
+        return np.vstack([np.hstack(seen) for seen in self._seen(inputs)])
+
+    def _labelled(self, inputs: Any, y: Any, kept: list[Any] | None = None) -> tuple[Array, Array]:
+        """Cells and targets, from one pass, as a loader may shuffle. `kept` gets its inputs."""
+        targets = [] if y is None else [inputs_and_targets((None, y), None)[1]]
+
+        def batches() -> Iterator[Any]:
+            for batch in _batches(inputs):
+                if y is None:
+                    targets.append(inputs_and_targets(batch, self.target)[1])
+                if kept is not None:
+                    kept.append(inputs_of(batch, self.target))
+                yield batch
+
+        cells, values = self._cells(batches()), np.vstack(targets)
+        if values.shape != (len(cells), n_targets := len(self._require_fit("this").summaries)):
+            raise ValueError(f"Each of the {len(cells)} rows needs {n_targets} target(s).")
+        return cells, values[:, 0] if n_targets == 1 else values
+
+    def _for_report(self, inputs: Any, y: Any) -> tuple[Any, Array, Array, Array | None]:
+        """An estimator, its rows and their targets; and the inputs, if they are images."""
+        kept: list[Any] = []
+        cells, y = self._labelled(inputs, y, kept)
+        found = [next(tensors_in(placed(own, torch.zeros(()))), None) for own in kept]
+        images: Any = [own.detach() for own in found if own is not None and _is_image(own.shape)]
+        regressor = self._regressor()
+        changes = getattr(self, "recalibration_", {})
+        for name, own in (targets_of(regressor) or {"": regressor}).items() if changes else ():
+            own.recalibration_ = changes.get(name, changes)
+        return regressor, cells, y, torch.cat(images).numpy() if len(images) == len(kept) else None
+
     def _absorb(
-        self, loader: Iterable[Any], summaries: list[Summary], sample: Sample | None
+        self,
+        loader: Iterable[Any],
+        summaries: list[Summary],
+        sample: Sample | None,
+        is_checked: bool = False,
     ) -> Self:
         with watching(self.network, self._layer()) as see:
             for batch in [loader] if isinstance(loader, Mapping) else loader:
@@ -147,15 +270,14 @@ class BayesianLastLayer:
                 sample = Sample.of(seen, y, sample)
         if sample is None:
             raise ValueError("The loader gave no rows.")
-        n_weights = sum(weights.numel() for weights in self.network.parameters())
-        self._fitted = LastLayerFit.of(summaries, sample, self.overfitted, n_weights)
-        if self.overfitted == "auto" and self._fitted.least_noise.any():
-            warnings.warn(
-                "The network seems to have overfitted these rows, so its errors on them are too "
-                "small. The noise is taken from a smoother of the inputs, and may be too wide. Fit "
-                "on rows that the network has not seen; if these are such, pass overfitted=False.",
-                stacklevel=3,
-            )
+        # To fit noise, a network needs about as many weights as rows.
+        can_overfit = sample.n_rows < 2 * sum(own.numel() for own in self.network.parameters())
+        # Held-out rows measure what the smoother could only bound.
+        overfitted = False if is_checked and self.overfitted == "auto" else self.overfitted
+        fitted = LastLayerFit.of(summaries, sample, overfitted, can_overfit)
+        self._set(fitted, [], None)
+        if overfitted == "auto" and can_overfit:
+            _warn_of_overfitting(fitted)
         return self
 
     def _layer(self) -> torch.nn.Module | None:
@@ -167,9 +289,48 @@ class BayesianLastLayer:
         return self._fitted
 
 
-def _marks(network: torch.nn.Module) -> Array:
-    marks = [np.zeros(0)]
-    for weights in network.parameters():
-        stride = max(weights.numel() // _MARKED_WEIGHTS, 1)
-        marks.append(weights.detach().flatten()[::stride].cpu().double().numpy())
-    return np.concatenate(marks)
+def _warn_of_overfitting(fitted: LastLayerFit) -> None:
+    if fitted.least_noise.any():
+        problem = (
+            "The network seems to have overfitted these rows, so its errors on them are too small. "
+            "The noise is taken from a smoother of the inputs, and may be too wide."
+        )
+    elif fitted.sample.n_rows < _CHECKED_ROWS:
+        log.warning("So few rows cannot show whether the network has overfitted them. %s", _REMEDY)
+        return
+    elif fitted.beats_a_smoother():
+        problem = (
+            "If the network was trained on these rows, it may have overfitted them, and the error "
+            "bars are then too narrow."
+        )
+    else:
+        return
+    warnings.warn(f"{problem} {_REMEDY}", stacklevel=4)
+
+
+def _batches(inputs: Any) -> Iterable[Any]:
+    return [inputs] if isinstance(inputs, Tensor | np.ndarray | Mapping) else inputs
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    """Whether a batch is (rows, 1 or 3 channels, height, width)."""
+    return len(shape) == 4 and shape[1] in (1, 3)
+
+
+def _marks(network: torch.nn.Module) -> tuple[Array, list[Array]]:
+    """Some of all the weights, and some of each buffer that is saved with them."""
+
+    def some(tensor: Tensor) -> Array:
+        stride = max(tensor.numel() // _MARKED_WEIGHTS, 1)
+        return tensor.detach().flatten()[::stride].cpu().double().numpy()
+
+    saved = set(map(id, network.state_dict(keep_vars=True).values()))
+    buffers = [own for own in network.buffers() if id(own) in saved and own.is_floating_point()]
+    statistics = [np.nan_to_num(some(own), posinf=0.0, neginf=0.0) for own in buffers]
+    return np.concatenate([np.zeros(0), *map(some, network.parameters())]), statistics
+
+
+def _are_alike(marks: Array | None, saved: Array | None) -> bool:
+    if marks is None or saved is None or marks.shape != saved.shape:
+        return False
+    return bool(np.linalg.norm(marks - saved) <= _MARK_TOLERANCE * np.linalg.norm(saved))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -18,6 +20,7 @@ from giveortake.nn._sample import Seen
 
 # Wider inputs are summed into this many columns with random signs, which keeps their distances.
 _SKETCH_WIDTH = 128
+_lock, _undo, _watchers = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
@@ -28,6 +31,11 @@ def watching(
     layers = [module for module in network.modules() if isinstance(module, torch.nn.Linear)]
     like = next(network.parameters(), torch.zeros(()))
     last: dict[str, Any] = {}
+    thread = threading.get_ident()
+
+    def own(hook: Callable[..., None]) -> Callable[..., None]:
+        """A hook is called by every thread that runs the network."""
+        return lambda *arguments: hook(*arguments) if threading.get_ident() == thread else None
 
     def before_layer(_: Any, arguments: tuple[Tensor, ...]) -> None:
         last.clear()
@@ -57,16 +65,35 @@ def watching(
         return Seen(sketch, features, last.get("outputs", nothing), last.get("noise", nothing))
 
     with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
-        for module in network.modules():
-            undo.callback(setattr, module, "training", module.training)
+        undo.enter_context(_evaluating(network))
         for watched in layers if layer is None else [layer]:
-            undo.enter_context(watched.register_forward_pre_hook(before_layer))
-            undo.enter_context(watched.register_forward_hook(after_layer))
+            undo.enter_context(watched.register_forward_pre_hook(own(before_layer)))
+            undo.enter_context(watched.register_forward_hook(own(after_layer)))
         for module in network.modules():
             if not isinstance(module, torch.jit.ScriptModule):  # those take no hooks
-                undo.enter_context(module.register_forward_hook(after_any))
-        network.eval()
+                undo.enter_context(module.register_forward_hook(own(after_any)))
         yield see
+
+
+@contextmanager
+def _evaluating(network: torch.nn.Module) -> Iterator[None]:
+    """In evaluation mode, and not compiled, as compiled code calls no new hook. All threads
+    share those settings, so the last to leave puts them back."""
+    global _watchers
+    with _lock:
+        for module in network.modules():
+            _undo.callback(setattr, module, "training", module.training)
+        if "torch._dynamo" in sys.modules:  # or else nothing is compiled
+            _undo.enter_context(torch.compiler.set_stance("force_eager"))
+        network.eval()
+        _watchers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _watchers -= 1
+            if not _watchers:
+                _undo.close()
 
 
 def _as_rows(tensor: Tensor) -> Array:

@@ -23,7 +23,7 @@ from giveortake._data.cells import Labels, as_labels, read_column
 from giveortake._data.folds import make_rng
 from giveortake._data.lazy import computed, is_dask, numeric
 from giveortake._data.outcomes import name_of
-from giveortake._data.partitions import map_partitions
+from giveortake._data.partitions import map_partitions, with_index
 from giveortake._data.rows import numbers_for
 from giveortake._data.table import as_table, column_of
 from giveortake._estimators.base import Regressor, Saveable, outlier_notice
@@ -172,6 +172,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
     def estimators_(self) -> list[Any]:
         return [band.model for band in self._bands]
 
+    @with_index
     def predict(self, X: Any) -> Array:
         """The estimator's predictions, of shape (n,)."""
         check_is_fitted(self)
@@ -179,6 +180,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Saveable):
             return map_partitions(self.predict, X)
         return np.mean([point_predictions(model, X) for model in self.estimators_], axis=0)
 
+    @with_index
     def predict_interval(self, X: Any, coverage: float = 0.9, groups: Any = None) -> Array:
         """Intervals of shape (n, 2). Too few calibration rows give infinite ones and a warning."""
         check_is_fitted(self)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from giveortake import nn  # noqa: F401  (says how to get PyTorch, if it is missing)
+from giveortake import _losses  # noqa: F401  (says how to get PyTorch, if it is missing)
 
 # isort: split
 import torch

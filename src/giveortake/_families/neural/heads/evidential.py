@@ -33,15 +33,15 @@ class Evidential(Head):
         return {"gamma": centre + scale * gamma, "nu": nu, "alpha": alpha, "beta": scale**2 * beta}
 
     def own_loss(self, ops: Operations, raw: Any, y: Any, name: str) -> Any:
-        from giveortake import nn
+        from giveortake import _losses
 
-        loss = nn.evidential_sos if name == "sos" else nn.evidential_nll
+        loss = _losses.evidential_sos if name == "sos" else _losses.evidential_nll
         return loss(*_evidence(ops, raw), y, reduction="none")
 
     def penalty(self, ops: Operations, raw: Any, y: Any, name: str) -> Any:
-        from giveortake import nn
+        from giveortake import _losses
 
-        return nn.evidence_penalty(*_evidence(ops, raw), y, kind=name, reduction="none")
+        return _losses.evidence_penalty(*_evidence(ops, raw), y, kind=name, reduction="none")
 
 
 def _evidence(ops: Operations, raw: Any) -> tuple[Any, Any, Any, Any]:

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import math
 
-import torch
-from torch import Tensor
+try:
+    import torch
+    from torch import Tensor
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "Training networks needs PyTorch: install giveortake with its [torch] extra."
+    ) from error
 
 PENALTIES = ("amini2019", "amini2020", "meinert2023")
 
