@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from combinations import combined, is_linear, later_life
 from recipes import TIED, Asked, Recipe, Truth, World
 from scipy import special
 
@@ -25,7 +26,7 @@ import giveortake as gt
 
 Finding = dict[str, Any]
 
-MODELS = ("default", "kernel", "neural", "linear", "curve", "conformal")
+MODELS = ("default", "kernel", "neural", "linear", "curve", "conformal", "combined")
 LEVEL, TERM_LEVEL, SURE_LEVEL = 0.9, 0.95, 0.999
 _DRAWS = 4000
 _READINGS = 20
@@ -45,6 +46,8 @@ def estimator_for(name: str, world: World) -> tuple[Any, dict[str, Any]] | None:
     recipe, truth = world.recipe, _ordinary(world).truth
     subjects, timed = recipe.structure == "subjects", recipe.structure == "time"
     groups = {"groups": "who"} if subjects else {}
+    if name == "combined":
+        return combined(world)
     if name == "default":
         if timed:
             return gt.AutoRegressor(cv="time", random_state=0), {"groups": "x0"}
@@ -93,6 +96,7 @@ def examine(seed: int, name: str) -> dict[str, Any] | None:
             result["seconds"] = time.perf_counter() - start
         result["warned"] = warned
         with _listening():
+            model = later_life(model, world) if name == "combined" else model
             for question in QUESTIONS:
                 result["findings"] += question(model, world)
     except Exception as error:
@@ -146,7 +150,9 @@ def means(model: Any, world: World) -> Iterator[Finding]:
 
 def terms(model: Any, world: World) -> Iterator[Finding]:
     """Slopes and spreads of the linear model, and parameters of curves."""
-    if not hasattr(model, "summary"):
+    if not hasattr(model, "summary") or (
+        isinstance(model, gt.FormulaRegressor) and not is_linear(world)
+    ):
         return
     truths = {name: ("coefficient", value) for name, value in world.coefficients.items()}
     truths["std of who"] = "spread between subjects", world.scale * world.spread

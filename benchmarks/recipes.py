@@ -226,6 +226,11 @@ class World:
             asked["beyond"] = self._rows(beyond, known)
         return asked
 
+    def fresh(self, n_rows: int, rng: np.random.Generator) -> Asked:
+        """Rows of no subject, like the training rows."""
+        low, high = self._cube.min(0), self._cube.max(0)
+        return self._rows(rng.uniform(low, high, (n_rows, self.recipe.inputs)), None)
+
     @property
     def coefficients(self) -> dict[str, float]:
         """Of a flat or straight recipe with additive noise, in the units shown."""

@@ -24,6 +24,7 @@ SLICES = {
     "linear": 600,
     "curve": 900,
     "conformal": 300,
+    "combined": 100,
 }
 NINETY = ("inside", "total", "inverted reading", "new subject", "forecast")
 

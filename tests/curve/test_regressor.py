@@ -245,7 +245,7 @@ def test_intervals_hold_in_simulation(constant, relative):
     assert np.mean(right_noise) > 0.88
 
 
-@pytest.mark.filterwarnings("ignore::giveortake._estimators.curve.Doubt")
+@pytest.mark.filterwarnings("ignore::giveortake._estimators.curve.CurveWarning")
 def test_a_wild_well_is_named_and_ordinary_ones_are_not():
     def slips(y, **options):
         doubts = gt.CurveRegressor("4pl", noise="constant", **options).fit(DOSES, y).doubts_

@@ -6,7 +6,7 @@ from scipy import linalg, optimize, stats
 
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.evidence import Evidence
-from giveortake._families.series.filtering import average, believe
+from giveortake._families.series.filtering import average, run_filter
 from giveortake._families.series.fitting import fit_series
 from giveortake._families.series.panel import Panel
 from giveortake._families.series.parts import NOISE, SHOCK
@@ -123,13 +123,15 @@ def test_what_rows_share_gives_the_variance_of_a_total(fitted):
 def test_averaging_over_settings_keeps_the_mean_and_covariance_of_their_mixture():
     panel = panel_of(*rows())
     factors = np.random.default_rng(0).lognormal(0, 1, (3, len(panel.parts.usual)))
-    beliefs = [believe(panel, panel.parts.usual * factor) for factor in factors]
+    beliefs = [run_filter(panel, panel.parts.usual * factor) for factor in factors]
     shares = np.array([0.5, 0.3, 0.2])
 
-    def joint(belief):
-        lift = np.vstack([np.eye(len(belief.mean)), belief.leanings[1]])
-        own = linalg.block_diag(0 * belief.covariance, belief.state_covariances[1])
-        return np.append(belief.mean, belief.states[1]), lift @ belief.covariance @ lift.T + own
+    def joint(filtered):
+        lift = np.vstack([np.eye(len(filtered.mean)), filtered.leanings[1]])
+        own = linalg.block_diag(0 * filtered.covariance, filtered.state_covariances[1])
+        return np.append(
+            filtered.mean, filtered.states[1]
+        ), lift @ filtered.covariance @ lift.T + own
 
     means, covariances = (np.array(part) for part in zip(*map(joint, beliefs), strict=True))
     expected = np.tensordot(shares, covariances, 1) + np.cov(means.T, aweights=shares, bias=True)

@@ -25,7 +25,7 @@ def sample_of(n=300, width=3):
 def trees_of(sample, splitter="random", **options):
     rng, y = np.random.RandomState(0), sample.observed.value
     return [
-        grow(sample.ranked, y, weights, rng, splitter=splitter, **options)
+        grow(Ranked.of(sample.inputs), y, weights, rng, splitter=splitter, **options)
         for weights in sample.member_weights
     ]
 
@@ -34,17 +34,20 @@ def trees_of(sample, splitter="random", **options):
 def test_values_reach_the_leaves_that_scikit_learn_finds_for_their_ranks(splitter):
     sample = sample_of()
     trees = trees_of(sample, splitter)
-    grown = Grown.of(trees, sample.ranked)
+    grown = Grown.of(trees, Ranked.of(sample.inputs))
     forest, nodes = grown.pruned()
-    expected = np.column_stack([tree.apply(sample.ranked.ranks) for tree in trees]) + grown.roots
+    expected = (
+        np.column_stack([tree.apply(Ranked.of(sample.inputs).ranks) for tree in trees])
+        + grown.roots
+    )
     np.testing.assert_array_equal(nodes[forest.leaves(sample.inputs)], expected)
 
 
 def test_pruning_stops_at_the_first_small_node_on_each_path():
     sample = sample_of()
     trees = trees_of(sample)
-    forest, nodes = Grown.of(trees, sample.ranked).pruned(40)
-    paths = trees[0].decision_path(sample.ranked.ranks).toarray().astype(bool)
+    forest, nodes = Grown.of(trees, Ranked.of(sample.inputs)).pruned(40)
+    paths = trees[0].decision_path(Ranked.of(sample.inputs).ranks).toarray().astype(bool)
     stops = (trees[0].n_node_samples < 40) | (trees[0].children_left < 0)
     first = nodes[forest.leaves(sample.inputs)[:, 0]]
     np.testing.assert_array_equal(first, np.argmax(paths & stops, axis=1))
@@ -52,7 +55,7 @@ def test_pruning_stops_at_the_first_small_node_on_each_path():
 
 def test_a_leaf_holds_the_weighted_quantiles_of_the_rows_that_its_tree_saw():
     sample = sample_of()
-    forest = Grown.of(trees_of(sample), sample.ranked).pruned(40)[0]
+    forest = Grown.of(trees_of(sample), Ranked.of(sample.inputs)).pruned(40)[0]
     reached, y = forest.leaves(sample.inputs), sample.observed.value
     quantiles = Leaves(forest, reached, sample).quantiles(y, 4)
     for leaf in np.unique(reached[:, 0]):
@@ -94,7 +97,7 @@ DAMAGES = {
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damaged_arrays_are_refused(damage):
     sample = sample_of()
-    forest = Grown.of(trees_of(sample), sample.ranked).pruned()[0]
+    forest = Grown.of(trees_of(sample), Ranked.of(sample.inputs)).pruned()[0]
     with pytest.raises(ValueError, match="do not describe trees"):
         replace(forest, **DAMAGES[damage](forest))
 

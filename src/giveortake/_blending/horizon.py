@@ -21,11 +21,12 @@ from giveortake._core.messages import progress
 from giveortake._core.types import Array, Splits
 from giveortake._data.folds import as_splits, forward_splits, ranks
 from giveortake._data.sampling import even_sample
-from giveortake._families.family import BaseLearner, Composite, Model, Task
+from giveortake._families.family import BaseLearner, Model, Task
 from giveortake._families.series.cycles import WEEK, YEAR
 from giveortake._families.series.fitting import MOST_TOGETHER
 from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.updating import map_series
 from giveortake._metrics import evaluate
 from giveortake._targets.likelihood import likelihood
 from giveortake.distributions import Mixture
@@ -146,12 +147,10 @@ def _moving_together(result: Result, held: Task, timeline: Timeline) -> Model:
     most = products(stds) * np.average(scores**2, weights=stds + 1e-300)
     found = min(products(scores * stds) / most, MOST_TOGETHER) if 0 < most < np.inf else 0.0
 
-    def change(part: Model, _: Array | float) -> Model:
-        if isinstance(part, SeriesModel):
-            return replace(part, together=max(part.together, found))
-        return part.mapped(change, data.features) if isinstance(part, Composite) else part
+    def change(part: SeriesModel, _: Array | float) -> Model:
+        return replace(part, together=max(part.together, found))
 
-    return change(result.model, 0.0)
+    return map_series(result.model, change, data.features)
 
 
 def _by_horizon(

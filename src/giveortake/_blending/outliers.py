@@ -41,7 +41,7 @@ _TWIN = 0.25
 # What programs and people write for a gap: nines, −1, the ends of 16 bits, and huge fill values.
 _GAP_CODE = re.compile(r"-?(99+(\.9+|\.25)?|[\d.]+e\+([2-9]\d|\d{3}))|-1|-32768|32767|65535")
 # The factors of a slipped decimal point, and how many rows show what the value should have been.
-_SLIPS, _NEIGHBOURS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3]), 8
+_DECIMAL_SHIFTS, _NEIGHBOURS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3]), 8
 # The pilot fit is a straight line on at most so many features and rows: it takes milliseconds.
 _PILOT_FEATURES, _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_SETTLED = 100, 2000, 8, 0.1
 # In variances of y: a prior that only tells collinear inputs apart.
@@ -112,7 +112,7 @@ def _is_explained(row: int, suspects: Array, inputs: Array, errors: Array, y: Ar
     if np.count_nonzero(y[suspects] == y[row]) > 1:
         return True
     nearest = others[np.argsort((apart**2).sum(1), stable=True)]
-    if _has_slipped_point(y[row], y[nearest[~np.isin(nearest, suspects)][:_NEIGHBOURS]]):
+    if _has_moved_point(y[row], y[nearest[~np.isin(nearest, suspects)][:_NEIGHBOURS]]):
         return _count_twins(row, errors, y) > 1
     is_set_apart = np.any(apart.min(0) > np.ptp(inputs[others], axis=0))
     return bool(is_set_apart or _count_twins(row, errors, y))
@@ -128,11 +128,11 @@ def _is_borne_out(apart: Array, likeness: Array) -> bool:
     return bool(np.any(2 * near[likeness > _ECHO].sum(0) >= near.sum(0)))
 
 
-def _has_slipped_point(value: float, neighbours: Array) -> bool:
+def _has_moved_point(value: float, neighbours: Array) -> bool:
     """Whether the value would be like its neighbours', with its decimal point moved."""
     margin = np.ptp(neighbours) / 2
     low, high = neighbours.min() - margin, neighbours.max() + margin
-    moved = value * _SLIPS
+    moved = value * _DECIMAL_SHIFTS
     # Around zero, any value could be moved to fit.
     return bool(low * high > 0 and np.any((low <= moved) & (moved <= high)))
 

@@ -11,6 +11,7 @@ from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._families.family import Change, Model, Shared
 from giveortake._families.series.timeline import Timeline
+from giveortake._families.series.updating import series_in
 from giveortake.distributions import Mixture
 from giveortake.distributions._mixture import as_mixture, mixture
 
@@ -68,6 +69,8 @@ class ByHorizon:
     origin: float
     """The last training time."""
     widening: Widening
+    ends: Array | None = None
+    """Of each series that was given later rows: its label, and its last time. Sorted."""
 
     def predict(self, features: Array) -> Mixture:
         dist = as_mixture(self.model.predict(features))
@@ -78,11 +81,24 @@ class ByHorizon:
         return self.model.shared(features).times(factors)
 
     def mapped(self, change: Change, features: Array) -> Model:
-        origin = max(self.origin, float(self.timeline.times(features).max()))
-        return replace(self, model=change(self.model, 0.0), origin=origin)
+        """Only a series model learns from later rows, and only of their own series."""
+        if not series_in(self.model, features):
+            return self
+        ends = dict([] if self.ends is None else self.ends.tolist())
+        labels, times = self.timeline.labels(features), self.timeline.times(features)
+        for label, time in zip(labels.tolist(), times.tolist(), strict=True):
+            if time > ends.get(label, self.origin):
+                ends[label] = time
+        later = np.array(sorted(ends.items())) if ends else None
+        return replace(self, model=change(self.model, 0.0), ends=later)
 
     def _horizons(self, features: Array) -> Array:
-        horizons = self.timeline.times(features) - self.origin
+        origins = np.full(len(features), self.origin)
+        if self.ends is not None:
+            labels, (known, ends) = self.timeline.labels(features), self.ends.T
+            at = np.minimum(np.searchsorted(known, labels), len(known) - 1)
+            origins = np.where(known[at] == labels, ends[at], origins)
+        horizons = self.timeline.times(features) - origins
         return np.where(np.isnan(horizons), self.widening.usual, horizons)
 
 

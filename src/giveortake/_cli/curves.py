@@ -36,11 +36,20 @@ Start = Annotated[list[str] | None, _flag("Start a parameter here.", metavar="NA
 Fix = Annotated[list[str] | None, _flag("Hold a parameter at a value.", metavar="NAME=VALUE")]
 Limit = Annotated[list[str] | None, _flag("Keep a parameter between.", metavar="NAME=LOW:HIGH")]
 Share = Annotated[
-    list[str] | None, _flag("With --by: common parameters, or none.", metavar="NAMES")
+    list[str] | None,
+    _flag("Parameters that the curves have in common, or none.", metavar="[BY:]NAMES"),
 ]
 Ec = Annotated[list[str] | None, _flag("Effective doses, such as 10,90.", metavar="PERCENTS")]
 Lod = Annotated[bool, _flag("Show the detection limits.", "--lod")]
 Alpha = Annotated[float | None, _flag("The same at this risk, in place of 0.05.")]
+
+
+def shared_by(by: str | None, share: list[str] | None) -> tuple[str | None, list[str] | None]:
+    """--share drug:top is short for --by drug --share top."""
+    entries = [entry.rpartition(":") for entry in share or ()]
+    if len(columns := {by, *(column for column, _, _ in entries)} - {None, ""}) > 1:
+        raise ValueError("--by and --share must name one column, whose values get a curve each.")
+    return next(iter(columns), by), share and [names for _, _, names in entries]
 
 
 def check_flags(curves: list[str] | None, given: dict[str, Any], model: str) -> None:
@@ -67,7 +76,9 @@ def curve_estimator(curves: list[str], given: dict[str, Any]) -> Any:
         } or None
 
     if "share" in given and given["by"] is None:
-        raise ValueError("--share needs --by, the column whose levels each have a curve.")
+        raise ValueError(
+            "--share needs --by, or the column of the curves in front: --share drug:top."
+        )
     # Commas separate names, but belong to a formula.
     curves = [name for text in curves for name in ([text] if "(" in text else text.split(","))]
     return gt.CurveRegressor(

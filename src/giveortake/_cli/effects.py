@@ -58,11 +58,11 @@ def derive(
 
 
 def _load(path: Path, target: str | None, output: str | None) -> Any:
-    from giveortake._jobs.samples import model_for
+    from giveortake._jobs.samples import model_of
     from giveortake._jobs.tables import check_outputs
 
     check_outputs([output], [path])
-    return model_for(gt.load(path), target)
+    return model_of(gt.load(path), target)
 
 
 def _show(table: Any, coverage: float, output: str | None, sentences: Sequence[str] = ()) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,16 +44,19 @@ _LIKELIHOODS = "normal, lognormal, weibull, poisson, negative-binomial, binomial
 _FOR_NETWORKS = {"group", "device"}
 
 
-def _model(help: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel="The model", **more)
+def _panel(heading: str) -> Callable[..., Any]:
+    def flag(help: str, metavar: str | None = "COLUMN", *names: str) -> Any:
+        return Option(*names, help=help, metavar=metavar, rich_help_panel=heading)
+
+    return flag
 
 
-def _target(help: str, metavar: str | None) -> Any:
-    return Option(help=help, metavar=metavar, rich_help_panel="The target")
-
-
-def _rows(help: str, metavar: str = "COLUMN") -> Any:
-    return Option(help=help, metavar=metavar, rich_help_panel="Rows that belong together")
+_default = _panel("The best prediction (needs no flag)")
+_rows = _panel("Forecasts and subjects")
+_effects = _panel("The effects in an experiment")
+_counts = _panel("Counts and lifetimes")
+_target = _panel("What you know of the target")
+_model = _panel("Another kind of model")
 
 
 def fit(
@@ -69,38 +73,21 @@ def fit(
     features: options.Features = None,
     ignore: options.Ignore = None,
     weight: options.Weight = None,
-    bounds: Annotated[str | None, _target("Such as 0:1, 0: or none.", "LOW:HIGH")] = None,
-    step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
-    log: Annotated[bool | None, _target("Model its logarithm.", None)] = None,
-    censored: Annotated[list[str] | None, _target("Holds < or -1, > or 1.", "COLUMN")] = None,
-    event: Annotated[str | None, _target("Holds 1 for a failure, 0 if none yet.", "COLUMN")] = None,
-    exposure: Annotated[str | None, _target("It counts events in this.", "COLUMN")] = None,
-    trials: Annotated[str | None, _target("It counts successes of these.", "COLUMN")] = None,
-    likelihood: Annotated[str | None, _target(_LIKELIHOODS, "NAME")] = None,
-    y_std: Annotated[list[str] | None, _target("Known errors of each target.", "COLUMN")] = None,
+    seed: Annotated[int, Option(help="One seed gives one result.", min=0)] = 0,
+    time_limit: Annotated[float | None, _default("Fit within this.", "SECONDS")] = None,
+    words: Annotated[list[str] | None, _default("Read as language; or none.")] = None,
+    increasing: Annotated[
+        list[str] | None, _default("The target never falls with it.", "COLUMN[=LEVELS]")
+    ] = None,
+    decreasing: Annotated[list[str] | None, _default("Or never rises.", "COLUMN[=LEVELS]")] = None,
+    time: Annotated[str | None, _rows("Forecast along this.")] = None,
     group: Annotated[str | None, _rows("The subject, or the series.")] = None,
     random: Annotated[list[str] | None, _rows("Random effects.", "GROUP[:SLOPE]")] = None,
-    time: Annotated[str | None, _rows("Forecast along this (auto).")] = None,
-    model: Annotated[Family, _model(f"{', '.join(Family)}.", metavar="KIND")] = _AUTO,
-    formula: Annotated[str | None, _model('Such as "y ~ a * b + (1 | g)".', metavar="TEXT")] = None,
-    robust: Annotated[bool | None, _model("Shrug off wild rows.")] = None,
-    degree: Annotated[int | None, _model("Polynomial degree (linear).")] = None,
-    flat: Annotated[bool, _model("Least squares (linear).", "--flat")] = False,
-    time_limit: Annotated[
-        float | None, _model("Fit within this (auto).", metavar="SECONDS")
-    ] = None,
-    words: Annotated[
-        list[str] | None, _model("Read as language; or none (auto).", metavar="COLUMN")
-    ] = None,
-    increasing: Annotated[
-        list[str] | None,
-        _model("The target never falls with it (auto).", metavar="COLUMN[=LEVELS]"),
-    ] = None,
-    decreasing: Annotated[
-        list[str] | None, _model("Or never rises.", metavar="COLUMN[=LEVELS]")
-    ] = None,
-    device: Annotated[str | None, _model("Such as cpu or cuda (networks).", metavar="NAME")] = None,
-    seed: Annotated[int, _model("One seed gives one result.", min=0)] = 0,
+    formula: Annotated[str | None, _effects('Such as "y ~ a * b + (1 | g)".', "TEXT")] = None,
+    exposure: Annotated[str | None, _counts("The target counts events in this.")] = None,
+    trials: Annotated[str | None, _counts("The target counts successes of these.")] = None,
+    event: Annotated[str | None, _counts("Holds 1 for a failure, 0 if none yet.")] = None,
+    likelihood: Annotated[str | None, _counts(_LIKELIHOODS, "NAME")] = None,
     curve: curves.Curve = None,
     noise: curves.Noise = None,
     start: curves.Start = None,
@@ -110,10 +97,21 @@ def fit(
     ec: curves.Ec = None,
     lod: curves.Lod = False,
     alpha: curves.Alpha = None,
+    bounds: Annotated[str | None, _target("Such as 0:1, 0: or none.", "LOW:HIGH")] = None,
+    step: Annotated[str | None, _target("1 for counts, or none.", "SIZE")] = None,
+    log: Annotated[bool | None, _target("Model its logarithm.", None)] = None,
+    censored: Annotated[list[str] | None, _target("Holds < or -1, > or 1.")] = None,
+    y_std: Annotated[list[str] | None, _target("Known errors of each target.")] = None,
+    robust: Annotated[bool | None, _target("Shrug off wild rows.", None)] = None,
+    model: Annotated[Family, _model(f"{', '.join(Family)}.", "KIND")] = _AUTO,
+    degree: Annotated[int | None, _model("Polynomial degree (linear).", None)] = None,
+    flat: Annotated[bool, _model("Least squares (linear).", None, "--flat")] = False,
+    device: Annotated[str | None, _model("Such as cpu or cuda (networks).", "NAME")] = None,
 ) -> None:
     """Fit a model to a table, save it, and say how good it is."""
     from giveortake._cli.summaries import show_fit
 
+    by, share = curves.shared_by(by, share)
     flags = {
         "formula": formula,
         "y-std": y_std,

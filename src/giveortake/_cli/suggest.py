@@ -38,16 +38,13 @@ def suggest(
     coverage: options.Coverage = 0.9,
 ) -> None:
     """Pick the rows to measure next."""
-    from giveortake._core.messages import fold
-    from giveortake._jobs.samples import model_for
+    from giveortake._jobs.samples import model_of
     from giveortake._jobs.tables import check_outputs, encoding_of
 
     if table is None:
         _refuse_table_flags(shared)
     check_outputs([output], [model])
-    estimator = model_for(gt.load(model), target)
-    if target is not None and fold(target) != fold(getattr(estimator, "target_name_", target)):
-        raise ValueError(f"The model predicts {estimator.target_name_!r}, not {target!r}.")
+    estimator = model_of(gt.load(model), target)
     source = None if table is None else shared.scan(table)
     with shared.client() as client:
         gt.suggest_table(

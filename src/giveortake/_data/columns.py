@@ -334,7 +334,7 @@ class TextColumn:
     """1 if no quantile may fall from one level to the next. Its feature is then their rank."""
 
     kind = "text"
-    continuous = False
+    continuous = clock = False
 
     @property
     def learnt(self) -> bool:

@@ -38,7 +38,7 @@ def with_order(encoding: Encoding, option: Any) -> Encoding:
 
 def _ordered(column: Column, given: Any) -> Column:
     name = column.name
-    if column.grouping or column.role or getattr(column, "clock", False):
+    if column.grouping or column.role or column.clock:
         job = column.role or ("groups" if column.grouping else "time of a forecast")
         raise ValueError(f"{name!r} gives the {job}, so monotone cannot order it.")
     if isinstance(column, TextColumn):

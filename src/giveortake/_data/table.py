@@ -52,6 +52,9 @@ class Table:
         series = data.series().alias(name) if isinstance(data, Labels) else pl.Series(name, data)
         return series.fill_nan(None).cast(pl.Boolean) if kind == "boolean" else series
 
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame([self.series(at) for at in range(len(self.names))])
+
     def block(self, rows: slice | Array, which: list[int] | None = None) -> Array:
         """Some rows of some columns that are not text, as floats."""
         if self.matrix is not None and (which is None or len(which) == len(self.names)):

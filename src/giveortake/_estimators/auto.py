@@ -136,7 +136,7 @@ class AutoRegressor(Regressor):
     (2, 2)
     """
 
-    _saved = ("_predictor", "_board", "_horizons", "_frontier")
+    _saved = ("_predictor", "_board", "_horizons", "_frontier", "_n_empty")
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from giveortake._core.messages import log, noting, progress
 from giveortake._core.types import Array
@@ -16,7 +17,7 @@ from giveortake._data.cells import as_series
 from giveortake._data.dates import days_of
 from giveortake._data.folds import ranks
 from giveortake._data.rows import Rows
-from giveortake._data.table import Table, as_table
+from giveortake._data.table import as_table
 from giveortake._estimators.auto import AutoRegressor
 from giveortake._estimators.frontier import written
 from giveortake._estimators.times import Timed, read_times
@@ -60,7 +61,7 @@ def backtest_rows(
             )
             model = _fitted(estimator, timed, groups, past)
             dist = predict_dist(
-                model, timed.rows.table[later] if forecaster else _frame(rows.table[later])
+                model, timed.rows.table[later] if forecaster else rows.table[later].frame()
             )
             origin = _times(np.full(len(later), moments[end]), timed)
             naive = _naive(rows.y, series, turns, past, later, season)
@@ -73,10 +74,12 @@ def backtest_rows(
                 naive,
             )
             frame = pl.DataFrame(dict(zip(COLUMNS, found, strict=True)), nan_to_null=True)
+            if rows.censored is not None:
+                frame = frame.with_columns(censored=rows.censored[later].astype(int))
             for place, column in enumerate(timed.encoding.columns):
-                if column.grouping or getattr(column, "clock", False):
+                if column.grouping or column.clock:
                     own = written(column, cells[:, place]).gather(later)
-                    name = f"{own.name}_" if own.name in COLUMNS else own.name
+                    name = f"{own.name}_" if own.name in (*COLUMNS, "censored") else own.name
                     frame.insert_column(frame.columns.index("outcome"), own.alias(name))
             parts.append(frame[np.lexsort((series[later], turns[later]))])
     return pl.concat(parts)
@@ -85,13 +88,22 @@ def backtest_rows(
 def by_step(result: pl.DataFrame) -> pl.DataFrame:
     """For each number of steps ahead: the mean absolute errors, and how the intervals held."""
     outcome = pl.col("outcome")
+    if "censored" in result.columns:
+        log.warning("Outcomes that are only limits count with the errors that they make certain.")
+        side = pl.col("censored")
+    else:
+        side = pl.lit(0)
+
+    def miss(guess: pl.Expr) -> pl.Expr:
+        return pl.when(side * (outcome - guess) < 0).then(0.0).otherwise((outcome - guess).abs())
+
     return (
         result.group_by("ahead")
         .agg(
             rows=pl.len(),
-            mae=(pl.col("prediction") - outcome).abs().mean(),
-            naive_mae=(pl.col("naive") - outcome).abs().mean(),
-            coverage=outcome.is_between("lower", "upper").mean(),
+            mae=miss(pl.col("prediction")).mean(),
+            naive_mae=miss(pl.col("naive")).mean(),
+            coverage=(miss(outcome.clip("lower", "upper")) == 0).mean(),
             width=(pl.col("upper") - pl.col("lower")).mean(),
         )
         .sort("ahead")
@@ -103,17 +115,14 @@ def _fitted(estimator: Any, timed: Timed, groups: Any, past: Array) -> Any:
     more = {"sample_weight": rows.weights, "censored": rows.censored}
     more = {name: own for name, own in more.items() if own is not None}
     if not isinstance(estimator, AutoRegressor):
-        return model.fit(_frame(rows.table), rows.y, **more)
+        step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
+        return model.fit(rows.table.frame(), rows.y, **{step + k: own for k, own in more.items()})
     named = isinstance(groups, str) or (
         isinstance(groups, list | tuple) and len(groups) != timed.rows.n_given
     )
     if not (named or groups is None):
         groups = as_series(groups).gather(rows.positions)
     return model.set_params(cv="time").fit(rows.table, rows.y, groups=groups, **more)
-
-
-def _frame(table: Table) -> pl.DataFrame:
-    return pl.DataFrame([table.series(at) for at in range(len(table.names))])
 
 
 def _ends(origins: Any, moments: Array, horizon: int, timed: Timed) -> Array:

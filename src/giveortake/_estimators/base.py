@@ -503,6 +503,11 @@ class Regressor(RegressorMixin, Saveable):
         return logging.WARNING, "They move the fit; robust=True (--robust) shrugs them off."
 
     @property
+    def _timed(self) -> bool:
+        """Whether it is a forecaster."""
+        return False
+
+    @property
     def _streams(self) -> bool:
         """Whether it can be fitted to rows that are not in memory."""
         return True
@@ -650,7 +655,7 @@ def ends_of(model: Regressor, interval: Interval) -> Callable[[Array], Array]:
 def _lines_for(model: Regressor, interval: Interval) -> Lines:
     lines = None if "recalibration_" in vars(model) else model._lines()
     normal = vars(model).get("likelihood_", "normal") in ("normal", "lognormal")
-    interval.check(predictor_of(model), lines, normal and getattr(model, "robust", 0) is not True)
+    interval.check(predictor_of(model), lines, normal and not getattr(model, "robust", False))
     return lines
 
 

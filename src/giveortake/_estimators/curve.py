@@ -73,10 +73,10 @@ from giveortake.distributions._base import check_coverage
 
 _unannounced = ContextVar("unannounced", default=False)
 # Of a screen's hundreds, the others are only counted.
-_MOST_DOUBTS = 6
+_MOST_WARNINGS = 6
 
 
-class Doubt(UserWarning):
+class CurveWarning(UserWarning):
     """A reason not to trust a fitted curve."""
 
 
@@ -171,7 +171,7 @@ class CurveRegressor(Regressor):
     [0.15]
     """
 
-    _saved = ("_predictor", "_result", "_ranked")
+    _saved = ("_predictor", "_result", "_ranked", "_n_skipped")
     _result: Result | SetResult
     held_out_: Deferred[HeldOut | None] = Deferred()
 
@@ -433,10 +433,10 @@ class CurveRegressor(Regressor):
         if first.named is None:
             inputs, parameters = quoted(first.inputs.values()), quoted(first.values, 20)
             log.info("The formula's inputs are %s, and its parameters %s.", inputs, parameters)
-        if len(doubts) > _MOST_DOUBTS:
+        if len(doubts) > _MOST_WARNINGS:
             doubts = [
-                *doubts[:_MOST_DOUBTS],
-                f"There are {len(doubts) - _MOST_DOUBTS} more doubts, in doubts_ and the report.",
+                *doubts[:_MOST_WARNINGS],
+                f"There are {len(doubts) - _MOST_WARNINGS} more doubts, in doubts_ and the report.",
             ]
         for doubt in doubts:
             note(doubt)
@@ -449,7 +449,7 @@ class CurveRegressor(Regressor):
                 form += " for the parameters, but predictions allow that it grows with the signal"
             log.info("The noise %s. Override that with --noise.", form)
         for doubt in doubts:
-            warnings.warn(doubt, Doubt, stacklevel=3)
+            warnings.warn(doubt, CurveWarning, stacklevel=3)
 
     def _inputs_named(self, columns: list[str]) -> list[str]:
         by = Structure.of(self.by, self.shared, self.random, None, columns).by

@@ -196,7 +196,7 @@ class FormulaRegressor(TermsRegressor):
             caution(
                 f"The rows set no limit to {quoted(endless, 4)}: a level has no events or nothing "
                 "else, or the inputs separate the outcomes completely. The interval is open on "
-                "that side, and the estimate is only a stand-in, from a weak prior."
+                "that side, and the estimate comes only from a weak prior."
             )
         if linear_part(model).posterior.classical:
             self._announce_wald(model)

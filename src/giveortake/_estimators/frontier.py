@@ -76,7 +76,7 @@ class Frontier:
         check_whole("ahead", ahead, 1)
         limits.check_limit("rows ahead", ahead * len(self.cells), limits.GRID_POINTS)
         needed = {at: own for at, own in enumerate(encoding.columns) if own.needed}
-        clocks = [at for at, own in needed.items() if getattr(own, "clock", False)]
+        clocks = [at for at, own in needed.items() if own.clock]
         others = [own.name for at, own in needed.items() if not own.grouping and [at] != clocks]
         if others:
             raise ValueError(

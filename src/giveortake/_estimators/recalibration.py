@@ -47,7 +47,7 @@ def recalibrated(model: Any, X: Any, y: Any, censored: Any) -> Any:
         sample = _fresh_sample(predictor, X, y, censored)
         known = allowing(model, predictor.target, sample)
         plain = replace(predictor, target=known, correction=None)
-        correction = _correction(plain, sample, forecast=model._describe().horizons is not None)
+        correction = _correction(plain, sample, forecast=model._timed)
     corrected = replace(plain, correction=correction)
     other = copy.deepcopy(model, {id(predictor): corrected})
     other._predictor = corrected

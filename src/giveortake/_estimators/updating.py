@@ -22,10 +22,10 @@ from giveortake._data.table import Table, as_table
 from giveortake._estimators.frontier import Frontier, written
 from giveortake._estimators.recalibration import allowing, with_targets
 from giveortake._estimators.several import targets_of
-from giveortake._families.family import Composite, Model
+from giveortake._families.family import Model
 from giveortake._families.series.family import announce_jumps
 from giveortake._families.series.model import SeriesModel
-from giveortake._families.series.updating import filtered_on
+from giveortake._families.series.updating import filtered_on, map_series
 from giveortake._predictor.predictor import Predictor
 
 # Once a forecaster has been given this share of its history again, a refit is due.
@@ -34,7 +34,7 @@ _STALE = 0.5
 
 def frontier_of(model: Any) -> Frontier:
     check_is_fitted(model)
-    if getattr(model, "cv", None) != "time":
+    if not getattr(model, "_timed", False):
         raise ValueError('This needs a forecaster: the default model with cv="time" (--time).')
     if (found := vars(model).get("_frontier")) is None:
         raise ValueError(
@@ -84,9 +84,9 @@ def updated(model: Any, X: Any, y: Any, sample_weight: Any, censored: Any) -> An
         known = replace(known, target=allowing(model, known.target, sample))
         if known.target.rate:
             sample = sample.take(np.flatnonzero(known.target.sizes(sample.cells)))
-        predictor = (
-            _filtered(known, sample, sample.weights / frontier.weight) if len(sample.y) else known
-        )
+        # Rows without weights count as a typical training row did.
+        weights = sample.weights / (1.0 if sample_weight is None else frontier.weight)
+        predictor = _filtered(known, sample, weights) if len(sample.y) else known
     other = copy.copy(model)
     later = frontier.after(predictor.encoding, sample.cells)
     vars(other).update(_predictor=predictor, _frontier=later, notes_=notes)
@@ -119,7 +119,7 @@ def _check_later(frontier: Frontier, encoding: Encoding, sample: Sample) -> None
         named = [
             f"{own.name} {written(own, sample.cells[[row], at])[0]}"
             for at, own in enumerate(encoding.columns)
-            if own.grouping or getattr(own, "clock", False)
+            if own.grouping or own.clock
         ]
         raise RowError(
             f"Row {{row}} ({', '.join(named)}) is no later than what the model has seen of its "
@@ -138,15 +138,11 @@ def _filtered(predictor: Predictor, sample: Sample, weights: Array) -> Predictor
         within = observed.given_normal(dist.mean(), dist.std())
         values = np.where(observed.open, dist.mean() + dist.std() * within.mean, values)
 
-    def change(part: Model, added: Array | float) -> Model:
-        if isinstance(part, SeriesModel):
-            series.append(filtered_on(part, features, values - added, weights))
-            return series[-1][0]
-        if isinstance(part, Composite):
-            return part.mapped(lambda inner, more: change(inner, added + more), features)
-        return part
+    def change(part: SeriesModel, added: Array | float) -> Model:
+        series.append(filtered_on(part, features, values - added, weights))
+        return series[-1][0]
 
-    model = change(predictor.model, 0.0)
+    model = map_series(predictor.model, change, features)
     if not series:
         raise ValueError("The history was too short or too wide for a series model. Fit it again.")
     (first, n_jumps), columns = series[0], list(encoding.columns)

@@ -183,7 +183,7 @@ def _indexable(X: Any) -> Any:
         return nw.from_native(X, eager_only=True)
     table = as_table(X, infer=False)
     if table.named:
-        return nw.from_native(pl.DataFrame([table.series(at) for at in range(len(table.names))]))
+        return nw.from_native(table.frame())
     return np.asarray(X, dtype=object if "text" in table.kinds else None)
 
 

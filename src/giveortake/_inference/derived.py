@@ -25,8 +25,8 @@ from giveortake._inference.estimates import Estimates
 from giveortake._model.expression import Expression, parse
 from giveortake.distributions._base import check_coverage
 
-# For each operation, the argument whose zero is a pole or the edge of its domain.
-_EDGES = {"/": 1, "^": 0, "pow": 0, "log": 0, "log2": 0, "log10": 0, "sqrt": 0}
+# For each operation, the argument that has a pole or the edge of its domain: at 0, or −1 for log1p.
+_EDGES = {"/": 1, "^": 0, "pow": 0, "log": 0, "log2": 0, "log10": 0, "sqrt": 0, "log1p": 0}
 _AREA = r"\b(?i:auc)\s*\([^()]*\)"
 _STARTS, _MOST_STEPS = 512, 60
 # In radii: the lengths that each step tries, and that of a difference.
@@ -125,11 +125,13 @@ class _Function:
         radius = float(special.stdtrit(df, (1 + coverage) / 2))
         points = _ball(len(self.positions)) * radius
         found = [self.values(_extremes(self.values, points, radius))]
-        for edge in self._edges:
+        for edge, at in self._edges.items():
             of_edge = partial(self.values, step=edge)
             ends = _extremes(of_edge, points, radius)
-            if len(past := ends[of_edge(ends) * of_edge(origin) <= 0]):
-                found += [self.values(past, held={edge: zero}) for zero in (0.0, -0.0)]
+            if len(past := ends[(of_edge(ends) - at) * (of_edge(origin) - at) <= 0]):
+                found += [
+                    self.values(past, held={edge: own}) for own in ([at] if at else [0.0, -0.0])
+                ]
         every = np.concatenate([[estimate], *found])
         lower, upper = float(np.nanmin(every)), float(np.nanmax(every))
         if len(found) > 1 and np.isinf([lower, upper]).all():
@@ -172,11 +174,11 @@ class _Function:
         return (vectors * np.sqrt(np.maximum(values, 0.0))) @ vectors.T
 
     @property
-    def _edges(self) -> list[int]:
-        steps = self.expression.steps
-        return list(
-            {own.arguments[_EDGES[own.operation]] for own in steps if own.operation in _EDGES}
-        )
+    def _edges(self) -> dict[int, float]:
+        steps = [own for own in self.expression.steps if own.operation in _EDGES]
+        return {
+            own.arguments[_EDGES[own.operation]]: -1.0 * (own.operation == "log1p") for own in steps
+        }
 
     def _gradient(self) -> Array:
         """By each named parameter."""

@@ -153,7 +153,7 @@ class Mode:
     def _sums(self, rows: Observations) -> Sums:
         here = self._part(rows)
         mean = here.columns.offset + here.columns.dense @ self.weights
-        mode = Latent(mean, np.zeros(len(mean)))
+        mode = Latent.exactly(mean)
         score = here.score(mode)
         products, exchange = here.products(), here.exchange(mode, score)
         sums = Sums(products, float(rows.counts @ score.log_likelihood), exchange)

@@ -111,7 +111,7 @@ class Fit:
     ) -> Fit:
         """With the sites of Laplace's method about this mean."""
         scatter = model.noise(rows.features, mean)
-        mode = Latent(mean, np.zeros(len(mean)))
+        mode = Latent.exactly(mean)
         sites = model.likelihood.sites(rows.observed, mode, rows.noise(scatter))
         return cls(model, rows, columns, scatter, sites, settings)
 
@@ -220,7 +220,7 @@ class Fit:
         )
         if model.likelihood.is_own_site(rows.observed):  # the variance would only cost time
             mean = columns.offset + columns.dense @ self.solution.mean
-            marginal = Latent(mean, np.zeros(len(mean)))
+            marginal = Latent.exactly(mean)
         else:
             marginal = self.solution.marginal(columns)
         part = Fit.at(model, rows, columns, marginal.mean, self.settings)
@@ -232,7 +232,7 @@ class Fit:
     def ahead(self) -> Fit:
         rows, (noise, scatter) = self.rows, self.refitted
         model, columns, own = replace(self.model, noise=noise), self.columns, rows.noise(scatter)
-        at_mode = Latent(self.marginal.mean, np.zeros(len(own)))
+        at_mode = Latent.exactly(self.marginal.mean)
         cavity = at_mode if model.method == "mode" else self.residuals.cavity
         sites = model.likelihood.sites(rows.observed, cavity, own)
         if not model.likelihood.is_own_site(rows.observed):

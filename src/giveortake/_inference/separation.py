@@ -44,7 +44,7 @@ def without_separation(mode: Mode, lengths: Array, unit: float) -> tuple[Axes, R
         """The unit columns, and the cost of each row that is free, or else infinity."""
         fit = mode.fit(rows)
         mean = fit.columns.offset + fit.columns.dense @ mode.weights
-        costs = -fit.score(Latent(mean, np.zeros(len(mean)))).log_likelihood
+        costs = -fit.score(Latent.exactly(mean)).log_likelihood
         free = rows.observed.open & (costs < _FREE)
         return fit.columns.dense[:, :width] / lengths, np.where(free, costs, np.inf)
 

@@ -1,6 +1,6 @@
 """Honest priors where the rows leave directions open: more columns than rows, or copied columns.
 
-With no rows to spare, one prior for all weights can explain y exactly, and the peak of the
+With no rows to spare, one prior for all weights can explain y exactly, and the maximum of the
 evidence claims that there is no noise. So the few columns that stand out get priors of their own,
 and the noise's share of the rest is averaged over its posterior.
 """

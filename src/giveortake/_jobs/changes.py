@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from giveortake._core.messages import RowError, find_column
+from giveortake._core.messages import find_column
 from giveortake._core.types import FilePath
 from giveortake._estimators.base import predictor_of
 from giveortake._estimators.recalibration import with_targets
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.samples import TableSample, observations, outcome_of
-from giveortake._jobs.tables import Outcome, check_outputs, open_table, row_labels
-from giveortake._tables.source import TableSource
+from giveortake._jobs.tables import (
+    Outcome,
+    check_model_name,
+    check_outputs,
+    naming_rows,
+    open_table,
+)
+from giveortake._tables.source import TableSource, naming
 
 
 def changed_by(
@@ -26,6 +32,7 @@ def changed_by(
     """Of several targets, all are changed unless one is named."""
     source = open_table(table)
     check_outputs([output], source.files)
+    check_model_name(output)
 
     def one(own: Any, name: str | None) -> Any:
         predictor_of(own)
@@ -48,8 +55,5 @@ def given_to(
 ) -> Any:
     """An error about one row names it as its file does."""
     y, flags = observations(sample, outcome)
-    try:
+    with naming(source.label), naming_rows(source, sample.positions):
         return method(sample.frame, y, censored=flags)
-    except RowError as error:
-        label = row_labels(source, sample.positions[[int(error.row)]])[0]
-        raise ValueError(f"{source.label}: {RowError(error.template, label)}") from None

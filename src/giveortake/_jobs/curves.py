@@ -14,7 +14,7 @@ from giveortake._core import limits
 from giveortake._core.atomic import atomic_write
 from giveortake._core.messages import find_column, log, progress
 from giveortake._core.types import FilePath
-from giveortake._estimators.curve import CurveRegressor, Doubt, result_of, unannounced
+from giveortake._estimators.curve import CurveRegressor, CurveWarning, result_of, unannounced
 from giveortake._jobs.roles import Roles
 from giveortake._jobs.tables import FLAGS, Outcome, check_outputs, open_table
 from giveortake._report.curve_words import effective_doses
@@ -131,7 +131,7 @@ def fit_curves(
             len(models),
         )
     if n_noted := sum(line["note"] is not None for line in lines):
-        warnings.warn(f"{n_noted} of {len(lines)} curves have a note.", Doubt, stacklevel=2)
+        warnings.warn(f"{n_noted} of {len(lines)} curves have a note.", CurveWarning, stacklevel=2)
     parameters = _tabled(pl.Series(by, list(parts), pl.String), lines)
     if report is not None:
         sheets = [
@@ -190,6 +190,7 @@ def _fitted(
         fitted = clone(model).fit(roles.table(rows), rows[roles.target], **roles.arguments(rows))
     fitted.n_rows_ = len(rows)
     source.leave_with(fitted)
+    roles.outcome.leave_with(fitted)
     return fitted
 
 

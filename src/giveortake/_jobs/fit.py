@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._core.atomic import atomic_write
-from giveortake._core.messages import RowError, find_column, log, noting, quoted
+from giveortake._core.messages import find_column, log, noting, quoted
 from giveortake._core.types import Array, FilePath
 from giveortake._data.partitions import Partitions
 from giveortake._data.rows import Stream
@@ -32,6 +32,7 @@ from giveortake._jobs.tables import (
     Outcome,
     check_model_name,
     check_outputs,
+    naming_rows,
     open_table,
     row_labels,
     windows,
@@ -100,6 +101,8 @@ def fit_table(
     source = open_table(table)
     check_outputs([output, report], source.files)
     check_page_name(report)
+    if by and report is None:
+        log.warning("by names the segments of a report, and no report was asked for.")
     check_model_name(output)
     with naming(source.label):
         names = _targets(model, source.columns, as_list(target))
@@ -187,12 +190,9 @@ def _fit_target(
     model.notes_ = notes
     model.target_name_, model.n_rows_ = roles.target, n_rows
     source.leave_with(model)
-    if roles.outcome.censored:
-        setattr(
-            model,
-            "event_name_" if roles.outcome.of_events else "censored_name_",
-            roles.outcome.censored,
-        )
+    roles.outcome.leave_with(model)
+    if weight := roles.extras.get("sample_weight"):
+        model.weight_name_ = weight
 
 
 def _check_limits(model: Any, alpha: float) -> None:
@@ -224,7 +224,7 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
         log.info(sentence)
     if streams and not (whole and client is None):
         del frame
-        with _naming_rows(source):
+        with naming_rows(source):
             model.fit(_stream(source, roles, client), None)
         return source.n_rows, predictor_of(model).encoding.n_rows + describe(model).n_left_out
     n_rows = len(frame)
@@ -235,20 +235,10 @@ def _fit(model: Any, source: TableSource, roles: Roles, client: Any) -> tuple[in
     if not n_rows:
         raise ValueError(f"{source.label}: No row has a value in the target {roles.target!r}.")
     X = roles.table(frame) if isinstance(model, Regressor) else roles.inputs(frame)
-    with _naming_rows(source, positions):
+    with naming_rows(source, positions):
         model.fit(X, frame[roles.target], **roles.arguments(frame))
     renumber(model, positions)
     return n_read, n_rows
-
-
-@contextmanager
-def _naming_rows(source: TableSource, positions: Array | None = None) -> Iterator[None]:
-    """Let an error about a row give its number in the file."""
-    try:
-        yield
-    except RowError as error:
-        position = int(error.row) if positions is None else positions[int(error.row)]
-        raise RowError(error.template, row_labels(source, np.array([position]))[0]) from None
 
 
 def _load(

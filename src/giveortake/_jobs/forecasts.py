@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -12,6 +14,7 @@ from giveortake._core.types import FilePath
 from giveortake._data.outcomes import has_several
 from giveortake._data.rows import Rows
 from giveortake._estimators.backtest import backtest_rows
+from giveortake._estimators.base import listed
 from giveortake._estimators.updating import frontier_of
 from giveortake._jobs.changes import changed_by, given_to
 from giveortake._jobs.roles import Roles
@@ -19,7 +22,6 @@ from giveortake._jobs.samples import is_table, sample_table
 from giveortake._jobs.tables import (
     FLAGS,
     Outcome,
-    check_model_name,
     open_table,
 )
 from giveortake._tables.source import TableSource, concatenate, naming
@@ -52,14 +54,17 @@ def update_table(
     estimator
         The new model.
     """
-    check_model_name(output)
     return changed_by(model, _updated, table, output, target, censored)
 
 
 def _updated(model: Any, source: TableSource, outcome: Outcome) -> Any:
     frontier_of(model)
     sample = sample_table(model, source, _EVERY_ROW, None, outcome)
-    return given_to(model.update, source, sample, outcome)
+    update = model.update
+    if (name := getattr(model, "weight_name_", None)) in source.columns:
+        weights = pl.concat([chunk.read([name]) for chunk in source.chunks("Reading")])[name]
+        update = partial(update, sample_weight=weights.gather(sample.positions))
+    return given_to(update, source, sample, outcome)
 
 
 def backtest(
@@ -102,7 +107,8 @@ def backtest(
     -------
     polars.DataFrame
         A row for each forecast: origin, ahead (in steps), the columns of the time and the series,
-        outcome, prediction, lower, upper and naive. `plot.backtest` draws it.
+        outcome, prediction, lower, upper and naive; and censored, if any is.
+        `plot.backtest` draws it.
 
     Examples
     --------
@@ -124,6 +130,10 @@ def backtest(
     outcome = Outcome.find(source, y, censored)
     with naming(source.label):
         roles = Roles.of(estimator, source, outcome, None, ignore, {"sample_weight": sample_weight})
+    timing = [
+        name for name in source.columns if name in map(str, listed(groups))
+    ]  # a formula may lack them
+    roles = replace(roles, features=list(dict.fromkeys([*roles.features, *timing])))
     frame = concatenate([roles.read(chunk)[0] for chunk in source.chunks("Reading")])
     source.announce()
     if skipped := source.n_rows - len(frame):

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from giveortake._core import limits
-from giveortake._core.messages import RowError, find_column, fold, log
+from giveortake._core.messages import find_column, fold, log
 from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._estimators.base import predictor_of
@@ -27,9 +27,9 @@ from giveortake._jobs.plates import (
     one_for_each,
     sample_column,
 )
-from giveortake._jobs.predict import _plain_numbers
+from giveortake._jobs.predict import plain_numbers
 from giveortake._jobs.samples import model_for
-from giveortake._jobs.tables import beside, check_outputs, open_table, row_labels
+from giveortake._jobs.tables import beside, check_outputs, naming_rows, open_table
 from giveortake._model.variables import ordered_levels
 from giveortake._predictor.intervals import Interval
 from giveortake._predictor.readings import needed_inputs, unknown_input
@@ -201,10 +201,8 @@ def _readings(
             kept[name] for name in design
         ]
     samples = first_rows(naming_columns, len(y))
-    try:
+    with naming_rows(source):
         factors = folds_of(frame[folds[0]], ~np.isnan(y)) if folds else np.ones(len(y))
-    except RowError as error:
-        raise RowError(error.template, row_labels(source, np.array([error.row]))[0]) from None
 
     measured = ~np.isnan(y) & (flags == 0)
     named = first_rows([pl.Series(samples), pl.Series(factors)], len(y))
@@ -272,7 +270,7 @@ def _read(
         frames.append(chunk.read(names))
         flags.append(chunk.censoring(names[0]))
         if plain:
-            plain &= _plain_numbers(chunk)
+            plain &= plain_numbers(chunk)
         size += int(stored[-1].estimated_size())
         limits.check_limit("unpacked bytes", size, limits.UNPACKED_BYTES, "Split the table.")
     kept = [c.cast(pl.Float64, strict=False) if c.name in plain else c for c in concatenate(stored)]

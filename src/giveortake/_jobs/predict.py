@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, fold, log, quoted
+from giveortake._core.messages import find_column, log
 from giveortake._core.types import Array, FilePath
 from giveortake._estimators.base import Regressor
 from giveortake._jobs.answers import FIGURES, Answers
 from giveortake._jobs.tables import (
     check_outputs,
+    free_prefix,
     map_chunks,
     model_inputs,
     naming_rows_of,
@@ -74,21 +75,15 @@ def predict_table(
     source = open_table(table)
     check_outputs([output], source.files)
     typed = output != "-" and table_form(output) in (".parquet", ".xlsx")
-    names, prefix, taken = model_inputs(model, source), "", set(map(fold, source.columns))
+    names = model_inputs(model, source)
     if groups is not None:
         with naming(source.label):
             groups = find_column(groups, source.columns)
     added, columns = _added(model, groups, interval, quantiles, between, explain)
-    while taken & {fold(prefix + name) for name in added}:
-        prefix += "gt_"
-    if prefix:
-        clashes = quoted(sorted(taken & set(map(fold, added))))
-        log.warning(
-            "The table has %s already, so the added columns start with %r.", clashes, prefix
-        )
+    prefix = free_prefix(source.columns, added)
     plain: set[str] = set()
     if typed and source.has_text:
-        plain = set.intersection(*map(_plain_numbers, source.chunks("Reading")))
+        plain = set.intersection(*map(plain_numbers, source.chunks("Reading")))
     work = partial(_predicted, columns, names, groups, [prefix + name for name in added], plain)
     counts = np.zeros(2, int)
 
@@ -149,7 +144,7 @@ def _predicted(
     return pl.DataFrame(kept + added)
 
 
-def _plain_numbers(chunk: Chunk) -> set[str]:
+def plain_numbers(chunk: Chunk) -> set[str]:
     """The columns that a typed file can hold as numbers with nothing lost."""
 
     def plain(text: pl.Series) -> bool:

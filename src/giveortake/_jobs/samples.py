@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, log, quoted
+from giveortake._core.messages import find_column, fold, log, quoted
 from giveortake._core.types import Array
 from giveortake._data.sampling import even_sample
 from giveortake._estimators.several import targets_of
@@ -40,6 +40,14 @@ def model_for(model: Any, target: str | None) -> Any:
     if target is None:
         raise ValueError(f"The model has the targets {quoted(targets)}. Choose one with --target.")
     return targets[find_column(target, list(targets))]
+
+
+def model_of(model: Any, target: str | None) -> Any:
+    """As `model_for`, where `target` can mean nothing but what the model predicts."""
+    own = model_for(model, target)
+    if target is not None and fold(target) != fold(getattr(own, "target_name_", target)):
+        raise ValueError(f"The model predicts {own.target_name_!r}, not {target!r}.")
+    return own
 
 
 def outcome_of(

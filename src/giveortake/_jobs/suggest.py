@@ -18,7 +18,7 @@ from giveortake._inspect.candidates import as_frame, search
 from giveortake._inspect.goals import is_number
 from giveortake._inspect.ranges import Range, read_ranges
 from giveortake._inspect.suggest import Pool, Request
-from giveortake._jobs.predict import _plain_numbers
+from giveortake._jobs.predict import plain_numbers
 from giveortake._jobs.tables import beside, check_outputs, map_chunks, model_inputs, open_table
 from giveortake._tables.chunk import Chunk, naming
 from giveortake._tables.source import TableSource
@@ -100,7 +100,7 @@ def suggest_table(
         cells, rows = _picked(request, map_chunks(work, source, "Weighing", client))
         source.announce()
         if typed and source.has_text:
-            plain = set.intersection(*map(_plain_numbers, source.chunks("Reading")))
+            plain = set.intersection(*map(plain_numbers, source.chunks("Reading")))
             rows = pl.DataFrame([_as_number(c) if c.name in plain else c for c in rows])
     result = beside(rows, _figures(request, cells, best, coverage))
     if output is not None:
@@ -117,7 +117,7 @@ def _in_memory(request: Request, ranges: dict[int, Range], table: Any) -> _Short
     read = as_table(table.compute() if is_dask(table) else table, min_rows=0, infer=False)
     rows = table
     if not isinstance(table, pl.DataFrame):
-        rows = pl.DataFrame([read.series(index) for index in range(len(read.names))])
+        rows = read.frame()
     return _shortlist(request, ranges, request.predictor.read(read), rows, 0)
 
 

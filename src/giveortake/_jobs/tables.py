@@ -18,6 +18,7 @@ from giveortake._core.types import Array, FilePath
 from giveortake._data.columns import TextColumn
 from giveortake._data.encoding import Encoding
 from giveortake._estimators.base import predictor_of
+from giveortake._estimators.conformal.regressor import ConformalRegressor
 from giveortake._estimators.several import targets_of
 from giveortake._estimators.wrappers import ours
 from giveortake._tables.source import Chunk, TableSource, naming, scan_table
@@ -67,7 +68,7 @@ def check_model_name(path: FilePath | None) -> None:
 
 
 def encoding_of(model: Any) -> Encoding:
-    inner = ours(model.estimators_[0] if hasattr(model, "estimators_") else model)[0]
+    inner = ours(model.estimators_[0] if isinstance(model, ConformalRegressor) else model)[0]
     return predictor_of(inner or model).encoding
 
 
@@ -102,6 +103,11 @@ class Outcome:
     censored: str | None
     of_events: bool = False
     """Whether that column is 1 for a failure, and 0 where the unit outlived its time."""
+
+    def leave_with(self, model: Any) -> None:
+        """So that later files are read the same way."""
+        if self.censored:
+            setattr(model, "event_name_" if self.of_events else "censored_name_", self.censored)
 
     @classmethod
     def find(
@@ -215,14 +221,28 @@ def map_chunks(
 
 
 def beside(rows: pl.DataFrame, added: Sequence[pl.Series]) -> pl.DataFrame:
-    """The added columns get the prefix "gt_" if the rows have one of their names already."""
-    names = {column.name for column in added}
-    prefix, taken = "", set(map(fold, rows.columns))
-    while taken & {prefix + name for name in names}:
+    prefix = free_prefix(rows.columns, [column.name for column in added])
+    return pl.DataFrame([*rows, *(column.alias(prefix + column.name) for column in added)])
+
+
+def free_prefix(columns: Sequence[str], added: Sequence[str]) -> str:
+    """Added columns get the prefix "gt_" if the table has one of their names already."""
+    prefix, taken = "", set(map(fold, columns))
+    while taken & {fold(prefix + name) for name in added}:
         prefix += "gt_"
     if prefix:
-        clashes = quoted(sorted(taken & names))
+        clashes = quoted(sorted(taken & set(map(fold, added))))
         log.warning(
             "The table has %s already, so the added columns start with %r.", clashes, prefix
         )
-    return pl.DataFrame([*rows, *(column.alias(prefix + column.name) for column in added)])
+    return prefix
+
+
+@contextmanager
+def naming_rows(source: TableSource, positions: Array | None = None) -> Iterator[None]:
+    """Let an error about a row give its number in the file."""
+    try:
+        yield
+    except RowError as error:
+        position = int(error.row) if positions is None else positions[int(error.row)]
+        raise RowError(error.template, row_labels(source, np.array([position]))[0]) from None

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import find_column, fold, log
+from giveortake._core.messages import find_column
 from giveortake._core.types import FilePath
 from giveortake._estimators.base import predictors_of
 from giveortake._estimators.several import targets_of
 from giveortake._jobs.samples import is_table
-from giveortake._jobs.tables import check_outputs, map_chunks, model_inputs, open_table
+from giveortake._jobs.tables import beside, check_outputs, map_chunks, model_inputs, open_table
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.sums import Sums
 from giveortake._predictor.totals import sums_in_memory, sums_of, total
@@ -63,6 +63,8 @@ def total_table(
     predictors, by = predictors_of(model), list(dict.fromkeys(as_list(by or None)))
     if is_table(table):
         sums = _sums_of_table(model, table, output, by, weight, client)
+    elif client is not None:
+        raise ValueError("client reads files, so it does not go with rows in memory.")
     else:
         check_outputs([output], [])
         sums = sums_of(predictors, table, weight, by or None)
@@ -72,13 +74,7 @@ def total_table(
     frame = dist.to_frame(coverage)
     frame.insert_column(0, pl.Series("rows", sums[0].figures.rows.astype(int)))
     if by:
-        labels = sums[0].labels.struct.unnest()
-        if clashes := [name for name in labels.columns if fold(name) in frame.columns]:
-            log.warning(
-                "The segments' column is %r, so the added columns start with 'gt_'.", clashes[0]
-            )
-            frame = frame.rename(lambda name: f"gt_{name}")
-        frame = labels.hstack(frame)
+        frame = beside(sums[0].labels.struct.unnest(), frame.get_columns())
     if output is not None:
         write_table(frame, output)
     return frame

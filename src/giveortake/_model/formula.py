@@ -54,7 +54,7 @@ class Variable(NamedTuple):
 Product = tuple[Variable, ...]
 
 
-class Varying(NamedTuple):
+class RandomPart(NamedTuple):
     """`(terms | groups)`."""
 
     groups: tuple[str, ...]
@@ -68,7 +68,7 @@ class Terms:
     """A sum of products."""
 
     fixed: list[Product] = field(default_factory=list)
-    random: list[Varying] = field(default_factory=list)
+    random: list[RandomPart] = field(default_factory=list)
     intercept: bool | None = None
     """None unless it is written or taken away."""
     named: set[str] = field(default_factory=set)
@@ -281,7 +281,7 @@ class _Parser:
             if not (terms or intercept):
                 self.fail("Nothing varies between these groups. Write (1 | group).", start)
             names = [tuple(own.columns[0][1] for own in term) for term in groups]
-            found = Terms(random=[Varying(own, intercept, terms, bar == "|") for own in names])
+            found = Terms(random=[RandomPart(own, intercept, terms, bar == "|") for own in names])
         self.expect(")")
         self.depth -= 1
         return found

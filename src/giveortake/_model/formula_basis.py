@@ -50,16 +50,20 @@ class FormulaBasis:
         used = list(dict.fromkeys(own for _, terms in sums for term in terms for own in term))
         variables = [known[own] for own in used]
         factors = {at for at, own in enumerate(variables) if isinstance(own, Factor)}
-        pieces, owners, members = [], [], {}
+        pieces, owners = [], []
+        members: dict[str, list[int]] = {}
         for intercept, terms in sums:
             covered: set[frozenset[int]] = {frozenset()} if intercept else set()
             for term in terms:
                 if sum(own.form == "smooth" for own in term) > 1:
                     raise ValueError(f"{label_of(term)} multiplies two smooths. Add them instead.")
-                members[label_of(term)] = places = list(map(used.index, term))
+                label, places = label_of(term), list(map(used.index, term))
+                if members.get(label, places) != places:  # as in x + C(x)
+                    label += " (levels)" if factors.intersection(places) else " (number)"
+                members[label] = places
                 for piece in _coded(places, factors, covered):
                     pieces.append(piece)
-                    owners.append(label_of(term))
+                    owners.append(label)
         basis = cls(variables, pieces, owners, members)
         advice = "Leave out an interaction, or write a factor of many levels as (1 | factor)."
         limits.check_limit("columns in the formula", basis.width, limits.BASIS_COLUMNS, advice)

@@ -20,7 +20,7 @@ _BLOCK_VALUES = 2**15
 _FARTHEST = {np.dtype(np.float32): 22.0, np.dtype(np.float64): 100.0}
 # Added to squared distances in single precision, where it changes no value of the kernel. It hides
 # the rounding error of a distance of zero, which would vary with the rows beside it.
-_HAZE = 1e-8
+_JITTER = 1e-8
 _FEW_POINTS = 200
 # Points that are explained no closer than this leave the errors of single precision unamplified.
 _SINGLE_FROM = 1e-4
@@ -71,7 +71,7 @@ def near_side(z: Array, dtype: Any) -> Array:
     """Rows whose products with a `far_side` are squared distances."""
     squares = np.einsum("ij,ij->i", z, z)
     if dtype is np.float32:
-        squares += _HAZE
+        squares += _JITTER
     return np.column_stack([z, squares, np.ones(len(z))])
 
 

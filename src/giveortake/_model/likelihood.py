@@ -33,6 +33,10 @@ class Latent(NamedTuple):
     mean: Array
     variance: Array
 
+    @classmethod
+    def exactly(cls, mean: Array) -> Latent:
+        return cls(mean, np.zeros(len(mean)))
+
 
 class Sites(NamedTuple):
     values: Array

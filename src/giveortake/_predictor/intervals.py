@@ -86,7 +86,7 @@ class Interval:
             log.warning(
                 "%s is judged on outcomes, so its interval of the mean is rough, and may be too "
                 "narrow. A formula, a curve or the kernel model gives one that holds.",
-                predictor.owner,
+                predictor.owner if predictor.correction is None else "A recalibrated model",
             )
 
     def ends(self, predictor: Predictor, lines: Lines, cells: Array) -> Array:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
@@ -22,7 +21,7 @@ from giveortake._estimators.several import targets_of
 from giveortake._families.curve.units import parameter_units
 from giveortake._report.curve_words import effective_doses, equation, parameter_lines
 from giveortake._report.figures import TextTable, as_text
-from giveortake._report.findings import number, percent
+from giveortake._report.findings import template
 from giveortake._report.pictures import data_url
 from giveortake.plot._curve import curve, groups_in, residuals
 from giveortake.plot._style import PALETTE, shortened
@@ -94,13 +93,7 @@ def render_curves(
     Detection limits at `alpha` say that the curves are calibrations, and effective doses `ec`
     that they are not. Without either, the rows decide.
     """
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("giveortake._report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"number": number, "percent": percent}
-    page = environment.get_template("curve.html").render(
+    page = template("curve.html").render(
         sections=[_section(sheet, coverage, alpha, ec, footer) for sheet in sheets],
         targets=list(dict.fromkeys(sheet.target for sheet in sheets)),
         overview=None if overview is None else parameter_lines(overview, limits=False),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jinja2
 import numpy as np
 from scipy import stats
 
@@ -112,3 +113,13 @@ def noise_finding(dist: Distribution, remedy: str | None = None, hidden: str = "
         )
     sentence = f"About {share:.0%} of the uncertainty is noise, the rest the model's ignorance. "
     return Finding("Share that is noise", f"{share:.0%}", sentence + advice)
+
+
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("giveortake._report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"number": number, "percent": percent}
+    return environment.get_template(name)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-import jinja2
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
@@ -145,13 +144,7 @@ def _predicted(
 
 def render(model: Any, parts: Sequence[Evidence]) -> bytes:
     """The page, with a part for each of the model's targets."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("giveortake._report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"number": findings.number, "percent": findings.percent}
-    page = environment.get_template("page.html").render(
+    page = findings.template("page.html").render(
         names=[part.target for part in parts],
         correlation=model.correlation_.tolist() if len(parts) > 1 else [],
         parts=[_contents(part) for part in parts],

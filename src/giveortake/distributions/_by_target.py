@@ -98,6 +98,12 @@ class ByTarget(Mapping[str, Distribution]):
 
     __rmul__, __radd__ = __mul__, __add__
 
+    def __truediv__(self, divisors: ArrayLike) -> ByTarget:
+        return self._each_with(operator.truediv, divisors)
+
+    def __sub__(self, shifts: ArrayLike) -> ByTarget:
+        return self._each_with(operator.sub, shifts)
+
     def _each_with(self, operation: Callable[..., Distribution], values: ArrayLike) -> ByTarget:
         columns = np.moveaxis(np.broadcast_to(np.asarray(values, float), self.shape), -1, 0)
         return ByTarget(dict(zip(self, map(operation, self.values(), columns), strict=True)))

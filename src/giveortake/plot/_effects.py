@@ -137,7 +137,7 @@ def _typical_row(predictor: Predictor, X: Any) -> Array:
     features = predictor.encoding.encode(cells)[:, predictor.encoding.used]
     distances = np.abs(features - np.median(features, axis=0)) / (features.std(0) + 1e-300)
     row = cells[np.argmin(distances.sum(1))].copy()
-    if any(getattr(column, "clock", False) for column in predictor.encoding.columns):
+    if any(column.clock for column in predictor.encoding.columns):
         return row  # the spread between series would drown every effect
     for column in predictor.encoding.groupings:  # of no subject in particular
         row[predictor.encoding.names.index(column.name)] = np.nan

@@ -29,7 +29,7 @@ _INNER = 5 / 9
 
 def clock_of(encoding: Encoding) -> int | None:
     """The position of the one column that gives a forecast its time."""
-    clocks = [at for at, column in enumerate(encoding.columns) if getattr(column, "clock", False)]
+    clocks = [at for at, column in enumerate(encoding.columns) if column.clock]
     return clocks[0] if len(clocks) == 1 else None
 
 

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -253,7 +252,7 @@ def _indexable(X: Any) -> Any:
     if not isinstance(X, Mapping):
         return indexable(X)[0]
     table = as_table(X)
-    return pl.DataFrame([table.series(index) for index in range(len(table.names))])
+    return table.frame()
 
 
 def _column(X: Any, name: str | None) -> Any:

@@ -85,7 +85,9 @@ class Candidate:
             intervals = None if self._is_tight else self._profile().interval(0.95)
             doubts = checks.doubts(fit, intervals, misfit_chance, specification.named)
             if np.isinf(tail := fit.rows.likelihood.tail):
-                doubts += checks.wild_reading(fit)
+                setting, basis = fit.rows.settings[1], fit.tangent.basis
+                leverage = (np.vecdot(basis, basis) / np.bincount(setting))[setting]
+                doubts += checks.wild_reading(fit.rows, fit.signal, fit.variances, leverage)
         values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
         stds = dict(zip(curve.parameters, errors.tolist(), strict=True))
         variance = fit.rows.weights @ fit.variances / fit.rows.weights.sum() / (1 - 2 / tail)
@@ -106,7 +108,9 @@ class Candidate:
     def outliers(self) -> Array:
         """Positions among the rows."""
         fit = self.fit
-        return np.flatnonzero(outlying(fit.rows.observed, _exactly(fit.signal), fit.variances))
+        return np.flatnonzero(
+            outlying(fit.rows.observed, Latent.exactly(fit.signal), fit.variances)
+        )
 
     def held_out(self, most_rows: int) -> tuple[Array, Distribution] | None:
         """Rows, each predicted by a refit without its whole setting. A setting that the others
@@ -145,10 +149,7 @@ class Candidate:
 
     @property
     def _upright(self) -> bool:
-        curve, named = self.fit.problem.curve, self.specification.named
-        values = dict(zip(curve.parameters, self.fit.point, strict=True)) | curve.fixed
-        levels = [values[name] for name in named.plateaus] if named else []
-        return levels == sorted(levels)
+        return self.specification.is_upright(self.fit.problem.curve, self.fit.point)
 
     @cached_property
     def _log_likelihood(self) -> float:
@@ -156,7 +157,7 @@ class Candidate:
         variances = fit.variances
         if rows.known is None:  # at its most likely size, which is below the unbiased one
             variances = variances * max(1 - len(fit.point) / fit.n_counted, 1 / fit.n_counted)
-        score = rows.likelihood.score(rows.observed, _exactly(fit.signal), variances)
+        score = rows.likelihood.score(rows.observed, Latent.exactly(fit.signal), variances)
         return float(rows.weights @ score.log_likelihood)
 
     @property
@@ -241,10 +242,6 @@ def _model(fit: CurveFit, draws: partial[Draws] | None) -> CurveModel:
     return CurveModel(fit.problem.curve, fit.rows.inputs, fit.point, root, fit.noise, df, draws)
 
 
-def _exactly(signal: Array) -> Latent:
-    return Latent(signal, np.zeros(len(signal)))
-
-
 def check_inputs(specification: Specification, curve: Curve, rows: Readings) -> None:
     name, size = specification.name, len(curve.parameters)
     if (lowest := rows.x[:, 0].min()) < curve.least_input:
@@ -269,11 +266,11 @@ def _check_spare(name: str, size: int, rows: Readings) -> None:
         )
 
 
-class Fitted(Protocol):
+class Rankable(Protocol):
     def result(self) -> Any: ...
 
 
-Kind = TypeVar("Kind", bound=Fitted)
+Kind = TypeVar("Kind", bound=Rankable)
 
 
 def rank(

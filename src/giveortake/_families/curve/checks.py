@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from giveortake._core.types import Array
-from giveortake._families.curve.fitting import CurveFit
+from giveortake._families.curve.fitting import CurveFit, Readings
 from giveortake._families.curve.named import Named
 from giveortake._families.curve.solver import Problem
 from giveortake._families.curve.starts import twin_of
@@ -21,7 +21,7 @@ _FLAT_CHANCE = 0.01
 # A plateau counts as reached if the standards cover this much of the way to it.
 _REACHED = 2 / 3
 # A positive parameter whose interval spans this factor is known to no useful degree.
-_VAGUE = 1000.0
+_WIDEST_RATIO = 1000.0
 # An outlier lies so many standard deviations out, and further than normal noise takes one row in
 # all but this share of tables. Real noise has longer tails than a normal, and may grow unnoticed.
 _OUTLIER_DISTANCE, _OUTLIER_CHANCE = 10.0, 0.002
@@ -79,9 +79,8 @@ def doubts(fit: CurveFit, intervals: Array | None, chance: float, named: Named |
     found += twins(fit.problem, fit.point, named)
     if not fit.converged:
         found.insert(0, f"The fit did not converge. {_remedy(fit.problem.x)}")
-    if _is_flat(fit):
-        found.append("The curve fits no better than a flat line: the data show no response.")
-    return found + misfit(chance)
+    misses = float(fit.tangent.residuals @ fit.tangent.residuals)
+    return found + flat([fit.problem], misses, fit.tangent.basis.shape[1], fit.df) + misfit(chance)
 
 
 def twins(problem: Problem, point: Array, named: Named | None) -> list[str]:
@@ -97,23 +96,21 @@ def twins(problem: Problem, point: Array, named: Named | None) -> list[str]:
     ]
 
 
-def wild_reading(fit: CurveFit) -> list[str]:
+def wild_reading(rows: Readings, signal: Array, variances: Array, leverage: Array) -> list[str]:
     """The reading that is furthest from a fit without it, if that is too far to be noise."""
-    rows = fit.rows
-    setting, basis, y = rows.settings[1], fit.tangent.basis, rows.observed.value
-    spare = len(y) - basis.shape[1] - 1
+    y = rows.observed.value
+    spare = len(y) - round(leverage.sum()) - 1
     if spare < _LEAST_SPARE_ROWS or not rows.observed.exact:
         return []
-    squares = (y - fit.signal) ** 2 / fit.variances
-    leverage = (np.vecdot(basis, basis) / np.bincount(setting))[setting]
+    squares = (y - signal) ** 2 / variances
     gains = squares / np.maximum(1 - leverage, _LEAST_CHECKED)
     worst = gains.argmax()
     noise = (squares.sum() - gains[worst]) / spare
     if rows.known is not None:  # the others may lie nearer than their errors say, by luck
-        noise = max(noise, rows.known[worst] / fit.variances[worst])
+        noise = max(noise, rows.known[worst] / variances[worst])
     limit = max(_OUTLIER_DISTANCE, -special.stdtrit(spare, _OUTLIER_CHANCE / 2 / len(y)))
     rounding = _ROUNDING * np.abs(y).max()
-    if gains[worst] <= limit**2 * noise or abs(y[worst] - fit.signal[worst]) <= rounding:
+    if gains[worst] <= limit**2 * noise or abs(y[worst] - signal[worst]) <= rounding:
         return []
     where = ", ".join(f"{x:g}" for x in rows.x[worst])
     return [
@@ -130,12 +127,13 @@ def _remedy(x: Array) -> str:
 
 def unfixed(curve: Curve, blind: Array, intervals: Array) -> list[str]:
     widths = intervals[:, 1] - intervals[:, 0]
-    vague = blind | ~(widths < np.where(curve.positive, np.log(_VAGUE), np.inf))
-    if not vague.any():
+    unidentified = blind | ~(widths < np.where(curve.positive, np.log(_WIDEST_RATIO), np.inf))
+    if not unidentified.any():
         return []
     lower, upper = curve.natural(intervals.T)
     ranges = [
-        f"{curve.parameters[at]} ({lower[at]:.3g} to {upper[at]:.3g})" for at in vague.nonzero()[0]
+        f"{curve.parameters[at]} ({lower[at]:.3g} to {upper[at]:.3g})"
+        for at in unidentified.nonzero()[0]
     ]
     return [f"The data do not fix {', '.join(ranges)}. Go by these 95% intervals, not by the ±."]
 
@@ -155,11 +153,14 @@ def unreached(curve: Curve, point: Array, signal: Array, named: Named | None) ->
     return found
 
 
-def _is_flat(fit: CurveFit) -> bool:
-    problem, rank = fit.problem, fit.tangent.basis.shape[1]
-    if len(problem.y) < 2 or rank < 2:
-        return False
-    weights = problem.precision_root**2
-    about_mean = weights @ (problem.y - weights @ problem.y / weights.sum()) ** 2
-    gain = max(about_mean - fit.tangent.residuals @ fit.tangent.residuals, 0.0)
-    return bool(special.fdtrc(rank - 1, min(fit.df, 1e6), gain / (rank - 1)) > _FLAT_CHANCE)
+def flat(problems: list[Problem], misses: float, rank: int, df: float) -> list[str]:
+    """Whether curves of so many parameters in all fit no better than a constant for each."""
+    spent, gain = rank - len(problems), -misses
+    if spent < 1:
+        return []
+    for problem in problems:
+        weights = problem.precision_root**2
+        gain += weights @ (problem.y - weights @ problem.y / weights.sum()) ** 2
+    if not special.fdtrc(spent, min(df, 1e6), max(gain, 0.0) / spent) > _FLAT_CHANCE:
+        return []
+    return ["The curve fits no better than a flat line: the data show no response."]

@@ -85,11 +85,6 @@ class CurveModel:
         dist = self.predict(features)
         return line._replace(bent=dist._replaced(_noise=1e-18 * dist._noise))
 
-    def tangent_variance(self, features: Array) -> Array:
-        """The square of the classical standard error of the curve."""
-        loadings = self.fixed(features).loadings
-        return np.vecdot(loadings, loadings)
-
     def shared(self, features: Array) -> Shared:
         """Rows move together as the tangent says, and each as far as its own ignorance."""
         loadings = self.fixed(features).loadings

@@ -100,7 +100,7 @@ def _weighed(scores: Array, sizes: Array, knees: Array, largest: float) -> Forms
     posterior = _PRIOR * np.exp(scores[1:] - scores[1:].max())
     odds = float(np.exp(min(np.log(posterior.sum()) + scores[1:].max() - scores[0], 100)))
     posterior, floors = posterior / posterior.sum(), np.append(0.0, knees) ** 2
-    # The likelihood is often flat over the knees, and its peak then lies at an extreme. What they
+    # The likelihood is often flat over the knees, and its mode then lies at an extreme. What they
     # settle is the noise at the weakest signal, so the logarithm of that is averaged.
     weakest = (3 * knees[0]) ** 2
     typical = np.exp(posterior @ np.log(floors + weakest))

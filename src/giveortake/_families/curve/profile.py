@@ -71,25 +71,21 @@ class Traced(NamedTuple):
     """The points visited, where the tangent was no guide to them."""
 
 
-def student_quantile(df: float, level: float) -> float:
-    return float(special.stdtrit(df, level))
-
-
 def is_tight(curve: Curve, point: Array, tangent: Tangent, signal: Array, df: float) -> bool:
     """Whether a built-in curve's errors are so small that no interval can be open."""
     sizes = np.maximum(np.abs(point), curve.linear * np.ptp(signal))
-    reach = student_quantile(df, 0.975) * tangent.errors
+    reach = special.stdtrit(df, 0.975) * tangent.errors
     return bool(np.all(reach < _TIGHT * np.where(curve.positive, 1.0, sizes)))
 
 
 def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bool) -> Traced:
-    """Climb each side by ladders of a few rungs, all sides at once.
+    """Trace each side by ladders of a few rungs, all sides at once.
 
     The first ladder lies where the tangent says, and is usually enough. A later one starts from
     the last good rung, with longer or shorter steps. A `tight` fit is nearly linear.
     """
     curve, size = problem.curve, len(point)
-    goal = student_quantile(df, _WIDEST)
+    goal = special.stdtrit(df, _WIDEST)
     rise = _OVERSHOOT * goal / len(_RUNGS)
     least = float(tangent.residuals @ tangent.residuals)
     held = np.arange(2 * size) // 2
@@ -110,11 +106,11 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
     scores: list[list[float]] = [[0.0] for _ in held]
     visited = [[point] for _ in held]
     beyond = np.full(2 * size, np.nan)
-    climbing = list(range(2 * size))
+    active = list(range(2 * size))
     for turn in range(_MOST_ROUNDS):
-        feet = np.array([visited[side][-1] for side in climbing])
-        ladders = feet[:, None] + _RUNGS[:, None] * strides[climbing, None]
-        free = np.repeat(held[climbing], len(_RUNGS))[:, None] != np.arange(size)
+        feet = np.array([visited[side][-1] for side in active])
+        ladders = feet[:, None] + _RUNGS[:, None] * strides[active, None]
+        free = np.repeat(held[active], len(_RUNGS))[:, None] != np.arange(size)
         starts = curve.clipped(ladders.reshape(-1, size))
         if turn:  # past a bend, the foot itself may be the better start
             stay = np.where(free, np.repeat(feet, len(_RUNGS), 0), starts)
@@ -132,7 +128,7 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
         )
         heights = np.sqrt(np.maximum(found.squares - least, 0.0)).reshape(len(feet), -1).tolist()
         for side, rungs, points in zip(
-            climbing.copy(), heights, found.points.reshape(ladders.shape), strict=True
+            active.copy(), heights, found.points.reshape(ladders.shape), strict=True
         ):
             own, path, at = scores[side], visited[side], held[side]
             before = len(own)
@@ -143,18 +139,18 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
                 path.append(rung)
             end = path[-1][at]
             if own[-1] >= goal:
-                climbing.remove(side)
+                active.remove(side)
             elif end == limits[side] or abs(end - point[at]) > far[at]:
                 beyond[side] = limits[side]
-                climbing.remove(side)
+                active.remove(side)
             elif len(own) - before < len(_RUNGS):
                 strides[side] /= len(_RUNGS)
             else:
                 growth = min(max(rise / (own[-1] - own[-2]), 1.0), len(_RUNGS))
                 strides[side] = (path[-1] - path[-2]) * growth
-        if not climbing:
+        if not active:
             break
-    for side in climbing:  # against a wall, which it nears ever more slowly, or still going on
+    for side in active:  # against a wall, which it nears ever more slowly, or still going on
         reached = np.abs([rung[held[side]] - point[held[side]] for rung in visited[side]])
         crept = (
             len(reached) > 2 * _MOST_ROUNDS and reached[-1] > _GOING * reached[len(reached) // 2]

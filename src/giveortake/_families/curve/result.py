@@ -40,7 +40,8 @@ class Result:
 
     def intervals(self, coverage: float) -> dict[str, tuple[float, float]]:
         with np.errstate(all="ignore"):
-            lower, upper = self.curve.natural(self.profile.interval(coverage).T).tolist()
+            reach = self.curve.clipped(self.profile.interval(coverage).T)
+            lower, upper = self.curve.natural(reach).tolist()
         ends = dict(zip(self.curve.parameters, zip(lower, upper, strict=True), strict=True))
         return {name: ends.get(name, (value, value)) for name, value in self.values.items()}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,8 @@ class SetCandidate:
             parallel = self._parallelism()
             first = joint.problem(joint.mean, fit.sites, joint.levels[0])[0]
             named, size = self.specification.named, len(joint.mean.parameters)
-            doubts = checks.twins(first, self._points[0, :size], named)
+            doubts = checks.twins(first, self._points[0, :size], named) + self._rough(first)
+            doubts += self._of_rows()
         doubts += checks.celsius(named, joint.rows.x) + checks.misfit(levels[0].misfit_chance)
         if not self.settled:
             doubts.insert(0, "The fit did not settle. Fix or share a parameter, or give a start.")
@@ -136,9 +138,40 @@ class SetCandidate:
         by = None if joint.by is None else joint.by.name
         return SetResult(levels, by, self.labels, separate, doubts, parallel and list(parallel))
 
+    def _rough(self, first: Problem) -> list[str]:
+        """On parameters of several curves, whose intervals take the other curves as straight in
+        them, and so cannot show that the rows set no limit."""
+        joint, curve = self.joint, self.joint.mean
+        point = self._points[0, : len(curve.parameters)]
+        errors = np.linalg.norm(self._roots[0], axis=1)[: len(point)]
+        reach = special.stdtrit(self._df, 0.975) * errors
+        own = np.inf if self.specification.named else point - curve.low  # a formula's limit
+        rough = ~curve.linear & (reach > np.where(curve.positive, 1.0, own))
+        if joint.random and joint.by is None:
+            rough |= Tangent.at(first, point).blind
+        elif not joint.random:
+            rough |= self._levels[0].tangent.blind[: len(point)]
+            rough &= ~joint.separate[: len(point)] & (joint.by is not None)
+        if not rough.any():
+            return []
+        return [
+            f"The data hardly fix {', '.join(compress(curve.parameters, rough))}, so the true "
+            "interval may reach much further than the one shown. Fix a parameter, or measure more."
+        ]
+
+    def _of_rows(self) -> list[str]:
+        joint, fit, found = self.joint, self.fit, []
+        if joint.assumed.normal and np.isinf(joint.rows.likelihood.tail):
+            leverage, noise = 1 - self._integrated.residuals.kept, fit.rows.noise(fit.scatter)
+            found += checks.wild_reading(joint.rows, fit.marginal.mean, noise, leverage)
+        if not joint.random:
+            problems, rank = [own for own, _ in self._problems], round(self._n_spent)
+            found += checks.flat(problems, self._misses, rank, self._df)
+        return found
+
     def outliers(self) -> Array:
         fit = self.fit
-        fitted = Latent(fit.marginal.mean, np.zeros(len(fit.scatter)))
+        fitted = Latent.exactly(fit.marginal.mean)
         return np.flatnonzero(outlying(fit.rows.observed, fitted, fit.rows.noise(fit.scatter)))
 
     def further_rows(self) -> HeldOutRows:
@@ -159,7 +192,7 @@ class SetCandidate:
             + self._scaled.learnt
             + bool(self._noise.relative and self._noise.constant)
         )
-        score = fit.score(Latent(fit.marginal.mean, np.zeros(len(fit.scatter))))
+        score = fit.score(Latent.exactly(fit.marginal.mean))
         penalty = size * n_rows / (n_rows - size - 1) if n_rows > size + 1 else np.inf
         return float(
             2 * (penalty if self.joint.assumed.normal else size)
@@ -168,12 +201,7 @@ class SetCandidate:
 
     @property
     def upright(self) -> bool:
-        curve, named = self.joint.latent, self.specification.named
-        values = (
-            dict(zip(curve.parameters, np.median(self._points, axis=0), strict=True)) | curve.fixed
-        )
-        levels = [values[name] for name in named.plateaus] if named else []
-        return levels == sorted(levels)
+        return self.specification.is_upright(self.joint.latent, np.median(self._points, axis=0))
 
     @cached_property
     def _integrated(self) -> Fit:
@@ -220,10 +248,14 @@ class SetCandidate:
     @cached_property
     def _bare(self) -> CurveSet:
         """Without the typical curves."""
-        solution, term = self.fit.solution, term_of(self.fit)
+        term = replace(term_of(self.fit), loose=True)
+        solution = self.fit.solution
+        if not np.all((term.curve.low < self._points) & (self._points < term.curve.high)):
+            solution = replace(self.fit, model=replace(self.fit.model, terms=[term])).solution
         root = np.zeros((len(term.point), len(term.free)))
         root[term.free] = solution.root
-        return CurveSet([], root, [self._dressed(own) for own in solution.effects])
+        pairs = zip(solution.effects, self.fit.solution.effects, strict=True)
+        return CurveSet([], root, [self._dressed(replace(own, mean=at.mean)) for own, at in pairs])
 
     def _dressed(self, effects: Effects) -> Effects:
         """The groups of a level spend one degree of freedom on that level's own parameters."""

@@ -50,6 +50,12 @@ class Specification:
         inputs = _formula_inputs(curve, names, table)
         return cls(curve, None, inputs, tuple(name for name in names if name not in inputs))
 
+    def is_upright(self, curve: Curve, point: Array) -> bool:
+        """Whether the plateaus are in the order of their names."""
+        values = dict(zip(curve.parameters, point, strict=True)) | curve.fixed
+        levels = [values[name] for name in self.named.plateaus] if self.named else []
+        return levels == sorted(levels)
+
     def curves(self, options: Options, also_positive: Collection[str] = ()) -> list[Curve]:
         """One for each mirror image."""
         fixed = {name: options.fixed[name] for name in self.parameters if name in options.fixed}

@@ -37,6 +37,8 @@ class Varying(Term):
     effects: list[Array]
     """For each grouping, of shape (groups, width), in coordinates."""
     moved: float = 0.0
+    loose: bool = False
+    """Whether a coordinate on its limit counts as free, as it must for its error."""
     linear = False
 
     @cached_property
@@ -102,7 +104,7 @@ class Varying(Term):
         return np.clip(effects, low, high) if grouping.flat else effects
 
     def _inside(self, points: Array) -> Array:
-        return (self.curve.low < points) & (points < self.curve.high)
+        return (self.curve.low < points) & (points < self.curve.high) | self.loose
 
 
 class _Descent:

@@ -18,7 +18,7 @@ from giveortake._data.passes import encoded
 from giveortake._data.rows import Data, Rows, Sample, first_part, fit_encoding
 from giveortake._families.linear.study import basis_sample
 from giveortake._model.design import Design
-from giveortake._model.formula import Terms, Variable, Varying, label_of, read_terms
+from giveortake._model.formula import RandomPart, Terms, Variable, label_of, read_terms
 from giveortake._model.formula_basis import FormulaBasis
 from giveortake._model.groups import RandomTerm
 from giveortake._model.variables import Factor, Quantity, expanded, settled
@@ -47,7 +47,7 @@ def prepare(
     def read(others: Collection[str]) -> Terms:
         terms = read_terms(text, table.names, [*spoken_for, *size, *others, subject or ""])
         if subject is not None and subject not in terms.groups:
-            terms.random.append(Varying((subject,), True, [], True))
+            terms.random.append(RandomPart((subject,), True, [], True))
         return terms
 
     terms, named = read(()), frozenset(read(table.names).inputs)
@@ -156,7 +156,7 @@ def _variables(terms: Terms, data: Data, encoding: Encoding) -> Known:
 
 def _random_terms(terms: Terms, known: Known) -> list[RandomTerm]:
     """Brackets with the same groups make one term, in which they do not correlate."""
-    by_groups: dict[frozenset[str], list[Varying]] = {}
+    by_groups: dict[frozenset[str], list[RandomPart]] = {}
     for own in terms.random:
         by_groups.setdefault(frozenset(own.groups), []).append(own)
     found = []
@@ -173,7 +173,9 @@ def _random_terms(terms: Terms, known: Known) -> list[RandomTerm]:
     return found
 
 
-def _check_random(groups: frozenset[str], parts: list[Varying], terms: Terms, known: Known) -> None:
+def _check_random(
+    groups: frozenset[str], parts: list[RandomPart], terms: Terms, known: Known
+) -> None:
     name = ":".join(parts[0].groups)
     varying = [label_of(term) for own in parts for term in own.terms]
     varying += ["the intercept"] * sum(own.intercept for own in parts)

@@ -29,6 +29,7 @@ from giveortake._inference.satterthwaite import uncertainty
 from giveortake._inference.separation import without_separation
 from giveortake._model.design import Design
 from giveortake._model.groups import NO_GROUPS, Layout, RandomTerm, lay_out
+from giveortake._model.likelihood import GAUSSIAN
 from giveortake._model.noise import ScaledNoise
 from giveortake._model.observations import Observations
 from giveortake._model.specification import Prior, Specification, Term
@@ -76,6 +77,10 @@ class Inferred:
             and (not study.exact or not study.assumed.normal)
         ):
             return cls._by_likelihood(study, rows, model)
+        recession = None
+        if study.design.formula is not None and not study.exact:  # heavy tails separate no less
+            plain = cls._separated(study, rows, replace(model, likelihood=GAUSSIAN))
+            model, recession = replace(model, terms=plain.result.model.terms), plain.recession
         if terms:
             rows = _every_row(study)
         observations = study.observations(rows)
@@ -86,11 +91,11 @@ class Inferred:
             if other.log_evidence <= found.log_evidence:
                 break
             found = other
-        return found._at_mode()
+        return replace(found._at_mode(), recession=recession)
 
     @classmethod
-    def _by_likelihood(cls, study: Study, rows: Sample, model: Specification) -> Inferred:
-        """From the maximum likelihood fit without groups, which shows any separation."""
+    def _separated(cls, study: Study, rows: Sample, model: Specification) -> Inferred:
+        """The maximum likelihood fit without groups, which shows any separation."""
         fixed, recession = replace(model, layout=NO_GROUPS), None
         mode, settled = _maximum(study, rows, fixed)
         unit = 1.0 if study.target.rate else np.sqrt(mode.noise.size + mode.noise.shift)
@@ -98,10 +103,17 @@ class Inferred:
             term, recession = separated
             fixed = replace(fixed, terms=[term, *fixed.terms[1:]])
             mode, settled = _maximum(study, rows, fixed)
+        return cls(study, rows, mode, settled, recession)
+
+    @classmethod
+    def _by_likelihood(cls, study: Study, rows: Sample, model: Specification) -> Inferred:
+        first = cls._separated(study, rows, model)
+        mode, recession = first.result, first.recession
+        assert isinstance(mode, Mode)
         assumed, grouped = study.assumed, bool(model.layout.chain)
         learns_excess = study.target.rate and mode.noise.learnt and not assumed.classical
         if not (grouped or (learns_excess and study.whole)):
-            return cls(study, rows, mode, settled, recession)
+            return first
 
         by_likelihood = assumed.classical and not (assumed.normal or study.smooths)
         method: Any = "mode" if not grouped else "likelihood" if by_likelihood else "propagation"
@@ -316,9 +328,9 @@ def _passes(study: Study) -> Callable[..., Any]:
 def _every_row(study: Study) -> Sample:
     if not isinstance(study.data, Rows):
         limits.check_limit(
-            "cells for random together with robust, censored, bounds or step",
+            "cells for random effects with anything but equal normal noise",
             study.encoding.n_rows * (len(study.encoding.features) + _CELLS_BESIDE),
             _MOST_CELLS,
-            "Together they need the rows in memory.",
+            "They need the rows in memory.",
         )
     return encoded(draw_sample(study.data, study.encoding, 1.0), study.encoding)

@@ -39,16 +39,14 @@ class LinearModel:
     def predict(self, features: Array) -> Predictive:
         if self.plug_in:
             mean = self.posterior.location(self.design.matrix(features))
-            return self.dist(
-                Latent(mean, np.zeros(len(mean))), self.posterior.noise_variance, self.df
-            )
+            return self.dist(Latent.exactly(mean), self.posterior.noise_variance, self.df)
         mean, loadings, noise, unshared = self.fixed(features)
         ignorance = np.einsum("nk,nk->n", loadings, loadings) + unshared
         return self.dist(Latent(mean, ignorance), noise, self.df)
 
     def dist(self, latent: Latent, noise: Array | float, df: Array | float) -> Predictive:
         if self.plug_in:
-            latent, df = Latent(latent.mean, np.zeros(len(latent.mean))), np.inf
+            latent, df = Latent.exactly(latent.mean), np.inf
         return self.likelihood.predictive(self.likelihood.centred(latent), noise, df)
 
     def fixed(self, features: Array) -> Fixed:

@@ -156,7 +156,7 @@ def fit_design(basis: Any, prior: LinearPrior, data: Data, encoding: Encoding) -
         if apart:
             log.warning(
                 "Only numbers interact, so %s shifts the curve and no more. A slope for each level "
-                "needs a column for each, or random.",
+                'needs a formula, such as "y ~ x * g".',
                 quoted(sorted(apart)),
             )
     return design

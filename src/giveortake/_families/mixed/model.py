@@ -132,11 +132,6 @@ def shared_with(
     return Shared(along, tuple(grouped))
 
 
-def fixed_part(model: object) -> object:
-    """The model without any random effects that it has."""
-    return model.part if isinstance(model, MixedModel) else model
-
-
 def line_of(model: FixedPart | MixedModel, features: Array, df: Array | None = None) -> Line:
     """A row without a label stands for all groups, whose spread is then noise. `df` is that of the
     mean of such rows, if it is known."""

@@ -147,26 +147,26 @@ class Evidence:
         """A `start` of another size, from rows that had other parts, is passed over."""
         size = len(self.panel.parts.usual)
         start = start if start is not None and len(start) == size else np.zeros(size)
-        return self._climbed(start, np.ones(size, dtype=bool), deadline)
+        return self._maximised(start, np.ones(size, dtype=bool), deadline)
 
     def posterior(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points and their shares, with two for what no log-normal prior allows: that nothing
         wanders, and that time does not matter at all."""
         parts = self.panel.parts
-        peaks, costs = [best], [self.cost(best)]
+        modes, costs = [best], [self.cost(best)]
         for absent in (parts.wandering, parts.timely):
-            peaks.append(self._climbed(np.where(absent, -_FURTHEST, peaks[-1]), ~absent))
-            costs.append(self.cost(peaks[-1]) - absent.sum() * _FURTHEST**2 / 2)
+            modes.append(self._maximised(np.where(absent, -_FURTHEST, modes[-1]), ~absent))
+            costs.append(self.cost(modes[-1]) - absent.sum() * _FURTHEST**2 / 2)
         chances = special.softmax(np.log(_CHANCES) - np.array(costs))
         points, shares = self._around(best, count, rng)
         points, shares = (
-            np.vstack([points, *peaks[1:]]),
+            np.vstack([points, *modes[1:]]),
             np.append(shares * chances[0], chances[1:]),
         )
         kept = shares > _NEGLIGIBLE
         return points[kept], shares[kept] / shares[kept].sum()
 
-    def _climbed(self, start: Array, free: Array, deadline: float = np.inf) -> Array:
+    def _maximised(self, start: Array, free: Array, deadline: float = np.inf) -> Array:
         def watch(_: Array) -> None:
             if time.perf_counter() > deadline:
                 raise StopIteration
@@ -185,7 +185,7 @@ class Evidence:
     def _around(self, best: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Up to `count` points from the posterior, and their shares.
 
-        They are drawn from the normal that fits at the peak, and resampled by how it errs.
+        They are drawn from the normal that fits at the mode, and resampled by how it errs.
         """
         size = len(best)
         slope = self.cost_and_slope(best)[1]

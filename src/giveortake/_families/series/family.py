@@ -13,7 +13,7 @@ from giveortake._core.types import Array
 from giveortake._families.family import BaseLearner, Task
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.evidence import Evidence
-from giveortake._families.series.fitting import Fitted, fit_series
+from giveortake._families.series.fitting import SeriesFit, fit_series
 from giveortake._families.series.model import SeriesModel
 from giveortake._families.series.panel import Panel
 from giveortake._families.series.timeline import Timeline
@@ -90,7 +90,7 @@ class Series:
         announce_jumps(n_jumps * task.final)
         return model
 
-    def _fitted(self, task: Task, values: Array, averaged: bool) -> Fitted:
+    def _fitted(self, task: Task, values: Array, averaged: bool) -> SeriesFit:
         start = self.starts[-1] if self.starts else None
         panel, labels = self._panel(task, values)
         found = fit_series(

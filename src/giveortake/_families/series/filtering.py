@@ -32,7 +32,7 @@ class FilteredState(NamedTuple):
     """Each cell's error when predicted from those before it, in standard deviations."""
 
 
-def believe(panel: Panel, setting: Array) -> FilteredState:
+def run_filter(panel: Panel, setting: Array) -> FilteredState:
     process = panel.parts.process(setting)
     noise = setting[NOISE] / panel.cells.weights + setting[SHOCK]
     white = np.empty(panel.table.shape)

@@ -11,7 +11,7 @@ from scipy import special
 from giveortake._core.types import Array
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.evidence import Evidence
-from giveortake._families.series.filtering import average, believe
+from giveortake._families.series.filtering import average, run_filter
 from giveortake._families.series.model import History, SeriesModel
 from giveortake._families.series.panel import Panel
 from giveortake._families.series.parts import NOISE, SHOCK
@@ -23,7 +23,7 @@ _SETTINGS = 16
 # Averaging over settings matters less as cells grow in number, and this is what it may filter.
 _FILTERED_CELLS = 8000
 _FEWEST_SETTINGS = 4
-# How many errors of its own outweigh the belief that a series is as predictable as the others.
+# How many errors of its own outweigh the filtered that a series is as predictable as the others.
 _PRIOR_ERRORS = 30
 MOST_TOGETHER = 0.98
 LAST_TIMES = 3
@@ -31,7 +31,7 @@ LAST_TIMES = 3
 _LEAST_BEFORE = 8
 
 
-class Fitted(NamedTuple):
+class SeriesFit(NamedTuple):
     model: SeriesModel
     best: Array
     """The likeliest setting, as a point of the evidence."""
@@ -48,7 +48,7 @@ def fit_series(
     start: Array | None = None,
     averaged: bool = True,
     deadline: float = np.inf,
-) -> Fitted:
+) -> SeriesFit:
     """Unless `averaged`, the likeliest setting stands for all. Its search begins at `start`."""
     cells, evidence = panel.cells, Evidence.of(panel, rng)
     best = evidence.best(deadline, start)
@@ -57,7 +57,7 @@ def fit_series(
     if averaged and count >= _FEWEST_SETTINGS and time.perf_counter() < deadline:
         points, shares = evidence.posterior(best, count, rng)
     settings = np.array([evidence.setting(point) for point in points])
-    belief = average([believe(panel, setting) for setting in settings], shares)
+    filtered = average([run_filter(panel, setting) for setting in settings], shares)
     setting = shares @ settings
 
     lasting, sizes = panel.dial.n_lasting, np.diff(cells.edges)
@@ -65,15 +65,15 @@ def fit_series(
     history = History(
         labels=labels,
         jumps=panel.jumps,
-        widths=_widths(cells, belief.surprises, whole=evidence.n_cells == len(cells)),
-        states=belief.states,
-        leanings=belief.leanings,
-        state_covariances=belief.state_covariances,
+        widths=_widths(cells, filtered.surprises, whole=evidence.n_cells == len(cells)),
+        states=filtered.states,
+        leanings=filtered.leanings,
+        state_covariances=filtered.state_covariances,
         usual_inputs=np.add.reduceat(inputs, cells.edges[:-1]) / sizes[:, None],
         edges=cells.edges,
         times=panel.moments.times,
         weights=cells.weights,
-        residuals=panel.table @ np.append(-belief.mean, 1.0),
+        residuals=panel.table @ np.append(-filtered.mean, 1.0),
     )
     season_prior = panel.parts.prior(setting)[:lasting] / np.exp(2 * np.log(panel.jumps).mean())
     season_prior[: DRIFT + 1] = 1.0
@@ -83,16 +83,16 @@ def fit_series(
         panel.inputs,
         panel.parts.process(setting),
         panel.centre,
-        belief.mean,
-        _root(belief.covariance),
+        filtered.mean,
+        _root(filtered.covariance),
         season_prior,
         float(setting[NOISE]),
         float(setting[SHOCK]),
-        _together(cells, belief.surprises),
-        _timeliness(panel, belief.mean, setting),
+        _together(cells, filtered.surprises),
+        _timeliness(panel, filtered.mean, setting),
         history,
     )
-    return Fitted(model, best, _jumped(cells, belief.surprises)[cells.of_row])
+    return SeriesFit(model, best, _jumped(cells, filtered.surprises)[cells.of_row])
 
 
 def _jumped(cells: Cells, surprises: Array) -> Array:

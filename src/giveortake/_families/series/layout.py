@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from giveortake._core.types import Array
+from giveortake._data.folds import ranks
 
 # A column that rises with the time is a clock if it has this many values, or as many as the time.
 _LEAST_TICKS = 8
@@ -80,8 +81,8 @@ def _added_up(cells: Array, columns: Array, times: Array) -> Clock | None:
 
 def find_names(cells: Array, text: Array, numeric: Array, times: Array, y: Array) -> list[int]:
     """The text columns that together name the series, or none if all rows are one series."""
-    moments = _ranks(times)
-    labels = {int(column): _ranks(cells[:, column]) for column in np.flatnonzero(text)}
+    moments = ranks(times)
+    labels = {int(column): ranks(cells[:, column]) for column in np.flatnonzero(text)}
     labels = {
         column: codes
         for column, codes in labels.items()
@@ -102,10 +103,6 @@ def find_names(cells: Array, text: Array, numeric: Array, times: Array, y: Array
     return [best] if scores[best] > _PERSISTENCE + 4 / np.sqrt(len(y)) else []
 
 
-def _ranks(values: Array) -> Array:
-    return np.unique(values, return_inverse=True)[1]
-
-
 def _lengths(series: Array, moments: Array) -> tuple[float, int, int]:
     """The median number of times in a series, their sum, and the sum of the times spanned."""
     width = moments.max() + 1
@@ -120,7 +117,7 @@ def _is_grid(columns: list[Array], moments: Array) -> bool:
     sizes = [int(codes.max()) + 1 for codes in columns]
     if np.prod(sizes, dtype=float) * (moments.max() + 1) < _ALONE * len(moments):
         return False
-    length, n_cells, spanned = _lengths(_ranks(np.ravel_multi_index(columns, sizes)), moments)
+    length, n_cells, spanned = _lengths(ranks(np.ravel_multi_index(columns, sizes)), moments)
     return length >= _LEAST_LENGTH and n_cells >= max(_ALONE * len(moments), _FILLED * spanned)
 
 

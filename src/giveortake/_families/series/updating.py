@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from giveortake._core.types import Array
+from giveortake._families.family import Composite, Model
 from giveortake._families.series.cells import Cells
 from giveortake._families.series.model import History, SeriesModel
 from giveortake._families.series.terms import LEVEL
@@ -30,6 +32,32 @@ class _Own(NamedTuple):
     times: Array
     weights: Array
     residuals: Array
+
+
+def map_series(
+    model: Model, change: Callable[[SeriesModel, Array | float], Model], features: Array
+) -> Model:
+    """With each series model in it changed, given what the other parts add to these rows."""
+
+    def walk(part: Model, added: Array | float) -> Model:
+        if isinstance(part, SeriesModel):
+            return change(part, added)
+        if isinstance(part, Composite):
+            return part.mapped(lambda inner, more: walk(inner, added + more), features)
+        return part
+
+    return walk(model, 0.0)
+
+
+def series_in(model: Model, features: Array) -> bool:
+    found = []
+
+    def note(part: SeriesModel, _: Array | float) -> Model:
+        found.append(part)
+        return part
+
+    map_series(model, note, features)
+    return bool(found)
 
 
 def filtered_on(
@@ -110,7 +138,7 @@ def _advanced(
     model: SeriesModel, own: _Own, times: Array, readings: Array, table: Array, weights: Array
 ) -> tuple[_Own, Array, bool]:
     """The series after these cells, their whitened errors, and whether the last one jumped. As in
-    `believe`, each column of the table is filtered as if it were the data."""
+    `run_filter`, each column of the table is filtered as if it were the data."""
     mean, covariance = np.column_stack([-own.leanings, own.states]), own.state_covariances
     now, white = own.times[-1] if len(own.times) else times[0], np.empty(table.shape)
     for at, (time, reading, row, weight) in enumerate(

@@ -1,1 +1,1 @@
-"""A quantile forest that is guided by a trend: a ridge regression and a few boosted trees."""
+"""Trees: a quantile forest around a trend of a ridge regression and boosting, and its kin."""

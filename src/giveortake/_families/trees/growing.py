@@ -42,10 +42,6 @@ class Ranked:
             knots.append((middles, values))
         return cls(ranks, knots)
 
-    def joined(self, other: Ranked) -> Ranked:
-        ranks = np.asfortranarray(np.hstack([self.ranks, other.ranks]))
-        return Ranked(ranks, self.knots + other.knots)
-
     def values_at(self, columns: Array, ranks: Array) -> Array:
         """Every column's ranks are laid end to end, so that one interpolation serves them all."""
         stride = len(self.ranks)

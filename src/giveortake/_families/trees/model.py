@@ -54,11 +54,12 @@ class TreeModel:
     """From standard units to latent ones."""
 
     def __post_init__(self) -> None:
-        n_columns, boosted = len(self.inputs.columns), self.trend.forest
+        n_columns, released = len(self.inputs.columns), self.trend.forest
         sound = (
             self.trend.slopes.shape == (n_columns, MEMBERS)
             and (
-                boosted is None or (boosted.n_columns, boosted.n_trees % MEMBERS) == (n_columns, 0)
+                released is None
+                or (released.n_columns, released.n_trees % MEMBERS) == (n_columns, 0)
             )
             and (self.forest.n_columns, self.forest.n_trees % MEMBERS) == (n_columns + 1, 0)
             and self.quantiles.shape == (self.forest.n_leaves, QUANTILES)

@@ -123,7 +123,7 @@ def fit_neighbours(
 ) -> Choice:
     """Trees are grown once; how far to prune them and how much trend to carry are then chosen."""
     inputs = with_trend(sample.inputs, fitted.held_out)
-    ranked = sample.ranked.joined(Ranked.of(inputs[:, -1:]))
+    ranked = Ranked.of(inputs)
     sizes = np.array(_LEAST_SPLITS) * max(len(values) / _DETAILED_ROWS, 1)
     goal = np.hstack([_scores(fitted.values - fitted.held_out), _scores(sample.observed.value)])
 

@@ -10,7 +10,6 @@ import numpy as np
 from giveortake._core.records import record
 from giveortake._core.types import Array
 from giveortake._data.folds import FOLDS
-from giveortake._families.trees.growing import Ranked
 from giveortake._targets.observed import Observed
 
 MEMBERS = FOLDS
@@ -80,10 +79,6 @@ class Sample:
     weights: Array
     folds: Array
     """Every row has one, since residuals must come from members that never saw the row."""
-
-    @cached_property
-    def ranked(self) -> Ranked:
-        return Ranked.of(self.inputs)
 
     @cached_property
     def judges(self) -> Array:
