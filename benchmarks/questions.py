@@ -160,7 +160,7 @@ def terms(model: Any, world: World) -> Iterator[Finding]:
         truths = {"b": ("parameter", world.coefficients["x0"])}
         if world.recipe.shape == "curve":
             truths = {"rate": ("parameter", world.bend / world.spans[0])}
-    for term, *_, lower, upper in model.summary().rows():
+    for term, lower, upper in model.summary().select("term", "lower", "upper").rows():
         if term in truths:
             question, value = truths[term]
             question += ", if null" if value == 0 else ""

@@ -54,7 +54,8 @@ def main() -> None:
     training, test = DataLoader(discs(2000), batch_size=64, shuffle=True), discs(2000)
     network = trained_network(training)
     # Rows that the network has not seen tell its noise best.
-    model = BayesianLastLayer(network).fit(DataLoader(discs(300), batch_size=100))
+    fresh = DataLoader(discs(300), batch_size=100)
+    model = BayesianLastLayer(network, overfitted=False).fit(fresh)
     describe("After 300 fresh pictures", model, test)
     model.update(DataLoader(discs(3000), batch_size=100))
     describe("After 3,000 more", model, test)
@@ -62,7 +63,8 @@ def main() -> None:
         model.save(Path(folder, "last.gt"))
         model = BayesianLastLayer.load(Path(folder, "last.gt"), network)
     describe("Discs larger than any seen", model, discs(500, radii=(7.0, 9.0)))
-    describe("Fitted to the training pictures", BayesianLastLayer(network).fit(training), test)
+    model = BayesianLastLayer(network).fit(training, held_out=fresh)
+    describe("The training pictures, with 300 held out", model, test)
 
 
 if __name__ == "__main__":

@@ -106,3 +106,59 @@ def test_curves_from_a_file_remember_its_limits(tmp_path):
     line = gt.CurveRegressor("line")
     found = gt.fit_curves(line, tmp_path / "a.csv", "y", by="g", censored="side")
     assert [own.censored_name_ for own in found.models.values()] == ["side"] * 2
+
+
+def standard_curve(noise=0.02):
+    dose = np.repeat([0, 1, 3, 10, 30, 100, 300, 1000.0], 2)
+    rows = 3 * dose / (dose + 30) + np.random.default_rng(0).normal(0, noise, 16)
+    return gt.CurveRegressor("4pl").fit({"dose": dose}, pl.Series("od", rows))
+
+
+@pytest.mark.filterwarnings("ignore:The dilutions of")
+@pytest.mark.parametrize("amount", [0.0, 0.1, 2.0, 30.0, 1e5, 1e7])
+def test_dilutions_hold_a_blank_and_a_flood(amount, tmp_path):
+    folds, rng = np.tile([1, 10, 100], 150), np.random.default_rng(1)
+    od = 3 * amount / (amount + 30 * folds) + rng.normal(0, 0.02, len(folds))
+    rows = {"sample": np.arange(150).repeat(3), "fold": folds, "od": od}
+    pl.DataFrame(rows).write_csv(tmp_path / "wells.csv")
+    found = gt.invert_table(
+        standard_curve(), tmp_path / "wells.csv", dilution="fold", per_sample=True
+    )
+    held = (found["lower"] <= amount) & (amount <= found["upper"])
+    assert held.fill_null(False).mean() > 0.8
+    assert found["note"].str.contains("disagree").sum() <= 8
+
+
+@pytest.mark.parametrize("readings", [(3.1, 0.6), (0.0, 2.1)])
+def test_a_dilution_that_is_left_out_can_still_contradict(readings, tmp_path):
+    (tmp_path / "w.csv").write_text("sample,fold,od\na,1,{}\na,10,{}\nb,,1.5\n".format(*readings))
+    with pytest.warns(UserWarning, match="disagree"):
+        found = gt.invert_table(standard_curve(), tmp_path / "w.csv", dilution="fold")
+    assert found["upper"][0] > 100 * found["lower"][0]
+    assert (found["estimate"][2], found["note"][2]) == (None, "no dilution is given")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_an_inactive_compound_has_a_midpoint_beyond_its_doses(seed):
+    dose, drug = np.tile(np.geomspace(0.1, 1000, 9).repeat(2), 2), ["dead"] * 18 + ["ref"] * 18
+    y = np.where(np.arange(36) < 18, 0, 100 * dose / (dose + 10))
+    model = gt.CurveRegressor("4pl", by="drug", shared=["top", "bottom", "slope"])
+    model.fit({"dose": dose, "drug": drug}, y + np.random.default_rng(seed).normal(0, 3, 36))
+    assert 1000 < model.summary().filter(term="midpoint[dead]")["lower"][0] < 1e6
+    assert model.compare(of="midpoint", reference="ref")["lower"][0] > 50
+
+
+def test_notes_on_numbered_blocks_and_on_normal_lifetimes(tmp_path, caplog):
+    rows = {"Block": [1, 2, 3] * 4, "hours": 5 + np.cos(np.arange(12)), "failed": [1, 1, 1, 0] * 3}
+    pl.DataFrame(rows).write_csv(tmp_path / "a.csv")
+    model = gt.fit_table(gt.FormulaRegressor("hours ~ Block"), tmp_path / "a.csv", event="failed")
+    assert "C(Block)" in " ".join(model.notes_) and "--likelihood weibull" in " ".join(model.notes_)
+
+
+def test_a_fold_of_nothing_but_no():
+    x = np.repeat([2.65, 0.38, 3.94, 3.37, 1.71], 4)[:19]
+    y = np.r_[0, 0, 0, 0, 1, 1, 1, 1, np.zeros(8), 1, 0, 0]
+    model = gt.AutoRegressor(bounds=(0, 1), step=1, monotone={"x": -1}, random_state=0)
+    low, high = model.fit({"x": x}, y).predict({"x": [0.38, 3.94]})
+    assert low > 0.5 > high

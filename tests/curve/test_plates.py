@@ -69,7 +69,7 @@ def test_only_rows_of_one_design_are_replicates(invert):
 
 
 @pytest.mark.parametrize(
-    ("folds", "message"), [([1, None], "none at row 3"), ([1.0, 0.1], "fractions")]
+    ("folds", "message"), [([1, -2], "-2.0 at row 3"), ([1.0, 0.1], "fractions")]
 )
 def test_a_bad_dilution_is_named(invert, folds, message):
     with pytest.raises(ValueError, match=message):

@@ -53,8 +53,22 @@ def test_recalibration_is_a_copy_that_survives_saving(case, tmp_path, n_targets)
     for other in (loaded, direct, last.recalibrate(x[300:600], later[300:600])):
         assert_allclose(other.predict_dist(x).std(), fixed.predict_dist(x).std(), 1e-3)
     assert fixed.sample(x[:5], 7).shape == (7, *y[:5].shape)
-    with pytest.raises(ValueError, match="Update first"):
-        fixed.update(loader)
+    if n_targets == 2:  # the noise that was added is of each target's own
+        assert abs(np.corrcoef(loaded.sample(x[:1], 4000, rng=0)[:, 0].T)[0, 1]) < 0.3
+    more = fixed.update([(x[600:], y[600:])]).predict_dist(x)
+    assert 0.85 < gt.evaluate(more, truth)["coverage"] < 0.95
+
+
+def test_training_rows_as_held_out_and_a_network_that_moves_on(case, caplog):
+    network, x, y = case
+    last = fitted(network, x, y)
+    last.recalibrate(x[300:400], y[300:400])
+    assert "among those" not in caplog.text
+    last.recalibrate(x[:100], y[:100])
+    assert "among those" in caplog.text
+    network[0].weight.data *= 1.2
+    with pytest.warns(UserWarning, match="network has changed"):
+        last.predict_dist(x)
 
 
 def test_draws_and_totals_share_the_ignorance(case):

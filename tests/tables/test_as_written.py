@@ -266,3 +266,21 @@ def test_a_sheet_past_the_limit_of_a_zip_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="too large for a workbook"):
         gt.write_table(pl.DataFrame({"x": np.arange(2000.0)}), tmp_path / "t.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_remembers_the_century(tmp_path):
+    rows = [[f"15/06/{year % 100:02d}", year] for year in range(1932, 2004, 2)]
+    (tmp_path / "a.csv").write_text(lines([["born", "y"], *rows]))
+    (tmp_path / "b.csv").write_text("born\n15/06/35\n")
+    model = gt.fit_table(gt.FormulaRegressor("y ~ born"), tmp_path / "a.csv")
+    gt.predict_table(model, tmp_path / "b.csv", tmp_path / "out.csv")
+    assert round(pl.read_csv(tmp_path / "out.csv")["prediction"][0]) == 1935
+
+
+@pytest.mark.parametrize("top", [",Assay,,Impurity,", "Batch,Assay,Assay,Impurity,Impurity"])
+@pytest.mark.parametrize("units", ["", ",%,%,ppm,ppm\n"])
+def test_names_under_the_headings_of_their_groups(read, top, units):
+    names = ("Batch" if top[0] == "," else "") + ",Mean,SD,Mean,SD"
+    table = read(f"{top}\n{names}\n{units}" + lines([f"B{i}", i, 0.5, 2.5, 0.1] for i in range(5)))
+    assert table.columns == ["Batch", "Assay Mean", "Assay SD", "Impurity Mean", "Impurity SD"]
+    assert len(table) == 5

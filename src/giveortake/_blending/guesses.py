@@ -80,8 +80,12 @@ def announce_limits(target: Target, bounds: Any, step: Any, y: Array) -> None:
     if not rules:
         return
     ends = zip(("floor", "ceiling"), target.evidence, strict=True)
-    chances = [f"the {end} is {min(e.chance, 0.99):.0%} likely" for end, e in ends if e.chance < 1]
-    beyond = f" Beyond the rows, {' and '.join(chances)}." if chances else ""
+    chances = [
+        f"the {end} is {min(e.chance, 0.99):.0%} likely to be real"
+        for end, e in ends
+        if e.chance < 1
+    ]
+    beyond = f" For inputs beyond these rows, {' and '.join(chances)}." if chances else ""
     log.info(
         "The target is taken to be %s.%s Override that with %s.",
         *(", and ".join(rules), beyond, " and ".join(flags)),

@@ -62,7 +62,8 @@ def announce_order(task: Task, ordered: Result, free: Result) -> None:
         cost, error = costs.mean(), costs.std() / np.sqrt(len(costs))
         dear = cost > max(_DEAR, _CLEARLY * error)
         (log.warning if dear else log.info)(
-            "Keeping the order of %s takes the held-out CRPS from %.4g to %.4g: %+.1f%% ± %.1f.%s",
+            "Keeping the order of %s takes the CRPS of some held-out rows from %.4g to %.4g: "
+            "%+.1f%% ± %.1f.%s",
             *(
                 quoted(list(columns.values())),
                 without.mean(),

@@ -40,7 +40,7 @@ class Dependence:
     @classmethod
     def of(cls, cells: Array, n_rows: int, groupings: list[int]) -> Dependence | None:
         """Of an even sample, in order, of `n_rows` rows. None if they are independent."""
-        if len(cells) < 2 * _LEAST_SUBJECTS:
+        if len(cells) < 2 * _LEAST_SUBJECTS or not cells.size:
             return None
         ranks, stride = _ranks(cells), n_rows / len(cells)
         span = np.where(is_serial(cells), stride * _autocorrelation_time(ranks), 1.0)

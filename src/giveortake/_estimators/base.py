@@ -94,6 +94,7 @@ class Regressor(RegressorMixin, Saveable):
     feature_names_in_: Array
     held_out_: HeldOut | None
     outliers_: Array
+    recalibration_: dict[str, Any]
     targets_: dict[str, Any]
     correlation_: Array
 
@@ -581,6 +582,8 @@ class Regressor(RegressorMixin, Saveable):
         `far_variance` is how much latent variance to add for a new combination of inputs."""
         encoding = predictor.encoding
         predictor = replace(predictor, owner=type(self).__name__, block_rows=self._block_rows)
+        if encoding.ordered or getattr(self, "robust", False):
+            predictor = replace(predictor, target=predictor.target.light_tailed())
         if sample is not None:  # these take longer than a linear fit, so they wait for a reader
             support = partial(Support.fit, sample.cells, encoding, far_variance)
             predictor = replace(

@@ -58,9 +58,6 @@ _CORE_CLUSTERS = 50
 _BLOCK_ROWS, _BLOCKS_AT_ONCE = 2048, 8
 # The chance that a table whose noise is normal draws a warning that it is not.
 _FALSE_ALARM = 1e-4
-# After exp, the far tail of a Student-t would set the std: at up to 2.3 times what the quantiles
-# out to 7.5 standard deviations give, in the audit.
-_LOG_ROOM = 2.0
 
 
 @record("kernel regressor")
@@ -219,7 +216,7 @@ class KernelRegressor(Regressor):
         inputs = np.array([feature.column not in labels for feature in encoding.features])
         rows = replace(rows, used=rows.used & inputs)
         task = given_task(self, data, rows, encoding, rng, given_scale(self.target_transform))
-        target = replace(task.target.as_stated(), room=_LOG_ROOM if task.target.logged else np.inf)
+        target = task.target.as_stated().light_tailed()
         if self.robust:
             centre, scale = moments(tamed(task.observed.value), rows.weights)
             target = replace(target, centre=float(centre), scale=float(scale) or target.scale)

@@ -87,6 +87,8 @@ def updated(model: Any, X: Any, y: Any, sample_weight: Any, censored: Any) -> An
         # Rows without weights count as a typical training row did.
         weights = sample.weights / (1.0 if sample_weight is None else frontier.weight)
         predictor = _filtered(known, sample, weights) if len(sample.y) else known
+    n_series = len(np.unique(frontier.places(known.encoding, sample.cells)[0]))
+    log.info("Took in %s later row(s) of %s series.", f"{len(sample.y):,}", f"{n_series:,}")
     other = copy.copy(model)
     later = frontier.after(predictor.encoding, sample.cells)
     vars(other).update(_predictor=predictor, _frontier=later, notes_=notes)

@@ -185,7 +185,9 @@ def noise_sentence(target: Target, name: str | None, std: float) -> str:
         scale = " of the target's logarithm" if target.logged else ""
         return f"The noise{scale} has a standard deviation of {number(std, 4)}."
     rate, found = target.rate, f"The counts are {'Poisson' if name == 'poisson' else name}"
-    if name in ("poisson", "binomial") or not std:
+    if name in ("poisson", "binomial") and std:
+        return f"{found}, with room for the excess that these rows cannot rule out."
+    if not std:
         return f"{found}."
     excess = std**2 * rate.slope
     size = f" at {rate.name} = {number(rate.usual_size)}" if rate.usual_size else ""

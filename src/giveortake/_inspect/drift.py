@@ -205,7 +205,7 @@ class Alone:
 
     def _words(self, column: WordsColumn, typical: Array, values: Array) -> Iterator[Move]:
         for move in self._numbers(column, typical, values):
-            yield Move(move.score, "words: they speak for another target than in training")
+            yield Move(move.score, "words: they point to higher or lower outcomes than in training")
         new, usual = column.unknown(values).mean(), column.unknown(typical).mean() + _POOL
         if new > usual:
             score = _share_score(new, self._worth(values), usual, len(typical), self.risk)

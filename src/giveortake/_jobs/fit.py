@@ -186,6 +186,14 @@ def _fit_target(
         n_read, n_rows = _fit(model, source, roles, client)
         if n_read > n_rows:
             log.warning("Skipped %s row(s) without a target.", f"{n_read - n_rows:,}")
+        plain = (
+            getattr(model, "likelihood", None) == "auto" and not predictor_of(model).target.logged
+        )
+        if roles.outcome.of_events and plain:
+            log.warning(
+                "The times are taken as normal, which lifetimes seldom are: they may then be "
+                "negative. Give --likelihood weibull or lognormal; normal ends this warning."
+            )
         announce_outliers(model, row_labels(source, getattr(model, "outliers_", np.arange(0))))
     model.notes_ = notes
     model.target_name_, model.n_rows_ = roles.target, n_rows

@@ -133,7 +133,7 @@ def invert_table(
         plate = _Plate(sample, dilution, as_list(ignore), replicates, per_sample)
         kept, found = _readings(model, invert, source, target, plate, unknown, coverage, typed)
     if n_noted := found["note"].count():
-        log.info("%d of %d readings have a note.", n_noted, len(found))
+        log.info("%d of %d results have a note.", n_noted, len(found))
     result = beside(kept, found.get_columns())
     if output is not None:
         write_table([result], output)
@@ -204,6 +204,8 @@ def _readings(
     with naming_rows(source):
         factors = folds_of(frame[folds[0]], ~np.isnan(y)) if folds else np.ones(len(y))
 
+    unstated = np.isnan(factors) & ~np.isnan(y)
+    y, factors = np.where(unstated, np.nan, y), np.nan_to_num(factors, nan=1.0)
     measured = ~np.isnan(y) & (flags == 0)
     named = first_rows([pl.Series(samples), pl.Series(factors)], len(y))
     sets = first_rows([pl.Series(np.where(measured, named, np.nan), nan_to_null=True)], len(y))
@@ -213,6 +215,9 @@ def _readings(
         found = invert(means, replicates=n_readings, X=X, unknown=solved, censored=flags)
     own = found["estimate"].alias(solved)
     found = found.with_columns(pl.col("estimate", "lower", "upper") * pl.Series(factors))
+    if unstated.any():
+        log.warning("%d reading(s) have no dilution, and are left out.", unstated.sum())
+        found = found.with_columns(found["note"].set(pl.Series(unstated), "no dilution is given"))
     if not sample:
         return kept, found
     noise, shares = noise_shares(model, X, own, n_readings)

@@ -28,6 +28,9 @@ _WELL, _FOLD = r"^[A-Pa-p]\d{1,2}$", r"^(?:1\s*(?::|/|in)\s*)?(\d+(?:\.\d+)?)\s*
 _TIME_NAME = re.compile(r"(?i)time|hour|day|week|month|min|visit|dilut|^[htd]$")
 # Dilutions disagree if their scatter is as unlikely as this.
 _DILUTIONS_CHANCE = 0.01
+# Or if one that is left out sets a limit that the result passes by this factor.
+_APART = 2.0
+_OPEN = "the interval is open"
 _LEFT_OUT = "a dilution is left out"
 
 
@@ -78,17 +81,18 @@ def first_rows(keys: list[pl.Series], n_rows: int) -> Array:
 
 
 def folds_of(column: pl.Series, needed: Array) -> Array:
-    """Of dilution, written as 10, 10x or 1:10."""
+    """Of dilution, written as 10, 10x or 1:10. NaN where it is blank."""
     numbers = column
     if not column.dtype.is_numeric():
         numbers = column.cast(pl.String).str.strip_chars().str.extract(_FOLD)
     folds = numbers.cast(pl.Float64).to_numpy()
+    needed = needed & column.is_not_null().to_numpy()
     for at in np.flatnonzero(needed & ~(np.isfinite(folds) & (folds > 0)))[:1].tolist():
         problem = f"{column.name!r} must hold a fold of dilution, such as 10 or 1:10, but "
-        raise RowError(problem + f"has {column[at] or 'none'} at row {{row}}.", at)
+        raise RowError(problem + f"has {column[at]} at row {{row}}.", at)
     if needed.any() and folds[needed].max() <= 1 and folds[needed].min() < 1:
         raise ValueError(f"{column.name!r} holds fractions. Give the folds: 10 for a tenth.")
-    return np.where(needed, folds, 1.0)
+    return np.where(needed | column.is_null().to_numpy(), folds, 1.0)
 
 
 def combined(
@@ -105,7 +109,13 @@ def combined(
     def summed(values: Array) -> Array:
         return np.bincount(samples, np.where(leading, values, 0.0), len(samples))[samples]
 
-    used = np.where(summed(clear) > 0, clear, on_curve)
+    # Without a clear one, choosing among them by their results would choose noise. The narrowest
+    # stands alone: for a blank the undiluted, and past the top the most diluted.
+    widths = np.where(np.isnan(upper - lower), np.inf, upper - lower)
+    order = np.lexsort((-np.nan_to_num(lower, nan=-np.inf), widths, samples))
+    best = order[np.searchsorted(samples[order], samples)]
+    has_clear = summed(clear) > 0
+    used = np.where(has_clear, clear, on_curve & (sets == sets[best]))
     count, centre = summed(used), np.where(used, estimate, 0.0)
     weights = np.where(used, np.where(used, upper - lower, 1.0) ** -2.0, 0.0)
     shares_of = weights / np.maximum(summed(weights), 1e-300)
@@ -115,20 +125,22 @@ def combined(
     stretch = np.sqrt(np.where(apart, squares / np.maximum(count - 1, 1), 1.0))
 
     def end(own: Array, sign: float) -> Array:
-        """Without any result on the curve, the tightest limit that a dilution sets."""
         parts = shares_of * np.abs(np.where(used, own, 0.0) - centre)
         reach = np.sqrt(summed(parts**2 * shares) + summed(parts * np.sqrt(1 - shares)) ** 2)
-        limits = np.full(len(own), np.nan)
-        np.fmin.at(limits, samples, sign * own)
-        return np.where(count > 0, mean + sign * stretch * reach, sign * limits[samples])
+        return np.where(count > 0, mean + sign * stretch * reach, own[best])
 
+    low, high = end(lower, -1), end(upper, 1)
+    slack = np.where(np.isinf(widths), 0.0, widths / 2)
+    contradicts = ~used & ((_APART * upper < low) | (lower - slack > _APART * high)) & (high > 0)
+    apart |= summed(contradicts) > 0
+    for own, ends, farther in ((lower, low, np.fmin), (upper, high, np.fmax)):
+        farther.at(ends, samples[contradicts], own[contradicts])
     figures = {
-        "estimate": np.where(count > 0, mean, np.nan),
-        "lower": end(lower, -1),
-        "upper": end(upper, 1),
+        "estimate": np.where(count > 0, mean, estimate[best]),
+        "lower": low[samples],
+        "upper": high[samples],
     }
-    if np.any(crossed := figures["lower"] > figures["upper"]):
-        figures["lower"][crossed] = figures["upper"][crossed] = np.nan
+    found = noted(found, np.isinf(upper - lower) & found["note"].is_null().to_numpy(), _OPEN)
     own = found["estimate"].alias("this_dilution")
     found = found.with_columns(pl.Series(*pair, nan_to_null=True) for pair in figures.items())
     why = pl.concat_str(
@@ -138,10 +150,12 @@ def combined(
         ignore_nulls=True,
     )
     found = found.with_columns(
-        note=pl.when(pl.Series(~used & (count > 0))).then(why).otherwise("note")
+        note=pl.when(pl.Series(~used & (sets != sets[best]) | ~used & has_clear))
+        .then(why)
+        .otherwise("note")
     )
-    found = noted(found, apart | crossed, "the dilutions disagree")
-    if n_apart := len(np.unique(samples[apart | crossed])):
+    found = noted(found, apart, "the dilutions disagree")
+    if n_apart := len(np.unique(samples[apart])):
         warnings.warn(
             f"The dilutions of {n_apart} sample(s) disagree, as they do where something else in a "
             "sample moves the reading. Their intervals are widened, and may still miss.",
@@ -152,7 +166,8 @@ def combined(
 
 def one_for_each(result: pl.DataFrame, samples: Array) -> pl.DataFrame:
     """The results' first row for each sample, with all its readings counted and all its notes."""
-    rows = result.with_columns(pl.col("note").str.split("; "), sample=samples)
+    short = pl.col("note").str.replace(f"({_LEFT_OUT}):[^;]*", "$1")  # why is about that dilution
+    rows = result.with_columns(short.str.split("; "), sample=samples)
     notes = pl.col("note").list.explode().drop_nulls().unique(maintain_order=True).str.join("; ")
     kept = [name for name in result.columns if name not in ("replicates", "this_dilution", "note")]
     found = rows.group_by("sample", maintain_order=True).agg(

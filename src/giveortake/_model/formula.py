@@ -31,7 +31,7 @@ _HIGHEST_DEGREE, _MOST_KNOTS = 20, 200
 # The penalty decides how wiggly a smooth is, so the knots only have to be enough.
 _KNOTS = 20
 _SAID_OTHERWISE = {
-    "offset": "In place of offset(log(time)), give exposure='time' (--exposure time).",
+    "offset": "In place of offset(log(COLUMN)), give exposure= (--exposure COLUMN).",
     "cbind": "In place of cbind, put the successes before the ~, and give trials= (--trials).",
     "surv": "In place of Surv, put the time before the ~, and give --event or censored=.",
 }
@@ -414,5 +414,9 @@ def _distinct(terms: list[Product]) -> list[Product]:
     found: dict[frozenset[Variable], Product] = {}
     for term in terms:
         found.setdefault(frozenset(term), term)
-    limits.check_limit("terms in the formula", len(found), limits.FORMULA_TERMS)
+    if len(found) > limits.FORMULA_TERMS:  # the expansion stops here, so the whole is not known
+        raise ValueError(
+            f"Too many terms in the formula: over the limit of {limits.FORMULA_TERMS:,}. Lower "
+            "the power, or name fewer columns."
+        )
     return list(found.values())

@@ -37,6 +37,8 @@ _SIGNAL_NAME = re.compile(
     r"(?i)standard|nominal|calib|absorb|\babs|\bod|optical|density|signal|area|fluor"
 )
 _ALPHA, _USUAL_EC = 0.05, (10, 50, 90)
+# Up to so many curves, each is compared with each, as any may be the reference.
+_ALL_PAIRS = 6
 _MOST_PANELS, _PANELS_ACROSS = 48, 4
 _RECALIBRATED = (
     "The model was recalibrated. The curve, the standards and the limits are corrected; the "
@@ -128,6 +130,7 @@ def _section(
         units_of(sheet),
         describe(model),
     )
+    needed = [own.needed and not own.optional for own in predictor.encoding.columns]
     single = len(predictor.encoding.columns) == 1 and not predictor.target.rate
     standards, notes = _standards(sheet) if single else [], list(model.notes_)
     if standards and alpha is None and (ec or not _is_calibration(column, sheet.target, standards)):
@@ -145,7 +148,7 @@ def _section(
         "target": sheet.target,
         "name": result.named.title if result.named else "formula",
         "equation": equation(model, sheet.target),
-        "n_rows": len(sheet.y),
+        "n_rows": len(sheet.y) - int(np.isnan(predictor.read(sheet.X)[:, needed]).any(1).sum()),
         "doubts": [*whole.doubts, *([_RECALIBRATED] if description.recalibration else [])],
         "notes": [text for text in notes if text not in {*whole.doubts, footer}],
         "picture": _picture(sheet, (sheet.label(column), sheet.label(sheet.target)), coverage),
@@ -175,9 +178,10 @@ def _tables(model: CurveRegressor, ec: Sequence[float]) -> Iterator[tuple[str, T
         yield "Effective doses", as_text(effective_doses(model, ec), digits=4), note
     whole = result_of(model)
     if "midpoint" in whole.separate and len(whole.levels) <= _MOST_PANELS:
-        means, first = means_in(model, None, None, "midpoint"), whole.labels[0]
-        table = as_text(means.compared(first, 0.95), digits=4)
-        yield "The midpoints compared", table, " ".join(means.sentences(first))
+        means = means_in(model, None, None, "midpoint")
+        reference = None if len(whole.labels) <= _ALL_PAIRS else whole.labels[0]
+        table = as_text(means.compared(reference, 0.95), digits=4)
+        yield "The midpoints compared", table, " ".join(means.sentences(reference))
 
 
 def _picture(sheet: Sheet, labels: tuple[str, str], coverage: float) -> str:

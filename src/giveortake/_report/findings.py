@@ -15,6 +15,7 @@ from giveortake.distributions import Distribution
 REPORT_ROWS = 20_000
 # A smaller gain in coverage from tied outcomes changes no reader's verdict.
 _NOTABLE_TIES = 0.02
+_JUDGED_ROWS = 10
 _ROWS = {
     "held out": "held-out rows",
     "new": "rows that the model had not seen",
@@ -57,6 +58,8 @@ class Share:
         (low, high), slack = self.range, 0.1 * min(self.promised, 1 - self.promised)
         if high < self.promised - slack:
             return "too narrow"
+        if self.n_rows < _JUDGED_ROWS:
+            return "too few rows to tell"
         return "wider than needed" if low > self.promised + slack else "as promised"
 
 
@@ -81,6 +84,7 @@ def coverage_finding(share: Share, origin: str) -> Finding:
     low, high = share.range
     ending = {
         "as promised": "That agrees with the promise.",
+        "too few rows to tell": "So few rows cannot check the promise.",
         "too narrow": "The intervals are too narrow: do not rely on them.",
         "wider than needed": "The intervals are wider than they need to be.",
     }[share.verdict]

@@ -42,7 +42,9 @@ def galleries(evidence: Evidence) -> dict[str, Gallery]:
         return {"overview": [], "checks": _checks(evidence), "effects": [], "reasons": []}
     names = ranked_inputs(evidence.reader, evidence.X)[:_EFFECTS]
     overview = _overview(evidence, names)
-    reasons = uncertain_rows(evidence.reader, evidence.X, evidence.labels, evidence.target)
+    reasons = {}
+    if evidence.description.horizons is None or evidence.origin == "new":  # or they are the past's
+        reasons = uncertain_rows(evidence.reader, evidence.X, evidence.labels, evidence.target)
     return {
         "overview": overview,
         "checks": _checks(evidence),
@@ -67,7 +69,7 @@ def thumbnail(image: Array) -> str:
     pixels = np.nan_to_num(np.moveaxis(image, 0, -1))
     figure = Figure(figsize=(0.6, 0.6))
     ax = figure.add_axes((0, 0, 1, 1))
-    ax.imshow((pixels - pixels.min()) / (np.ptp(pixels) or 1), cmap="gray_r")
+    ax.imshow((pixels - pixels.min()) / (np.ptp(pixels) or 1), cmap="gray")
     ax.set_axis_off()
     return data_url(figure)
 
@@ -89,6 +91,7 @@ def _overview(evidence: Evidence, names: list[str]) -> Gallery:
         caption = "The rows in time, beside the model's predictions."
         if evidence.origin == "held out":
             caption = "Each block of these rows was forecast from the rows before it."
+        caption += " This is the longest series." * bool(predictor.encoding.groupings)
         return [(caption, picture(draw, _WHOLE))]
     if evidence.description.lifetimes and not evidence.steps:
         sizes = {
@@ -125,7 +128,9 @@ def _checks(evidence: Evidence) -> Gallery:
             plot.predicted, coverage=evidence.coverage
         ),
         "Intervals of every size should hold as often as they promise.": of_rows(plot.calibration),
-        "Level bars are right. A U means too sure; a hump, too cautious.": of_rows(plot.pit),
+        "Level bars are right. A U means too sure; a hump, too cautious; a slope, biased.": of_rows(
+            plot.pit
+        ),
         "Rows that claim more uncertainty should have larger errors.": of_rows(plot.errors),
     }
     if evidence.description.trained:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from giveortake._core.messages import fold, quoted
+from giveortake._core.messages import fold
 from giveortake._core.types import Array
 from giveortake._data import dates
 from giveortake._data.calendars import OFFSET, as_datetimes, from_wall, zone_of
@@ -64,10 +64,12 @@ class CellReader:
     """Of each column of dates, or "" for none."""
     orders: dict[str, str] = field(default_factory=dict)
     """Of each column of dates that has shown or been given one."""
+    centuries: dict[str, int] = field(default_factory=dict)
+    """The first of the hundred years in which a column's years of two digits lie."""
+    fitted_centuries: dict[str, int] = field(default_factory=dict)
     fitted_year_first: set[str] = field(default_factory=set)
     """Columns that a model met as 23.06.10, year first. A few new rows could not show that."""
     _marks: dict[str, str] = field(default_factory=dict)
-    _centuries: dict[str, int] = field(default_factory=dict)
     _spellings: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def read(self, cells: Cells) -> pl.Series:
@@ -121,7 +123,8 @@ class CellReader:
             _check_target(values, present, cells)
         _check(values, present, cells, kind)
         if spelt := sorted(text.filter(is_gap).drop_nulls().unique()):
-            self._note(f"{quoted(spelt)} as missing")
+            for one in spelt:
+                self._note(f"{one!r} as missing")
         return values
 
     def _stored_text(self, text: pl.Series, present: pl.Series, cells: Cells) -> pl.Series:
@@ -259,14 +262,14 @@ class CellReader:
 
     def _dates(self, present: pl.Series, name: str) -> pl.Series:
         values = dates.to_dates(present, self._order(present, name))
-        first = self._centuries.get(name) or dates.first_short_year(present, values)
-        if first := first and (self.options.first_year or first):
+        first = self.centuries.get(name) or dates.first_short_year(present, values)
+        if first := first and (self.options.first_year or self.fitted_centuries.get(name, first)):
             values = dates.from_year(present, values, first)
-            if name not in self._centuries:
+            if name not in self.centuries:
                 years = values.dt.year()
                 span = " to ".join(dict.fromkeys(map(str, (years.min(), years.max()))))
                 self._note(f"the years in {name!r} as {span}")
-            self._centuries[name] = first
+            self.centuries[name] = first
         if name not in self.zones:
             self.zones[name] = zone_of(present.drop_nulls())
         if not (zone := self.zones[name]):
@@ -348,6 +351,7 @@ def _check(values: pl.Series, present: pl.Series, cells: Cells, kind: str) -> No
     bad = (values.is_null() & present.is_not_null()).arg_true()
     if len(bad):
         others = f" (and {len(bad) - 1:,} more like it)" if len(bad) > 1 else ""
+        limit = " (one out of range is written as >4 or <0.05)" * (kind == "number")
         good = values.is_not_null().arg_true()
         advice = ["--missing if it marks a gap", "--text if the column holds categories"]
         if not len(good) or bad[0] < good[0]:
@@ -356,5 +360,5 @@ def _check(values: pl.Series, present: pl.Series, cells: Cells, kind: str) -> No
             advice.append(f"--last-row {cells.rows[bad[0]] - 1} if the table ends above it")
         raise ValueError(
             f"{cells.place(bad[0])}: {present[bad[0]][:80]!r} is not a {kind}{others}. Mend the "
-            f"cell, or give {', or '.join(advice)}."
+            f"cell{limit}, or give {', or '.join(advice)}."
         )

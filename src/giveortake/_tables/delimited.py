@@ -83,7 +83,9 @@ def _codec(encoding: str) -> str:
 def _lines(file: io.TextIOWrapper) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), 1):
         if len(line) > limits.LINE_CHARACTERS:
-            limits.check_limit(f"characters in row {number}", len(line), limits.LINE_CHARACTERS)
+            raise ValueError(
+                f"Too many characters in row {number}: the limit is {limits.LINE_CHARACTERS:,}."
+            )
         if "\0" in line:
             raise ValueError(f"Row {number} holds a NUL character. If it is text, give --encoding.")
         yield line

@@ -12,8 +12,6 @@ _LETTERS = [*ascii_uppercase, *("A" + letter for letter in ascii_uppercase)]
 
 class Grid(NamedTuple):
     name: str
-    number: int
-    """That of its top row in the file."""
     wells: dict[tuple[int, int], tuple[int, str]]
     """By the places of its letter and its column: a well's row in the file, and its cell."""
 
@@ -21,7 +19,7 @@ class Grid(NamedTuple):
 def find_grids(rows: list[Row]) -> list[Grid]:
     """Blocks with 1, 2, … over them and A, B, … beside them, if each has a name of its own."""
     grids = []
-    for top, (number, cells) in enumerate(rows[:-2]):
+    for top, (_, cells) in enumerate(rows[:-2]):
         for left in (at for at, cell in enumerate(cells[1:]) if cell.strip() in ("1", "01")):
             height = _run(
                 [_cell(row, left).upper() for _, row in rows[top + 1 : top + 53]], _LETTERS
@@ -39,7 +37,7 @@ def find_grids(rows: list[Row]) -> list[Grid]:
             titles = [cell.strip() for cell in above if cell.strip()]
             names = [cells[left].strip(), *(titles if len(titles) == 1 else [])]
             name = next((own for own in names if is_word(own) and any(map(str.isalpha, own))), "")
-            grids.append(Grid(name.rstrip(":"), number, wells))
+            grids.append(Grid(name.rstrip(":"), wells))
     return grids if len({grid.name for grid in grids} - {""}) == len(grids) else []
 
 
@@ -47,8 +45,10 @@ def as_wells(rows: list[Row], notes: list[str]) -> list[Row]:
     """A header, and the wells that hold anything. Each has its row's number in the last grid."""
     if not (grids := find_grids(rows)):
         raise ValueError("Each grid of a plate needs a name of its own, in its corner or over it.")
-    notes.append(f"{len(grids)} grids of a plate as a row for each well, and nothing else")
-    table = [(grids[0].number, ["well", *(grid.name for grid in grids)])]
+    notes.append(
+        f"{len(grids)} grids of a plate as a row for each well (all outside them left out)"
+    )
+    table = [(1, ["well", *(grid.name for grid in grids)])]
     numbers = {place: number for grid in grids for place, (number, _) in grid.wells.items()}
     for (i, j), number in sorted(numbers.items()):
         cells = [grid.wells.get((i, j), (0, ""))[1] for grid in grids]

@@ -59,7 +59,22 @@ class Head:
             return [f"column {position + 1}" for position in range(width)], at
         if at or (given or 0) > 1:
             notes.append(f"header in row {number}")
-        return self.names(at), at + 1
+        return self._with_groups(at, notes), at + 1
+
+    def _with_groups(self, at: int, notes: list[str]) -> list[str]:
+        """Names that repeat take the heading that stands over their group of columns."""
+        names = [cell.strip() for cell in self.names(at)]
+        repeated = {name for name in names if name and names.count(name) > 1}
+        if not (repeated and at and self._is_joined(at - 1, at)):
+            return self.names(at)
+        above: list[str] = [*map(str.strip, self.rows[at - 1][1]), *[""] * len(names)]
+        headings = [next(filter(None, above[at::-1]), "") for at in range(len(names))]
+        joined = [
+            f"{heading} {name}".strip() if name in repeated else name or own
+            for name, heading, own in zip(names, headings, above, strict=False)
+        ]
+        notes.append(f"names that repeat joined to their headings in row {self.rows[at - 1][0]}")
+        return joined
 
     def count_descriptions(self, start: int) -> int:
         """How many rows from this position describe the columns, as units and questions do."""
@@ -123,9 +138,12 @@ class Head:
             return at - 1, True  # names that do not line up, which is reported with the first row
         if _may_be_names([self.rows[at][1][position] for position in self.shape.values]):
             number = self.rows[at][0]
+            is_grid = [cells[0].strip() for _, cells in self.rows[at + 1 : at + 3]] == ["A", "B"]
             raise ValueError(
                 f"Row {number} looks like data, not column names. Give --header-row "
                 f"{number} if it is the header, or --header-row 0 if there is none."
+                + " A plate is read well by well once it has two named grids."
+                * is_grid
             )
         return at, False
 

@@ -39,8 +39,7 @@ class Layout:
             raise ValueError(f"It is empty{where}.")
         if options.header_row is None and len(find_grids(first)) > 1:
             first = as_wells([*first, *rows], notes)
-            number = first[0][0]
-            self._options = options = replace(options, header_row=number, units_row=False)
+            self._options = options = replace(options, header_row=1, units_row=False)
         candidates = [cells for _, cells in first[1 if options.header_row else 0 :]]
         candidates = [cells for cells in candidates if not is_comment(cells, None, options)]
         head = Head(first, Shape.commonest(candidates or [cells for _, cells in first]), options)

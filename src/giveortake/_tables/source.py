@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -122,6 +123,7 @@ class TableSource:
         """Those of `columns` that pandas or Dask stored as an index: no inputs, unless named."""
         self.has_text = False
         self._stated_units: dict[str, str] = {}
+        self._sheet = ""
         self._mixed_zones = self._survey()
         for kind, names in (("text", options.text), ("number", options.numbers)):
             self._reader.kinds |= {find_column(name, self.columns): kind for name in names}
@@ -167,6 +169,10 @@ class TableSource:
         year_first = set(map(fold, getattr(model, "year_first_", [])))
         self._reader.fitted_units = units
         self._reader.fitted_year_first = {n for n in self.columns if fold(n) in year_first}
+        firsts = {fold(name): year for name, year in getattr(model, "first_years_", {}).items()}
+        self._reader.fitted_centuries = {
+            n: firsts[fold(n)] for n in self.columns if fold(n) in firsts
+        }
         for name, unit in self._stated_units.items():
             if fold(units.get(name, unit)) != fold(unit):
                 log.warning(
@@ -181,6 +187,8 @@ class TableSource:
             model.units_ = self.units
         if year_first := [name for name, order in self._reader.orders.items() if order == "ymd"]:
             model.year_first_ = year_first
+        if self._reader.centuries:
+            model.first_years_ = dict(self._reader.centuries)
 
     @property
     def units(self) -> dict[str, str]:
@@ -197,12 +205,13 @@ class TableSource:
     @property
     def label(self) -> str:
         others = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
-        return self._files[0].label + others
+        return self._files[0].label + others + (self._sheet and f" ({self._sheet}; see --sheet)")
 
     @property
     def description(self) -> str:
         """What has been inferred so far, in one line."""
-        return f"Read {self.label}: {'; '.join(dict.fromkeys(self._notes))}."
+        label = self._files[0].label if self._sheet else self.label  # the notes name the sheet
+        return f"Read {label}: {'; '.join(dict.fromkeys(self._notes))}."
 
     is_scratch = False
     """Whether it holds rows that were made up for the user, who need not hear of their file."""
@@ -215,8 +224,11 @@ class TableSource:
         """Learn the columns from the top of each file. Returns those whose time zones differ."""
         zones: defaultdict[str, set[str | None]] = defaultdict(set)
         for file in self._files:
-            with self._opened(file, []) as stored:
+            notes: list[str] = []
+            with self._opened(file, notes) as stored:
                 schema = dict.fromkeys(file.partition, pl.String) | stored.schema
+            if len(self._files) == 1 and self._reader.options.sheet is None:
+                self._sheet = next((own for own in notes if re.match(r"sheet .* of \d+$", own)), "")
             names = self._shown(list(dict.fromkeys([*stored.schema, *file.partition])))
             self.has_text |= stored.form != "parquet"
             self.columns = self.columns or names

@@ -31,6 +31,9 @@ _JUDGED_SHARE = 0.95
 _LIKELY_CEILING, _LIKELY_100 = 0.25, 0.9
 # It is also kept if the rows whose 90% intervals would pass it have this chance between them.
 _PRESSING = 0.15
+# After exp, the far tail of a Student-t would set the std: at up to 2.3 times what the quantiles
+# out to 7.5 standard deviations give, in the audit.
+_STUDENT_ROOM = 2.0
 _CERTAIN = (BoundEvidence(), BoundEvidence())
 
 
@@ -87,6 +90,10 @@ class Target:
     @property
     def logged(self) -> bool:
         return self.link(Log) is not None
+
+    def light_tailed(self) -> Target:
+        """For a model whose latent value has heavy tails."""
+        return replace(self, room=_STUDENT_ROOM) if self.logged else self
 
     @property
     def ratios(self) -> bool:

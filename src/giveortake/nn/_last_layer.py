@@ -6,7 +6,6 @@ import copy
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -17,17 +16,14 @@ from torch import Tensor
 from giveortake._core.messages import check_choice, log
 from giveortake._core.records import record
 from giveortake._core.types import Array, FilePath
-from giveortake._estimators.base import predictor_of
-from giveortake._estimators.several import targets_of
 from giveortake._inference.summary import Summary, summarise
 from giveortake._model_file import archive
-from giveortake._predictor.correction import Correction
 from giveortake.distributions import Distribution
 from giveortake.distributions._base import concatenate
 from giveortake.distributions._mixture import components, mixture
 from giveortake.nn._batches import inputs_and_targets, inputs_of, placed, tensors_in
 from giveortake.nn._fitted import LastLayerFit, relative_noise
-from giveortake.nn._regressor import OfSeen
+from giveortake.nn._regressor import OfSeen, Recalibration
 from giveortake.nn._sample import Sample, Seen
 from giveortake.nn._watching import watching
 
@@ -54,8 +50,7 @@ class _Saved:
     fitted: LastLayerFit
     statistics: list[Array] | None = None
     """Marks of each buffer, such as BatchNorm's running mean. Files of release 2 lack them."""
-    corrections: list[Correction] = field(default_factory=list)
-    recalibration: dict[str, Any] | None = None
+    recalibration: Recalibration = field(default_factory=Recalibration)
 
 
 class BayesianLastLayer:
@@ -104,7 +99,8 @@ class BayesianLastLayer:
         self.layer = layer
         self.target = target
         self.overfitted = overfitted
-        self._set(None, [], None)
+        self._marks: tuple[Array, list[Array]] | None = None
+        self._set(None, Recalibration())
 
     def fit(self, loader: Iterable[Any], held_out: Iterable[Any] | None = None) -> Self:
         """One pass over batches of (inputs, targets), or dicts, such as a DataLoader gives.
@@ -121,32 +117,31 @@ class BayesianLastLayer:
         """Add rows. The result is that of one `fit` on all rows; the old ones are not needed."""
         if self._fitted is None:
             return self._absorb(loader, [], None)
-        if self._corrections:
-            raise ValueError("update would undo the recalibration. Update first, then recalibrate.")
-        return self._absorb(loader, self._fitted.summaries, self._fitted.sample)
+        self._check_network()
+        kept = self._recalibration
+        self._absorb(loader, self._fitted.summaries, self._fitted.sample, bool(kept.corrections))
+        if kept.corrections:
+            log.info("The correction from the held-out rows stays. recalibrate would renew it.")
+        self._set(self._fitted, kept)
+        return self
 
     def recalibrate(self, inputs: Any, y: Any = None) -> Self:
         """A new last layer, whose bias and spread are corrected on rows that the network has not
         seen: a loader, or inputs and their y. Its `recalibration_` says what changed."""
         fitted = self._require_fit("recalibrate")
-        cells, y = self._labelled(inputs, y)
-        corrected = OfSeen().fit(fitted, []).recalibrate(cells, y)
-        each = targets_of(corrected) or {"": corrected}
-        changes = {name: own.recalibration_ for name, own in each.items()}
         other = copy.copy(self)
-        corrections: Any = [predictor_of(own).correction for own in each.values()]
-        other._set(fitted, corrections, changes.get("", changes))
+        other._set(fitted, Recalibration.of(fitted, *self._labelled(inputs, y)))
         return other
 
     def predict_dist(self, inputs: Tensor | Mapping[str, Any] | Iterable[Any]) -> Distribution:
         """Distributions for one batch of inputs or for a loader, of shape (n,) or (n, targets)."""
         fitted = self._require_fit("predict_dist")
-        if not self._corrections:
+        if not (n_targets := len(self._recalibration.corrections)):
             return fitted.predict(self._seen(inputs))
         parts = [self._regressor().predict_dist(np.hstack(seen)) for seen in self._seen(inputs)]
-        if len(self._corrections) == 1:
+        if n_targets == 1:
             return concatenate(parts)
-        each = [components(concatenate([own[at] for own in parts])) for at in range(len(parts[0]))]
+        each = [components(concatenate([own[at] for own in parts])) for at in range(n_targets)]
         *fields, members = zip(*each, strict=True)
         return mixture(*(np.stack(own, axis=1) for own in fields), members[0])  # type: ignore[call-arg]
 
@@ -170,10 +165,10 @@ class BayesianLastLayer:
         fitted, layer = self._require_fit("save"), self._layer()
         names = [name for name, module in self.network.named_modules() if module is layer]
         name = names[0] if names else None
+        self._check_network()
         marks, statistics = _marks(self.network)
         options = name, self.target, self.overfitted
-        changes = getattr(self, "recalibration_", None)
-        saved = _Saved(*options, marks, fitted, statistics, self._corrections, changes)
+        saved = _Saved(*options, marks, fitted, statistics, self._recalibration)
         archive.write(saved, path, _OPENER)
 
     @classmethod
@@ -183,31 +178,39 @@ class BayesianLastLayer:
         if not isinstance(saved, _Saved):
             raise ValueError(f"{path} holds no BayesianLastLayer.")
         marks, statistics = _marks(network)
-        pairs = zip_longest([marks, *statistics], [saved.marks, *(saved.statistics or statistics)])
-        if not all(_are_alike(*pair) for pair in pairs):
+        if not _are_alike((marks, statistics), (saved.marks, saved.statistics or statistics)):
             raise ValueError(
                 f"{path} was fitted to a network with other weights or running statistics. Load "
                 "its state first."
             )
         last = cls(network, saved.layer, target=saved.target, overfitted=saved.overfitted)
-        last._set(saved.fitted, saved.corrections, saved.recalibration)
+        last._marks = marks, statistics
+        last._set(saved.fitted, saved.recalibration)
         return last
 
-    def _set(
-        self, fitted: LastLayerFit | None, corrections: list[Correction], changes: Any
-    ) -> None:
-        self._fitted, self._corrections = fitted, corrections
+    def _set(self, fitted: LastLayerFit | None, recalibration: Recalibration) -> None:
+        self._fitted, self._recalibration = fitted, recalibration
         self._of_seen: OfSeen | None = None
         vars(self).pop("recalibration_", None)
-        if changes is not None:
-            self.recalibration_ = changes
+        if changes := recalibration.changes:
+            by_target = {f"y{at}": own for at, own in enumerate(changes)}
+            self.recalibration_ = changes[0] if len(changes) == 1 else by_target
 
     def _regressor(self) -> OfSeen:
         if self._of_seen is None:
-            self._of_seen = OfSeen().fit(self._require_fit("this"), self._corrections)
+            self._of_seen = OfSeen().fit(self._require_fit("this"), self._recalibration)
         return self._of_seen
 
+    def _check_network(self) -> None:
+        if self._marks is not None and not _are_alike(_marks(self.network), self._marks):
+            warnings.warn(
+                "The network has changed since this last layer was fitted, so the error bars are "
+                "wrong. Fit it again.",
+                stacklevel=4,
+            )
+
     def _seen(self, inputs: Any) -> Iterator[Seen]:
+        self._check_network()
         with watching(self.network, self._layer()) as see:
             seen = None
             for batch in _batches(inputs):
@@ -241,11 +244,8 @@ class BayesianLastLayer:
         cells, y = self._labelled(inputs, y, kept)
         found = [next(tensors_in(placed(own, torch.zeros(()))), None) for own in kept]
         images: Any = [own.detach() for own in found if own is not None and _is_image(own.shape)]
-        regressor = self._regressor()
-        changes = getattr(self, "recalibration_", {})
-        for name, own in (targets_of(regressor) or {"": regressor}).items() if changes else ():
-            own.recalibration_ = changes.get(name, changes)
-        return regressor, cells, y, torch.cat(images).numpy() if len(images) == len(kept) else None
+        pixels = torch.cat(images).numpy() if len(images) == len(kept) else None
+        return self._regressor(), cells, y, pixels
 
     def _absorb(
         self,
@@ -275,7 +275,8 @@ class BayesianLastLayer:
         # Held-out rows measure what the smoother could only bound.
         overfitted = False if is_checked and self.overfitted == "auto" else self.overfitted
         fitted = LastLayerFit.of(summaries, sample, overfitted, can_overfit)
-        self._set(fitted, [], None)
+        self._marks = _marks(self.network)
+        self._set(fitted, Recalibration())
         if overfitted == "auto" and can_overfit:
             _warn_of_overfitting(fitted)
         return self
@@ -295,15 +296,13 @@ def _warn_of_overfitting(fitted: LastLayerFit) -> None:
             "The network seems to have overfitted these rows, so its errors on them are too small. "
             "The noise is taken from a smoother of the inputs, and may be too wide."
         )
-    elif fitted.sample.n_rows < _CHECKED_ROWS:
-        log.warning("So few rows cannot show whether the network has overfitted them. %s", _REMEDY)
-        return
-    elif fitted.beats_a_smoother():
+    elif fitted.sample.n_rows >= _CHECKED_ROWS and fitted.beats_a_smoother():
         problem = (
-            "If the network was trained on these rows, it may have overfitted them, and the error "
-            "bars are then too narrow."
+            "If the network was trained on these rows, it has likely overfitted them, and the "
+            "error bars are too narrow."
         )
     else:
+        log.warning("Nothing shows how far the network has overfitted these rows. %s", _REMEDY)
         return
     warnings.warn(f"{problem} {_REMEDY}", stacklevel=4)
 
@@ -330,7 +329,9 @@ def _marks(network: torch.nn.Module) -> tuple[Array, list[Array]]:
     return np.concatenate([np.zeros(0), *map(some, network.parameters())]), statistics
 
 
-def _are_alike(marks: Array | None, saved: Array | None) -> bool:
-    if marks is None or saved is None or marks.shape != saved.shape:
-        return False
-    return bool(np.linalg.norm(marks - saved) <= _MARK_TOLERANCE * np.linalg.norm(saved))
+def _are_alike(now: tuple[Array, list[Array]], then: tuple[Array, list[Array]]) -> bool:
+    return len(now[1]) == len(then[1]) and all(
+        own.shape == old.shape
+        and np.linalg.norm(own - old) <= _MARK_TOLERANCE * np.linalg.norm(old)
+        for own, old in zip([now[0], *now[1]], [then[0], *then[1]], strict=True)
+    )

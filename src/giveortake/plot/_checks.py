@@ -30,7 +30,8 @@ def predicted(
 
     A censored row is an arrowhead at its limit, and is missed if its interval rules the truth out.
     """
-    y, sides = outcomes(dist, y, censored)
+    y, sides = map(np.ravel, outcomes(dist, y, censored))
+    dist = dist._flattened()
     rows = np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), _SHOWN_ROWS)).astype(int)]
     dist, y, sides = dist[rows], y[rows], sides[rows]
     lower, upper = dist.interval(coverage)

@@ -79,13 +79,16 @@ def backtest(result: pl.DataFrame, *, coverage: float = 0.9, ax: Axes | None = N
     ax = axes(ax, "steps ahead", "mean absolute error")
     ax.plot(steps["ahead"], steps["mae"], ".-", color=BLUE, label="forecast")
     ax.plot(steps["ahead"], steps["naive_mae"], ".-", color=GREY, label="naive forecast")
-    ax.set_ylim(0, 1.6 * ax.get_ylim()[1])
+    top = ax.get_ylim()[1]
+    ax.set(yticks=[tick for tick in ax.get_yticks() if 0 <= tick <= top], ylim=(0, 2.3 * top))
     ax.locator_params("x", integer=True)
-    held = ax.twinx()
+    held, label = ax.twinx(), f"{100 * coverage:.4g}% intervals held"
     held.plot(steps["ahead"], steps["coverage"], ".-", color=ORANGE)
     held.axhline(coverage, color=ORANGE, linestyle=":", linewidth=1)
-    held.set(ylim=(-1, 1.05), yticks=[0, 0.5, 1], yticklabels=["0%", "50%", "100%"])
-    held.set_ylabel(f"{100 * coverage:.4g}% intervals held", color=ORANGE, loc="top")
+    ax.plot([], [], ".-", color=ORANGE, label=label)
+    ticks = [0, 0.5, coverage]
+    held.set(ylim=(-1.2, 1.05), yticks=ticks, yticklabels=[f"{100 * tick:.4g}%" for tick in ticks])
+    held.tick_params(labelcolor=ORANGE)
     held.spines["top"].set_visible(False)
     return legend(ax)
 

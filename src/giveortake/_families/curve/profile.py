@@ -24,6 +24,8 @@ _MOST_ROUNDS = 40
 # A side is open if the data allow the parameter this many times its own size away, or this many
 # of its first standard errors. For a logarithm, the factor is the same.
 _FAR = 1e4
+# The logarithm of a parameter in any units lies within this.
+_USUAL_LOG, _PLATEAU_STEPS = 40.0, 400
 # A side that has grown by less than this factor, over the later half of its rungs, has an end.
 _GOING = 1.1
 # In χ². It moves the end of a 90% interval by under a thousandth.
@@ -105,6 +107,10 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
 
     scores: list[list[float]] = [[0.0] for _ in held]
     visited = [[point] for _ in held]
+    for side in np.flatnonzero((curve.positive & (errors > far))[held]).tolist():
+        if (edge := _end_of_plateau(problem, point, held[side], signs[side], least)) is not None:
+            scores[side], visited[side] = [0.0, 1e-9], [point, edge]
+            far[held[side]] += abs(edge - point)[held[side]]
     beyond = np.full(2 * size, np.nan)
     active = list(range(2 * size))
     for turn in range(_MOST_ROUNDS):
@@ -166,6 +172,19 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
     knots = [path[:, at] for path, at in zip(paths, held, strict=True)]
     profile = Profile([np.array(own) for own in scores], knots, beyond, df)
     return Traced(profile, np.concatenate(paths) if turn else None)
+
+
+def _end_of_plateau(
+    problem: Problem, point: Array, at: int, sign: float, least: float
+) -> Array | None:
+    """An estimate may run off to where the rows no longer feel it, as an inactive compound's
+    midpoint does. The way back is then longer than any ladder."""
+    if sign * point[at] > 0:
+        return None
+    path = np.tile(point, (_PLATEAU_STEPS, 1))
+    path[:, at] = np.linspace(point[at], sign * _USUAL_LOG, _PLATEAU_STEPS)
+    n_level = int(np.argmin(problem.squares(problem.curve.clipped(path)) < least + 0.01))
+    return path[n_level - 1] if n_level > 1 else None
 
 
 def _far_heights(problem: Problem, point: Array, values: Array, least: float) -> Array:

@@ -71,7 +71,7 @@ class Quantities:
             )
         if parameter is None and len(result.separate) > 1:
             raise ValueError(
-                f"Name the parameter to compare, with of (--of): {quoted(result.separate)}."
+                f"Name the parameter to compare, with of= (--of): {quoted(result.separate)}."
             )
         name = entries("of", {parameter or result.separate[0]: None}, list(result.first.values))[0][
             0

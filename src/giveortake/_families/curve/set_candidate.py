@@ -251,7 +251,9 @@ class SetCandidate:
         term = replace(term_of(self.fit), loose=True)
         solution = self.fit.solution
         if not np.all((term.curve.low < self._points) & (self._points < term.curve.high)):
-            solution = replace(self.fit, model=replace(self.fit.model, terms=[term])).solution
+            model = replace(self.fit.model, terms=[term])
+            columns = model.columns(self.fit.rows.features)
+            solution = replace(self.fit, model=model, columns=columns).solution
         root = np.zeros((len(term.point), len(term.free)))
         root[term.free] = solution.root
         pairs = zip(solution.effects, self.fit.solution.effects, strict=True)

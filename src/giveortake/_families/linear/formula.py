@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -25,6 +26,10 @@ from giveortake._model.variables import Factor, Quantity, expanded, settled
 from giveortake._targets.rate import Rate, without_empty
 
 Known = Mapping[Variable, Factor | Quantity]
+
+_LABEL_NAME = re.compile(
+    r"(?i)(block|rep(licate)?|batch|lot|plate|site|subject|group|treatment|operator)[\W_]*(id|no)?"
+)
 
 
 class Prepared(NamedTuple):
@@ -79,6 +84,18 @@ def prepare(
     encoding = replace(encoding, columns=columns)
     if rate:
         rate, encoding = rate.placed(encoding, also_input=rate.name in terms.inputs)
+    for own in encoding.numbers:
+        is_count = (
+            own.kind == "number"
+            and own.low in (0, 1)
+            and own.high % 1 == 0
+            and own.high > own.low + 1
+        )
+        if is_count and own.name in terms.inputs and _LABEL_NAME.fullmatch(own.name):
+            log.warning(
+                "%r is fitted as a quantity. If its numbers are names, write C(%s) or (1 | %s).",
+                *[own.name] * 3,
+            )
     known = _variables(terms, data, encoding)
     intercept = terms.intercept is not False
     basis = FormulaBasis.of([(intercept, terms.fixed)], known)

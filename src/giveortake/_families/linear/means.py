@@ -171,6 +171,6 @@ def _remarks(column: str, others: list[str]) -> list[str]:
     if not others:
         return []
     return [
-        f"The effect of {column!r} depends on {quoted(others)} in this model, so this is its "
-        "average: over a factor's levels, and at a number's mean. by (--by) gives it in each level."
+        f"The model lets the effect of {column!r} depend on {quoted(others)}, so this is its "
+        "average: over a factor's levels, and at a number's mean. by= (--by) gives it by level."
     ]
