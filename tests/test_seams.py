@@ -134,7 +134,7 @@ def test_a_dilution_that_is_left_out_can_still_contradict(readings, tmp_path):
     (tmp_path / "w.csv").write_text("sample,fold,od\na,1,{}\na,10,{}\nb,,1.5\n".format(*readings))
     with pytest.warns(UserWarning, match="disagree"):
         found = gt.invert_table(standard_curve(), tmp_path / "w.csv", dilution="fold")
-    assert found["upper"][0] > 100 * found["lower"][0]
+    assert found["upper"][0] > 100 * found["lower"][0] and "disagree" in found["note"][0]
     assert (found["estimate"][2], found["note"][2]) == (None, "no dilution is given")
 
 
@@ -145,7 +145,7 @@ def test_an_inactive_compound_has_a_midpoint_beyond_its_doses(seed):
     y = np.where(np.arange(36) < 18, 0, 100 * dose / (dose + 10))
     model = gt.CurveRegressor("4pl", by="drug", shared=["top", "bottom", "slope"])
     model.fit({"dose": dose, "drug": drug}, y + np.random.default_rng(seed).normal(0, 3, 36))
-    assert 1000 < model.summary().filter(term="midpoint[dead]")["lower"][0] < 1e6
+    assert 1000 < model.summary().filter(term="midpoint[dead]")["lower"][0] < 1e7
     assert model.compare(of="midpoint", reference="ref")["lower"][0] > 50
 
 

@@ -9,7 +9,7 @@ from support import covered
 
 import giveortake as gt
 from giveortake._estimators.base import predictor_of
-from giveortake._families.latent.tuning import Points, Readings, Tuned, evaluate, tune
+from giveortake._families.latent.tuning import Points, Tuned, WorkingValues, evaluate, tune
 
 
 def wavy(n, seed=0, width=3):
@@ -22,7 +22,7 @@ def test_gradient_of_the_evidence():
     X, y = wavy(120)
     site = np.append(np.arange(120), np.arange(9))
     extra = np.linspace(0, 0.1, 129)
-    readings = Readings(np.append(y, y[:9] + 0.3) - 30, np.linspace(1, 2, 129), extra, extra)
+    readings = WorkingValues(np.append(y, y[:9] + 0.3) - 30, np.linspace(1, 2, 129), extra, extra)
     sites = Points.of(X / 7 - 70, site, readings)
     point = np.log([0.7, 1.3, 0.2, 0.05, 6.0, 0.2])
     tuned, gradient, _ = evaluate(point, sites, exact=True)
@@ -36,7 +36,7 @@ def test_gradient_of_the_evidence():
 def test_a_few_newton_steps_reach_the_peak_of_the_evidence(width):
     X, y = wavy(150, width=width)
     zeros = np.zeros(150)
-    sites = Points.of(X / 7 - 70, np.arange(150), Readings(y - 30, zeros + 1, zeros, zeros))
+    sites = Points.of(X / 7 - 70, np.arange(150), WorkingValues(y - 30, zeros + 1, zeros, zeros))
     found = tune(sites, Tuned.guess(width), n_trials=15, least_gain=0.01)
 
     def objective(point):

@@ -159,7 +159,7 @@ class NumberColumn:
     def unknown(self, values: Array) -> Array:
         return np.isnan(values) & (not self.may_lack)
 
-    def doubt(self, values: Array) -> Array:
+    def unseen_variance(self, values: Array) -> Array:
         """How many times the spread that typical cells would give is added for each cell."""
         return self.unknown(values)
 
@@ -266,13 +266,13 @@ class WordsColumn(NumberColumn):
         scores = np.floor(np.nan_to_num(values, nan=self.mean)) / _SCORE_STEPS
         return scores[:, None] * (self.lexicon is not None)
 
-    def doubt(self, values: Array) -> Array:
+    def unseen_variance(self, values: Array) -> Array:
         novelty = (np.nan_to_num(values % 1, nan=1.0) - _MARGIN) / (1 - 2 * _MARGIN)
         usual = min(self.usual_novelty, _MOST_USUAL)
         return _MOST_DOUBT * np.clip((novelty - usual) / (1 - usual), 0, 1)
 
     def unknown(self, values: Array) -> Array:
-        return self.doubt(values) > 1
+        return self.unseen_variance(values) > 1
 
     def outside(self, values: Array) -> Array:
         return np.zeros(len(values), dtype=bool)
@@ -411,7 +411,7 @@ class TextColumn:
             return np.zeros(len(values), dtype=bool)
         return ~(values >= 0)
 
-    def doubt(self, values: Array) -> Array:
+    def unseen_variance(self, values: Array) -> Array:
         return self.unknown(values)
 
     def outside(self, values: Array) -> Array:

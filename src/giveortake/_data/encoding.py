@@ -179,7 +179,7 @@ class Encoding:
         doubtful = np.isnan(cells) | ((cells < 0) & (self._kinds == "text"))
         for index in np.flatnonzero(doubtful.any(0) | (self._kinds == "words")):
             column = self.columns[index]
-            rows = np.flatnonzero(doubt := column.doubt(cells[:, index]))
+            rows = np.flatnonzero(doubt := column.unseen_variance(cells[:, index]))
             if len(rows) and not (column.ignored or column.open_ended):
                 typical = column.typical()
                 copies = np.tile(cells[rows], (len(typical), 1))

@@ -49,7 +49,7 @@ from giveortake._families.curve.quantities import Quantities
 from giveortake._families.curve.result import Result, SetResult
 from giveortake._families.curve.set_candidate import SetCandidate
 from giveortake._families.curve.set_model import CurveSet
-from giveortake._families.curve.specification import Options, Specification
+from giveortake._families.curve.specification import CurveForm, Options
 from giveortake._families.curve.standards import Standards
 from giveortake._families.curve.structure import Structure
 from giveortake._families.mixed.tables import (
@@ -493,7 +493,7 @@ def _together(
     assumed: Assumed,
     target: Target,
     choices: Choices,
-    specification: Specification,
+    specification: CurveForm,
     rows: Readings,
 ) -> SetCandidate:
     """The better of the curve's mirror images."""

@@ -9,6 +9,7 @@ from itertools import combinations, product
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from giveortake._core import limits
 from giveortake._core.messages import quoted
@@ -22,6 +23,8 @@ from giveortake.distributions._base import check_coverage
 _FIGURES = ("estimate", "std_error", "lower", "upper", "p_value")
 # In standard errors, for the slope of the way back to the units of y.
 _STEP = 1e-4
+# The scores at which a difference of two profiles is tried, and how the two share them.
+_RADII, _ANGLES = np.linspace(0, 8, 161), np.linspace(0, np.pi / 2, 13)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Means:
     """The level that the model itself names as such."""
     partners: tuple[str, ...] = ()
     """The other factors that its effect depends on."""
+    profiles: dict[int, Callable[[Array], Array]] = field(default_factory=dict)
+    """Of levels that are far from normal: from signed scores to their values."""
 
     @property
     def series(self) -> list[str]:
@@ -78,10 +83,12 @@ class Means:
             pairs = np.array([(base, other) for other in range(n_levels) if other != base])
         each = zip(self.rows, self.departures, strict=True)
         figures = np.hstack([self._family(*own, pairs, coverage) for own in each])
+        for at in np.flatnonzero(np.isin(pairs, list(self.profiles)).any(1)):
+            figures[2:, at] = self._profiled(pairs[at], coverage, len(pairs))
         if self.ratios:
             with np.errstate(over="ignore"):
                 figures[[0, 2, 3]] = np.exp(figures[[0, 2, 3]])
-            figures[1] *= figures[0]
+                figures[1] *= figures[0]
         names = [[self.levels[at] for at in side] for side in pairs.T]
         return self._tabled({"level": names[1], "reference": names[0]}, figures)
 
@@ -121,6 +128,24 @@ class Means:
             adjusted = *ends, largest.p_values(some.scores, some.df)
             figures[2:, np.flatnonzero(known)[varying]] = adjusted
         return figures
+
+    def _profiled(self, pair: Array, coverage: float, n_pairs: int) -> tuple[float, float, float]:
+        """The ends and the p-value from two levels' own profiles, by Bonferroni's bound."""
+        found, df = self.weights, self.weights.df[pair].min()
+        critical = -special.stdtrit(df, (1 - coverage) / 2 / n_pairs)
+        radii = np.append(critical, _RADII)[:, None]
+
+        def values(level: int, scores: Array) -> Array:
+            if level in self.profiles:
+                return self.profiles[level](scores)
+            return found.mean[level] + found.errors[level] * scores
+
+        first, second = radii * np.cos(_ANGLES), radii * np.sin(_ANGLES)
+        with np.errstate(invalid="ignore"):
+            lower = np.fmin.reduce(values(pair[1], -second) - values(pair[0], first), axis=1)
+            upper = np.fmax.reduce(values(pair[1], second) - values(pair[0], -first), axis=1)
+        score = _RADII[(lower[1:] > 0) | (upper[1:] < 0)].max(initial=0.0)
+        return lower[0], upper[0], min(2 * n_pairs * float(special.stdtr(df, -score)), 1.0)
 
     def _tabled(self, labels: dict[str, list[str]], figures: Array) -> pl.DataFrame:
         size = len(labels["level"])

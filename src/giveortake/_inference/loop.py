@@ -71,7 +71,7 @@ class State(NamedTuple):
         return cls(scatter, model.likelihood.start(rows.observed, rows.noise(scatter)))
 
     def under(self, scatter: Array, rows: Observations) -> State:
-        """With other noise, and sites that are as vague beside it."""
+        """With other noise, and sites of the same relative variance."""
         variances = self.sites.variances * (rows.noise(scatter) / rows.noise(self.scatter))
         return State(scatter, Sites(self.sites.values, variances), self.settings)
 

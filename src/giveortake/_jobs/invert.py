@@ -22,6 +22,7 @@ from giveortake._jobs.plates import (
     disagree,
     first_rows,
     folds_of,
+    misses_of,
     noise_shares,
     noted,
     one_for_each,
@@ -222,7 +223,12 @@ def _readings(
         return kept, found
     noise, shares = noise_shares(model, X, own, n_readings)
     if folds:
-        found = combined(found, sets, samples, shares, coverage)
+
+        def misses(amounts: Array) -> Array:
+            diluted = pl.Series(solved, amounts / factors)
+            return misses_of(model, X, diluted, np.where(measured, means, np.nan))
+
+        found = combined(found, sets, samples, shares, misses, coverage)
     squares = np.bincount(sets, (y - means) ** 2)[sets] * plate.replicates
     partly_limited = measured & np.isin(named, named[flags != 0])
     found = noted(found, disagree(noise, squares, counts), "the replicates disagree")

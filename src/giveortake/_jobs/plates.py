@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ _WELL, _FOLD = r"^[A-Pa-p]\d{1,2}$", r"^(?:1\s*(?::|/|in)\s*)?(\d+(?:\.\d+)?)\s*
 _TIME_NAME = re.compile(r"(?i)time|hour|day|week|month|min|visit|dilut|^[htd]$")
 # Dilutions disagree if their scatter is as unlikely as this.
 _DILUTIONS_CHANCE = 0.01
-# Or if one that is left out sets a limit that the result passes by this factor.
-_APART = 2.0
+# Or if one that is left out reads so many standard deviations from what the result would give.
+_APART = 5.0
 _OPEN = "the interval is open"
 _LEFT_OUT = "a dilution is left out"
 
@@ -96,11 +97,17 @@ def folds_of(column: pl.Series, needed: Array) -> Array:
 
 
 def combined(
-    found: pl.DataFrame, sets: Array, samples: Array, shares: Array, coverage: float
+    found: pl.DataFrame,
+    sets: Array,
+    samples: Array,
+    shares: Array,
+    misses: Callable[[Array], Array],
+    coverage: float,
 ) -> pl.DataFrame:
     """Each row's sample, from its dilutions by their precision. `sets` and `samples` give the first
     row of each row's replicates and of its sample. `shares` is the part of a result's variance that
-    is noise: the rest is the curve's, and does not average out."""
+    is noise: the rest is the curve's, and does not average out. `misses` goes from amounts to how
+    far each reading lies from them, in standard deviations."""
     estimate, lower, upper = found.select("estimate", "lower", "upper").to_numpy().T
     leading = sets == np.arange(len(sets))
     on_curve = np.isfinite(estimate + upper - lower) & (upper > lower)
@@ -130,11 +137,10 @@ def combined(
         return np.where(count > 0, mean + sign * stretch * reach, own[best])
 
     low, high = end(lower, -1), end(upper, 1)
-    slack = np.where(np.isinf(widths), 0.0, widths / 2)
-    contradicts = ~used & ((_APART * upper < low) | (lower - slack > _APART * high)) & (high > 0)
+    contradicts = ~used & (count > 0) & (misses(mean) > _APART)
     apart |= summed(contradicts) > 0
-    for own, ends, farther in ((lower, low, np.fmin), (upper, high, np.fmax)):
-        farther.at(ends, samples[contradicts], own[contradicts])
+    np.minimum.at(low, samples[contradicts], np.where(np.isnan(lower), 0.0, lower)[contradicts])
+    np.maximum.at(high, samples[contradicts], np.where(np.isnan(upper), np.inf, upper)[contradicts])
     figures = {
         "estimate": np.where(count > 0, mean, estimate[best]),
         "lower": low[samples],
@@ -194,6 +200,11 @@ def noise_shares(
         noise[at] = dist.aleatoric_std() ** 2
         shares[at] = noise[at] / (noise[at] + counts[at] * dist.epistemic_std() ** 2)
     return noise, shares
+
+
+def misses_of(model: Any, X: pl.DataFrame | None, amounts: pl.Series, y: Array) -> Array:
+    dist = as_finite(model.predict_dist(pl.DataFrame([amounts, *(() if X is None else X)])))
+    return np.abs(y - dist.mean()) / dist.std()
 
 
 def disagree(noise: Array, squares: Array, counts: Array) -> Array:

@@ -15,6 +15,9 @@ from giveortake._model.noise import Residuals
 # Noise varies only if that gains this much log evidence: by chance, a few tables in a hundred.
 _LEAST_GAIN = 2.0
 _LEAST_ROWS = 12
+# The log of the noise's variance, in standard units. Half-lines that contradict each other, as a
+# yes and a no at one input do, would raise it without end.
+_MOST_LEVEL = 12.0
 _ROWS_PER_TERM = 8
 _MOST_TERMS = 120
 # The log variance stays this near to its mean: the std within a factor of 33.
@@ -83,7 +86,7 @@ class Slope(NamedTuple):
         return float(self.gradient @ self.gradient / (self.information.sum() + 0.5))
 
 
-class Estimate(NamedTuple):
+class NoiseEstimate(NamedTuple):
     form: LogLinear
     slope: Slope
     uncertainty: Array
@@ -109,7 +112,7 @@ class VaryingNoise:
     least: float
     steady: bool = False
     """Whether it must stay constant."""
-    estimate: Estimate | None = None
+    estimate: NoiseEstimate | None = None
 
     def __call__(self, features: Array, mean: Array) -> Array:
         assert self.estimate is not None
@@ -153,7 +156,7 @@ class _Search:
         learnt = scatter / noise
         return Slope(value, gradient * learnt, information * learnt**2)
 
-    def constant(self) -> Estimate:
+    def constant(self) -> NoiseEstimate:
         ones = np.ones(len(self.counts))
         level = self.counts @ np.log(self.residuals.scatter) / self.counts.sum()
         level = max(level, np.log(self.least))
@@ -161,18 +164,18 @@ class _Search:
         for _ in range(0 if self.scaleless else _LEVEL_STEPS):
             step = slope.gradient.sum() / (slope.information.sum() + 1e-9)
             step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
-            step = max(step, np.log(self.least) - level)
+            step = np.clip(level + step, np.log(self.least), _MOST_LEVEL) - level
             while abs(step) > 1e-3 and (ahead := self.slope((level + step) * ones))[0] < slope[0]:
                 step /= 2
             if abs(step) <= 1e-3:
                 break
             level, slope = level + step, ahead
         uncertainty = ones / (slope.information.sum() + 0.5)
-        return Estimate(LogLinear(float(np.exp(level))), slope, uncertainty)
+        return NoiseEstimate(LogLinear(float(np.exp(level))), slope, uncertainty)
 
     def varying(
-        self, constant: Estimate, inputs: Array, n_graded: int, last: Estimate | None
-    ) -> Estimate | None:
+        self, constant: NoiseEstimate, inputs: Array, n_graded: int, last: NoiseEstimate | None
+    ) -> NoiseEstimate | None:
         """None unless the evidence is for it. The search goes on from the `last` estimate, which
         was for a slightly different curve."""
         form = self._form(constant.form.variance, inputs, n_graded)
@@ -202,8 +205,8 @@ class _Search:
         )
 
     def _scored(
-        self, constant: Estimate, form: LogLinear, terms: Array, last: Estimate | None
-    ) -> Estimate | None:
+        self, constant: NoiseEstimate, form: LogLinear, terms: Array, last: NoiseEstimate | None
+    ) -> NoiseEstimate | None:
         """Fisher scoring, with MacKay's update of one prior variance for each kind of term."""
         centre = self.counts @ terms / self.counts.sum()
         design = np.column_stack([np.ones(len(terms)), terms - centre])
@@ -247,7 +250,7 @@ class _Search:
         variance = float(np.exp(point[0] - middle))
         limits = float(least + middle), float(max(least, shape.max()) + middle)
         noise = LogLinear(variance, point[1:], form.low, form.high, *limits)
-        return Estimate(noise, slope, uncertainty / dispersion, priors)
+        return NoiseEstimate(noise, slope, uncertainty / dispersion, priors)
 
     def _advance(
         self, design: Array, point: Array, step: Array, slope: Slope, ridge: Array

@@ -170,7 +170,7 @@ def _line(predictor: Predictor, lines: Callable[[Array], Line], cells: Array) ->
     """With the ignorance of rows that are unlike any in training, as a prediction has it."""
     encode = predictor.encoding.encode
     line = lines(encode(cells))
-    extra = predictor.far_ignorance(cells) + predictor.doubt(
+    extra = predictor.far_ignorance(cells) + predictor.unseen_variance(
         cells, lambda own: lines(encode(own)).mean
     )
     bent = None if line.bent is None else line.bent._widened(extra)

@@ -91,15 +91,15 @@ class Predictor:
         in its place would give."""
         latent, sizes = self.latent(cells), self.target.sizes(cells)
         if self.encoding.ordered:  # what is added must not follow those columns, on any scale
-            extra = self.doubt(self._unordered(cells), lambda own: self._of(own).mean())
+            extra = self.unseen_variance(self._unordered(cells), lambda own: self._of(own).mean())
             return self.target.finish(latent._widened(extra), sizes)
         dist = self.target.finish(latent, sizes)
-        extra = self.doubt(
+        extra = self.unseen_variance(
             cells, lambda own: self.target.finish(self._of(own), self.target.sizes(own)).mean()
         )
         return dist._widened(extra) if extra.any() else dist
 
-    def doubt(self, cells: Array, means: Callable[[Array], Array]) -> Array:
+    def unseen_variance(self, cells: Array, means: Callable[[Array], Array]) -> Array:
         """The variance of `means` over typical values in place of cells that training never saw."""
         extra = np.zeros(len(cells))
         for rows, share, copies in self.encoding.alternatives(cells):

@@ -231,13 +231,13 @@ class CellReader:
         name = cells.name
         if known := self.options.decimal or self._marks.get(name):
             return known
-        points, commas, either = numbers.mark_votes(present)
+        points, commas, either = numbers.mark_counts(present)
         if not (points or commas or len(either)):
             return "."
         if cells.form == "excel":  # the sheet's own numbers come with points
             own = cells.stored.filter(cells.stored.is_in(either.implode()))
             points += own.cast(pl.Float64, strict=False).count()
-        if numbers.is_outvoted(present, either):
+        if numbers.is_outnumbered(present, either):
             points = commas = 0
         elif not (points or commas):
             # Only cells like 1,234. The other columns may show the custom.
@@ -334,8 +334,8 @@ def _as_text(column: pl.Series) -> pl.Series:
 
 def _custom(chunk: pl.DataFrame) -> tuple[int, int]:
     """How many cells of all columns need a decimal point, and how many a comma."""
-    votes = [numbers.mark_votes(numbers.narrowed(c.alias("").str.strip_chars())) for c in chunk]
-    return sum(vote[0] for vote in votes), sum(vote[1] for vote in votes)
+    counts = [numbers.mark_counts(numbers.narrowed(c.alias("").str.strip_chars())) for c in chunk]
+    return sum(own[0] for own in counts), sum(own[1] for own in counts)
 
 
 def _check_target(values: pl.Series, present: pl.Series, cells: Cells) -> None:

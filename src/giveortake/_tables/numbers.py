@@ -70,14 +70,14 @@ def to_numbers(text: pl.Series, mark: str) -> pl.Series:
     return values.set(~values.is_finite().fill_null(True), None)
 
 
-def mark_votes(text: pl.Series) -> tuple[int, int, pl.Series]:
+def mark_counts(text: pl.Series) -> tuple[int, int, pl.Series]:
     """How many cells need a decimal point, how many a comma, and the cells that take either."""
     marked = text.filter(text.str.contains("[.,]"))
     point, comma = (marked.str.contains(_pattern(mark)) for mark in ".,")
     return int((point & ~comma).sum()), int((comma & ~point).sum()), marked.filter(point & comma)
 
 
-def is_outvoted(text: pl.Series, either: pl.Series) -> bool:
+def is_outnumbered(text: pl.Series, either: pl.Series) -> bool:
     """Whether only a stray cell such as 3,5 says that many such as 1.204 are thousands."""
     for mark, other in (".,", ",."):
         doubtful = either.str.contains(mark, literal=True).sum()

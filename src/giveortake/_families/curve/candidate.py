@@ -25,7 +25,7 @@ from giveortake._families.curve.profile import (
 )
 from giveortake._families.curve.result import Result, SetResult
 from giveortake._families.curve.solver import Problem, Tangent
-from giveortake._families.curve.specification import Options, Specification
+from giveortake._families.curve.specification import CurveForm, Options
 from giveortake._families.curve.standards import Standards
 from giveortake._families.curve.starts import best_point
 from giveortake._model.curve import Curve
@@ -50,11 +50,11 @@ class Choices(NamedTuple):
 class Candidate:
     """One curve, fitted to rows that are still at hand."""
 
-    specification: Specification
+    specification: CurveForm
     fit: CurveFit
 
     @classmethod
-    def of(cls, specification: Specification, rows: Readings, choices: Choices) -> Candidate:
+    def of(cls, specification: CurveForm, rows: Readings, choices: Choices) -> Candidate:
         curves = specification.curves(choices.options)
         check_inputs(specification, curves[0], rows)
         _check_spare(specification.name, len(curves[0].parameters), rows)
@@ -242,7 +242,7 @@ def _model(fit: CurveFit, draws: partial[Draws] | None) -> CurveModel:
     return CurveModel(fit.problem.curve, fit.rows.inputs, fit.point, root, fit.noise, df, draws)
 
 
-def check_inputs(specification: Specification, curve: Curve, rows: Readings) -> None:
+def check_inputs(specification: CurveForm, curve: Curve, rows: Readings) -> None:
     name, size = specification.name, len(curve.parameters)
     if (lowest := rows.x[:, 0].min()) < curve.least_input:
         raise ValueError(
@@ -274,7 +274,7 @@ Kind = TypeVar("Kind", bound=Rankable)
 
 
 def rank(
-    standards: Standards, rows: Readings, fit: Callable[[Specification, Readings], Kind]
+    standards: Standards, rows: Readings, fit: Callable[[CurveForm, Readings], Kind]
 ) -> tuple[Kind, Any, list[tuple]]:
     """The best, its result, and a line for each curve, best first. A curve that cannot be fitted is
     passed over, unless none can."""

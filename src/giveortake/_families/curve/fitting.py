@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from giveortake._core.types import Array
-from giveortake._families.curve.noise import Forms, Settings, forms_of_settings, typical_of
+from giveortake._families.curve.noise import Forms, Replicates, forms_of_settings, typical_of
 from giveortake._families.curve.solver import Problem, Tangent, descend, settle
 from giveortake._inference import loop
 from giveortake._model.curve import Curve
@@ -63,11 +63,11 @@ class Readings(Observations):
         setting[order] = first.cumsum() - 1
         return ordered[first], setting
 
-    def summed(self, values: Array, weights: Array) -> Settings:
+    def summed(self, values: Array, weights: Array) -> Replicates:
         setting = self.settings[1]
         mass = np.bincount(setting, weights)
         mean = np.bincount(setting, weights * values) / mass
-        return Settings(mass, mean, np.bincount(setting, weights * (values - mean[setting]) ** 2))
+        return Replicates(mass, mean, np.bincount(setting, weights * (values - mean[setting]) ** 2))
 
     def problem(self, curve: Curve, sites: Sites) -> tuple[Problem, float]:
         """Least squares on the settings, and the weighted sum of squares among replicates."""

@@ -20,7 +20,7 @@ _PRIOR = np.array([4.0] + [1.0] * len(_KNEES)) / (4 + len(_KNEES))
 _STRONG_ODDS = 10.0
 
 
-class Settings(NamedTuple):
+class Replicates(NamedTuple):
     """The rows at each distinct input, summed."""
 
     mass: Array
@@ -44,7 +44,7 @@ class Forms(NamedTuple):
         return self.odds > _STRONG_ODDS
 
 
-def forms_of_settings(settings: Settings, signal: Array, directions: Array, df: float) -> Forms:
+def forms_of_settings(settings: Replicates, signal: Array, directions: Array, df: float) -> Forms:
     """By the restricted likelihood.
 
     The curve is taken as linear: `signal` plus any mix of the columns of `directions`.
@@ -52,7 +52,7 @@ def forms_of_settings(settings: Settings, signal: Array, directions: Array, df: 
     informative = (signal != 0) | (settings.mean != 0) | (settings.scatter > 0)
     if not informative.all():  # blanks that read exactly zero would favour any growth at all
         df -= settings.mass[~informative].sum()
-        settings = Settings(*(part[informative] for part in settings))
+        settings = Replicates(*(part[informative] for part in settings))
         signal, directions = signal[informative], directions[informative]
     if df <= 0 or not settings.mean.any():
         return Forms()

@@ -107,7 +107,7 @@ def trace(problem: Problem, point: Array, tangent: Tangent, df: float, tight: bo
 
     scores: list[list[float]] = [[0.0] for _ in held]
     visited = [[point] for _ in held]
-    for side in np.flatnonzero((curve.positive & (errors > far))[held]).tolist():
+    for side in np.flatnonzero((curve.positive & ~(tangent.errors < far))[held]).tolist():
         if (edge := _end_of_plateau(problem, point, held[side], signs[side], least)) is not None:
             scores[side], visited[side] = [0.0, 1e-9], [point, edge]
             far[held[side]] += abs(edge - point)[held[side]]
@@ -182,7 +182,7 @@ def _end_of_plateau(
     if sign * point[at] > 0:
         return None
     path = np.tile(point, (_PLATEAU_STEPS, 1))
-    path[:, at] = np.linspace(point[at], sign * _USUAL_LOG, _PLATEAU_STEPS)
+    path[:, at] = np.linspace(np.clip(point[at], -700, 700), sign * _USUAL_LOG, _PLATEAU_STEPS)
     n_level = int(np.argmin(problem.squares(problem.curve.clipped(path)) < least + 0.01))
     return path[n_level - 1] if n_level > 1 else None
 

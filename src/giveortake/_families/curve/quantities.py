@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from giveortake._model.variables import find_level
 _QUANTITY = r"(?i:(?:[EIL][CD](?P<percent>\d+(?:\.\d+)?)|auc(?:\s*\((?P<range>[^()]*)\))?))"
 # An area is summed over panels that double in width, as most curves change fastest at their start.
 _PANELS = np.append(0.0, np.concatenate([2.0 ** np.arange(-14, -4), np.linspace(1 / 16, 1, 16)]))
+# Beyond this relative error, the tangent says little of how far a positive parameter may lie.
+_ROUGH = 1.0
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
@@ -97,6 +100,11 @@ class Quantities:
             lambda cells: np.full(len(cells), -1),
             f"{'ratios' if ratios else 'differences'} of {name}",
             ratios,
+            profiles={
+                at: partial(level.profile.at, curve.parameters.index(name))
+                for at, level in enumerate(result.levels)
+                if self._is_logged(name) and not level.errors[name] < _ROUGH * level.values[name]
+            },
         )
 
     def _is_logged(self, name: str) -> bool:
@@ -107,7 +115,7 @@ class Quantities:
         levels, curve = self.result.levels, self.result.first.curve
         values = np.array([levels[at].values[name] for at, name in places])
         logged = np.array([self._is_logged(name) for _, name in places])
-        values[logged] = np.log(np.maximum(values[logged], 1e-300))
+        values[logged] = np.log(np.clip(values[logged], 1e-300, 1e300))
         which = np.array([(at, curve.parameters.index(name)) for at, name in places])
         df = np.array([levels[at].df(name) for at, name in places])
         return Estimates(values, self.loadings(which[:, 0], which[:, 1]), df)

@@ -22,7 +22,7 @@ from giveortake._families.curve.profile import Profile, Traced, is_tight, straig
 from giveortake._families.curve.result import Result, SetResult
 from giveortake._families.curve.set_model import CurveSet, square_root
 from giveortake._families.curve.solver import Problem, Tangent
-from giveortake._families.curve.specification import Specification
+from giveortake._families.curve.specification import CurveForm
 from giveortake._families.mixed.held_out import without_folds
 from giveortake._inference.estimates import Test
 from giveortake._inference.loop import Fit
@@ -88,7 +88,7 @@ class HeldOutRows(NamedTuple):
 class SetCandidate:
     """Curves that were fitted together, to rows that are still at hand."""
 
-    specification: Specification
+    specification: CurveForm
     joint: Joint
     labels: list[str]
     """Of the levels, if there are any."""
@@ -252,7 +252,8 @@ class SetCandidate:
         solution = self.fit.solution
         if not np.all((term.curve.low < self._points) & (self._points < term.curve.high)):
             model = replace(self.fit.model, terms=[term])
-            columns = model.columns(self.fit.rows.features)
+            with np.errstate(all="ignore"):
+                columns = model.columns(self.fit.rows.features)
             solution = replace(self.fit, model=model, columns=columns).solution
         root = np.zeros((len(term.point), len(term.free)))
         root[term.free] = solution.root

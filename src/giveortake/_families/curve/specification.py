@@ -21,7 +21,7 @@ _NUMERIC = ("number", "boolean", "date")
 
 
 @dataclass(frozen=True)
-class Specification:
+class CurveForm:
     name: str
     """The built-in name, or the formula."""
     named: Named | None
@@ -31,7 +31,7 @@ class Specification:
     """Free and fixed."""
 
     @classmethod
-    def of(cls, curve: Any, table: Table) -> Specification:
+    def of(cls, curve: Any, table: Table) -> CurveForm:
         if not isinstance(curve, str):
             raise ValueError(
                 f"curve must be a built-in name, a formula as text, or a list; got {curve!r}."
@@ -90,7 +90,7 @@ class Options(NamedTuple):
     limits: dict[str, tuple[float, float]]
 
     @classmethod
-    def of(cls, start: Any, fixed: Any, limits: Any, curves: Sequence[Specification]) -> Options:
+    def of(cls, start: Any, fixed: Any, limits: Any, curves: Sequence[CurveForm]) -> Options:
         names = list(dict.fromkeys(name for curve in curves for name in curve.parameters))
         options = cls(
             {key: _number("start", key, value) for key, value in entries("start", start, names)},

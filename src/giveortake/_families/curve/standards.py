@@ -15,11 +15,11 @@ from giveortake._data.encoding import Encoding
 from giveortake._data.passes import encoded
 from giveortake._data.rows import Data, Rows, Sample, first_part
 from giveortake._data.table import Table
-from giveortake._families.curve.specification import Specification
+from giveortake._families.curve.specification import CurveForm
 
 
 class Standards(NamedTuple):
-    specifications: list[Specification]
+    specifications: list[CurveForm]
     encoding: Encoding
     """Of only the columns that the curves use."""
     sample: Sample
@@ -33,7 +33,7 @@ class Standards(NamedTuple):
         whole = first_part(data).table
         inputs = [at for at, name in enumerate(whole.names) if name not in (*labels, size)]
         table = whole if len(inputs) == len(whole.names) else whole.only(inputs)
-        specifications = [Specification.of(curve, table) for curve in curves]
+        specifications = [CurveForm.of(curve, table) for curve in curves]
         which = [inputs[at] for at in _used_columns(table, specifications)]
         which += [whole.names.index(size)] if size else []
         sample = data.reduce(partial(_picked, which), Sample.joined)
@@ -67,7 +67,7 @@ class Standards(NamedTuple):
             self.sample if len(self.encoding.columns) == 1 else encoded(self.sample, self.encoding)
         )
 
-    def features(self, specification: Specification) -> Array:
+    def features(self, specification: CurveForm) -> Array:
         """Where a curve's inputs are among the features."""
         if len(self.encoding.columns) == 1:
             return np.zeros(1, int)
@@ -75,7 +75,7 @@ class Standards(NamedTuple):
         return np.array([self.encoding.places[at][0] for at in columns])
 
 
-def _used_columns(table: Table, specifications: list[Specification]) -> list[int]:
+def _used_columns(table: Table, specifications: list[CurveForm]) -> list[int]:
     used = set(specifications[0].inputs.values())
     for other in specifications[1:]:
         if set(other.inputs.values()) != used:

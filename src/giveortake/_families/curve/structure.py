@@ -12,7 +12,7 @@ from giveortake._core.messages import find_column, quoted
 from giveortake._data.encoding import Encoding
 from giveortake._data.passes import over_sample
 from giveortake._data.rows import Sample
-from giveortake._families.curve.specification import Options, Specification, entries
+from giveortake._families.curve.specification import CurveForm, Options, entries
 from giveortake._families.mixed.options import read_terms
 from giveortake._model.curve import Curve
 from giveortake._model.groups import NO_GROUPS, Grouping, Layout, RandomTerm, lay_out
@@ -62,7 +62,7 @@ class Structure:
         named = [self.by, *(name for term in self.random for name in term.columns)]
         return [name for name in dict.fromkeys(named) if name is not None]
 
-    def curves(self, specification: Specification, options: Options, target: Target) -> list[Curve]:
+    def curves(self, specification: CurveForm, options: Options, target: Target) -> list[Curve]:
         """Of the mean, one for each mirror image. A random parameter with a limit of 0 is positive,
         and the plateaus of a rate or a chance keep within its range."""
         limits = dict(options.limits)
@@ -102,7 +102,7 @@ class Structure:
     def layout(
         self,
         curve: Curve,
-        specification: Specification,
+        specification: CurveForm,
         options: Options,
         encoding: Encoding,
         sample: Sample,
@@ -141,7 +141,7 @@ class Structure:
 
     @staticmethod
     def _found(
-        option: str, given: Sequence[str], specification: Specification, options: Options
+        option: str, given: Sequence[str], specification: CurveForm, options: Options
     ) -> tuple[str, ...]:
         if SHIFT in given:
             return (SHIFT,)

@@ -14,7 +14,7 @@ from giveortake._inference.loop import Fit, State, iterate
 from giveortake._model.likelihood import Latent
 from giveortake._model.specification import Specification
 from giveortake._model.terms import Process
-from giveortake._model.varying_noise import Estimate, VaryingNoise
+from giveortake._model.varying_noise import NoiseEstimate, VaryingNoise
 
 LEAST_RATIO = 1e-10
 """Of the noise's variance to the prior's. Exact repeats would drive it below rounding error."""
@@ -30,7 +30,7 @@ PILOT_SWEEPS = 2
 class Start(NamedTuple):
     amplitude: float
     state: State
-    noise: Estimate | None = None
+    noise: NoiseEstimate | None = None
 
     @classmethod
     def first(cls, cases: Cases, amplitude: float, noise: float) -> Start:
@@ -55,7 +55,7 @@ class ProcessFit:
         return self.basis.scaler.transform(self.cases.features)
 
     @property
-    def noise(self) -> Estimate:
+    def noise(self) -> NoiseEstimate:
         noise = self.fit.refitted[0]
         assert isinstance(noise, VaryingNoise) and noise.estimate is not None
         return noise.estimate

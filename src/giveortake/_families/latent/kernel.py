@@ -24,7 +24,7 @@ from giveortake._families.latent.fitting import (
     infer,
 )
 from giveortake._families.latent.learner import Learnt, base_learner, effort, spread_of
-from giveortake._families.latent.tuning import Points, Readings, Tuned, tune
+from giveortake._families.latent.tuning import Points, Tuned, WorkingValues, tune
 from giveortake._inference.leave_out import without_cluster
 from giveortake._model.kernel import KernelBasis
 from giveortake._model.likelihood import Latent
@@ -139,7 +139,7 @@ class KernelSearch:
         return Learnt(fit, spread_of(fit, settings=inputs.shape[1] + 1), self_judging=False)
 
     def _choose(
-        self, places: _Places, choices: list[View], readings: Readings, n_points: int
+        self, places: _Places, choices: list[View], readings: WorkingValues, n_points: int
     ) -> tuple[View, Tuned]:
         """The view of highest evidence on the first points, with its settings."""
         found: list[tuple[View, Tuned]] = []
@@ -161,7 +161,7 @@ class KernelSearch:
 
     def _draft(
         self, places: _Places, scaler: Scaler, tuned: Tuned, start: Start, steady: bool = False
-    ) -> tuple[Start, Readings]:
+    ) -> tuple[Start, WorkingValues]:
         """The noise and the sites of all rows, from a model with few inducing points."""
         basis = self._basis(scaler, tuned, places.inputs(scaler), _DRAFT_POINTS, start)
         draft = infer(places.cases, basis, start, _DRAFT_EFFORT, steady)
@@ -219,8 +219,8 @@ class _Places:
     def inputs(self, scaler: Scaler) -> Array:
         return scaler.transform(self.cases.features[self.first])
 
-    def points(self, inputs: Array, readings: Readings) -> Points:
-        return Points.of(inputs, self.place, Readings(*(part[self.rows] for part in readings)))
+    def points(self, inputs: Array, readings: WorkingValues) -> Points:
+        return Points.of(inputs, self.place, WorkingValues(*(part[self.rows] for part in readings)))
 
 
 def _score(found: ProcessFit, n_columns: int) -> float:
@@ -250,12 +250,12 @@ def _retuned(cases: Cases, start: Start, tuned: Tuned) -> Start:
     return Start(amplitude, start.state.under(scatter, cases), start.noise)
 
 
-def _plain_readings(cases: Cases) -> Readings:
+def _plain_readings(cases: Cases) -> WorkingValues:
     zeros = np.zeros(len(cases.weights))
-    return Readings(cases.observed.value, cases.counts, zeros, zeros)
+    return WorkingValues(cases.observed.value, cases.counts, zeros, zeros)
 
 
-def _readings(draft: ProcessFit, start: Start) -> Readings:
+def _readings(draft: ProcessFit, start: Start) -> WorkingValues:
     """The sites less any random effects, with their variances as multiples of the usual noise.
 
     The search then scales the whole of each variance along with the scatter, which it should not.
@@ -267,6 +267,6 @@ def _readings(draft: ProcessFit, start: Start) -> Readings:
     total = draft.by_row.variance + variances
     beside = (variances - scatter) / total
     squares = beside * (values - draft.by_row.mean) ** 2 / total
-    return Readings(
+    return WorkingValues(
         values - effects, draft.cases.counts * usual / variances, beside * usual, squares
     )

@@ -101,13 +101,8 @@ def held_out(task: Task, rows: Array, learnt: Learnt, learn: Learn) -> Parts:
         again = learn(cases.take(np.flatnonzero(folds != fold)))
         return whole_model(again.fit, again.spread).parts(cases.features[folds == fold])
 
-    def can_teach(rest: Array) -> bool:
-        """Half-lines that all point one way, as "no" alone does, would let the noise run off."""
-        ends = np.isfinite([cases.observed.low, cases.observed.high])
-        return bool(np.all(ends[:, rest & (cases.weights > 0)].any(axis=1)))
-
     if task.final and learnt.self_judging and cases.n_clusters >= _LEAST_CLUSTERS:
-        some = [fold for fold in np.unique(folds[folds >= 0]) if can_teach(folds != fold)]
+        some = [fold for fold in np.unique(folds[folds >= 0]) if cases.weights[folds != fold].any()]
         for fold, parts in zip(some, map_parallel(refitted, some), strict=True):
             table[:, folds == fold] = parts
     df, mean, noise, ignorance = table

@@ -39,7 +39,7 @@ _BLOCK_ROWS = 96
 _BELOW_DIAGONAL = np.tri(_BLOCK_ROWS, k=-1, dtype=np.float32)
 
 
-class Readings(NamedTuple):
+class WorkingValues(NamedTuple):
     """Normal observations, one for each row."""
 
     y: Array
@@ -58,10 +58,10 @@ class Points:
     """
 
     inputs: Array
-    readings: Readings
+    readings: WorkingValues
 
     @classmethod
-    def of(cls, inputs: Array, place: Array, rows: Readings) -> Points:
+    def of(cls, inputs: Array, place: Array, rows: WorkingValues) -> Points:
         """`place` is each row's place among `inputs`."""
         y, weights = snapped(rows.y), np.exp(snapped(np.log(rows.precisions)))
         precisions = np.bincount(place, weights)
@@ -69,10 +69,10 @@ class Points:
         scatter = np.bincount(place, weights * (y - means[place]) ** 2 + rows.scatter)
         repeats = np.bincount(place, 1 + snapped(rows.repeats)) - 1
         scatter = scatter.astype(np.float32).astype(float)  # as `snapped`, but relative
-        return cls(snapped(inputs), Readings(means, precisions, scatter, repeats))
+        return cls(snapped(inputs), WorkingValues(means, precisions, scatter, repeats))
 
     def first(self, size: int) -> Points:
-        return Points(self.inputs[:size], Readings(*(part[:size] for part in self.readings)))
+        return Points(self.inputs[:size], WorkingValues(*(part[:size] for part in self.readings)))
 
 
 class Tuned(NamedTuple):

@@ -11,7 +11,7 @@ from giveortake._core.records import Fields, record
 from giveortake._core.types import Array
 from giveortake._families.family import Model, Shared
 from giveortake._families.mixed.model import Fixed, MixedModel
-from giveortake._inference.leave_out import noise_without, without_cluster, without_row
+from giveortake._inference.leave_out import noise_without, without_cluster
 from giveortake._inference.posterior import Posterior
 from giveortake._model.design import Design
 from giveortake._model.likelihood import GAUSSIAN, Latent, Likelihood, Predictive
@@ -73,13 +73,10 @@ class LinearModel:
         must be ordinary values with equal noise."""
         mean, loadings, noise, _ = self.fixed(features)
         precisions = weights / noise
-        if clusters is None or np.bincount(clusters).max() == 1:
-            left = without_row(Latent(mean, np.vecdot(loadings, loadings)), y, precisions)
-            misfit, counts = precisions * (y - mean) * (y - left.mean), weights
-        else:
-            left = without_cluster(mean, loadings, y, precisions, clusters)
-            misfit = np.bincount(clusters, precisions * (y - mean) * (y - left.mean))[clusters]
-            counts = np.bincount(clusters, weights)[clusters]
+        clusters = np.arange(len(y)) if clusters is None else clusters
+        left = without_cluster(mean, loadings, y, precisions, clusters)
+        misfit = np.bincount(clusters, precisions * (y - mean) * (y - left.mean))[clusters]
+        counts = np.bincount(clusters, weights)[clusters]
         factor, df = noise_without(misfit, self.df, counts)
         return self.dist(Latent(left.mean, left.variance * factor), noise * factor, df)
 
