@@ -113,4 +113,8 @@ class OfSeen(Regressor):
         return self
 
     def _describe(self) -> Description:
-        return Description("The model: a network with a Bayesian last layer.", has_columns=False)
+        return Description(
+            "The model: a network with a Bayesian last layer.",
+            has_columns=False,
+            hidden="What the earlier layers have failed to learn counts as noise here.",
+        )
