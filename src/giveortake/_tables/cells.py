@@ -20,6 +20,8 @@ _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _INVISIBLE = " \u200b\u200e\u200f\u202a\u202c\u202d\ufeff"
 """Marks without width, which come along with cells that are pasted from a web page."""
+_SERIAL = r"^[345]\d{4}([.,]\d+)?$"
+"""How a spreadsheet counts the days from 1982 to 2064."""
 _SPELLINGS = 40_000
 """A column with more is one of identifiers, whose spellings are not worth comparing."""
 _FEW_LABELS = 12
@@ -141,6 +143,8 @@ class CellReader:
             self._note(f"{name!r} as text, for its leading zeros")
             return "text"
         is_plain = numbers.is_number(numbers.unmarked(present))
+        if re.search(r"(?i)\b(date|datum)", name) and present.str.contains(_SERIAL).all():
+            self._note(f"{name!r} as numbers, though they may be a sheet's dates (format them so)")
         if 2 * is_plain.sum() >= len(present):
             return "number"
         some = present.gather_every(len(present) // _SAMPLE + 1)

@@ -79,8 +79,7 @@ class Candidate:
         fit, specification = self.fit, self.specification
         curve = fit.problem.curve
         with np.errstate(all="ignore"):
-            natural = curve.natural(fit.point)
-            errors = fit.tangent.errors * np.where(curve.positive, natural, 1.0)
+            values, errors = specification.in_natural_units(curve, fit.point, fit.tangent.errors)
             misfit_chance = checks.lack_of_fit(fit)
             intervals = None if self._is_tight else self._profile().interval(0.95)
             doubts = checks.doubts(fit, intervals, misfit_chance, specification.named)
@@ -88,14 +87,12 @@ class Candidate:
                 setting, basis = fit.rows.settings[1], fit.tangent.basis
                 leverage = (np.vecdot(basis, basis) / np.bincount(setting))[setting]
                 doubts += checks.wild_reading(fit.rows, fit.signal, fit.variances, leverage)
-        values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
-        stds = dict(zip(curve.parameters, errors.tolist(), strict=True))
         variance = fit.rows.weights @ fit.variances / fit.rows.weights.sum() / (1 - 2 / tail)
         return Result(
             specification.name,
             specification.inputs,
-            {name: values[name] for name in specification.parameters},
-            {name: stds.get(name, 0.0) for name in specification.parameters},
+            values,
+            errors,
             curve,
             fit.noise.relative > 0,
             float(np.sqrt(variance)),

@@ -332,20 +332,10 @@ class SetCandidate:
         doubts += checks.unreached(
             curve, np.where(among, point, np.nan), signal, specification.named
         )
-        natural = curve.natural(point)
-        values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
-        stds = dict(
-            zip(
-                curve.parameters,
-                (errors * np.where(curve.positive, natural, 1.0)).tolist(),
-                strict=True,
-            )
-        )
         return Result(
             specification.name,
             specification.inputs,
-            {name: values[name] for name in specification.parameters},
-            {name: stds.get(name, 0.0) for name in specification.parameters},
+            *specification.in_natural_units(curve, point, errors),
             curve,
             self._noise.relative > 0,
             self._noise_std,

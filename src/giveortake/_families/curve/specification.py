@@ -50,6 +50,17 @@ class CurveForm:
         inputs = _formula_inputs(curve, names, table)
         return cls(curve, None, inputs, tuple(name for name in names if name not in inputs))
 
+    def in_natural_units(
+        self, curve: Curve, point: Array, errors: Array
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """Each parameter's value and standard error, from those of its coordinate."""
+        natural = curve.natural(point)
+        errors = errors * np.where(curve.positive, natural, 1.0)
+        values = dict(zip(curve.parameters, natural.tolist(), strict=True)) | curve.fixed
+        stds = dict(zip(curve.parameters, errors.tolist(), strict=True))
+        names = self.parameters
+        return {name: values[name] for name in names}, {name: stds.get(name, 0.0) for name in names}
+
     def is_upright(self, curve: Curve, point: Array) -> bool:
         """Whether the plateaus are in the order of their names."""
         values = dict(zip(curve.parameters, point, strict=True)) | curve.fixed
