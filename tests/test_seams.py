@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from questions import examine
 
 import giveortake as gt
 
@@ -162,3 +163,8 @@ def test_a_fold_of_nothing_but_no():
     model = gt.AutoRegressor(bounds=(0, 1), step=1, monotone={"x": -1}, random_state=0)
     low, high = model.fit({"x": x}, y).predict({"x": [0.38, 3.94]})
     assert low > 0.5 > high
+
+
+def test_subjects_with_no_rows_to_spare_are_taken_as_new():
+    findings = examine(10078, "default")["findings"]
+    assert findings[0]["question"] == "inside" and findings[0]["held"] > 0.8

@@ -11,6 +11,7 @@ from giveortake._blending.families import FAMILIES
 from giveortake._blending.result import Result, settle
 from giveortake._blending.stack import BySubject
 from giveortake._blending.validation import CrossValidation
+from giveortake._core.messages import log
 from giveortake._core.types import Splits
 from giveortake._data.folds import FOLDS, deal, ranks, thin_folds
 from giveortake._data.training import clusters_of
@@ -20,6 +21,9 @@ Fit = Callable[[Task], Result]
 
 # Of a time limit, what the new subjects' blend takes: it is fitted again for each split.
 _NEW_SHARE = 0.7
+# Rows beyond one for each subject and each input. With two, a fit in the audit passed through them
+# by luck, and held 5% of further rows. So many further rows are enough for any number of inputs.
+_LEAST_SPARE, _ENOUGH_FURTHER = 3, 10
 
 
 def fit_blend(task: Task, splits: Splits | None = None) -> Result:
@@ -39,6 +43,12 @@ def fit_subjects(
     anonymous[encoding.places[encoding.names.index(name)]] = False
     strangers = replace(task, data=replace(data, used=anonymous))
     if np.median(np.bincount(data.clusters)[data.clusters]) < 2:
+        return fit_new(strangers), None
+    n_further = len(data.y) - len(np.unique(data.clusters))
+    if n_further < min(_LEAST_SPARE + anonymous.sum(), _ENOUGH_FURTHER):
+        log.info(
+            "Too few rows repeat a %r to show the noise within one, so each is taken as new.", name
+        )
         return fit_new(strangers), None
     new = fit_new(strangers.within(_NEW_SHARE))
 
