@@ -40,7 +40,7 @@ def test_past_the_rows_a_floor_keeps_only_its_chance(options, caplog):
     assert holds(model, 15, -9) and holds(model, 15, 0)
     assert "1 row(s) the trend passes a bound that was only inferred" in caplog.text
     assert 0.15 < model.predict_dist([[15]]).pmf(0) < 0.4
-    assert any("Beyond the rows, the floor is 2" in note for note in model.notes_)
+    assert any("beyond these rows, the floor is 2" in note for note in model.notes_)
 
 
 def test_a_stated_floor_is_a_fact():

@@ -64,6 +64,15 @@ def test_beyond_the_rows_the_interval_opens(model):
     assert dist.epistemic_std()[1] > 1.3 * dist.epistemic_std()[0] > 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quantile_between_members_that_have_parted_keeps_the_order(seed):
+    X, signal, _ = houses(50, seed)
+    model = fit(X, signal)
+    rows = {"area": np.linspace(-300, 300, 600), "age": 2.0, "grade": "A", "z": 0.5}
+    quantiles = model.predict_quantiles(rows, np.arange(1, 8) / 8)
+    assert np.diff(quantiles, axis=0).min() > -1e-7
+
+
 def test_a_total_is_the_sum_of_draws(model):
     X = houses(30, seed=2)[0]
     total, draws = model.predict_total(X), model.sample(X, 4000, rng=0).sum(1)

@@ -30,6 +30,9 @@ _DEPARTURE = float(np.sqrt(1 / 2 - 1 / MEMBERS))
 _ONWARD = np.array([0.0, 0.0, 0.0, 0.5, 0.9, 1.3, 1.9, 3.0])
 # That slope is at least this share of the average one, and of the noise over the input's range.
 _LEAST_ONWARD = 0.2
+# The members' weights are not quite equal. Far out the members part, and with equal weights a round
+# level such as the median would fall in a gap between two, where rounding decides the quantile.
+_WEIGHTS = 1 / MEMBERS + np.pi * 1e-5 * (MEMBERS * np.eye(MEMBERS)[-1] - 1)
 # A member lacks a quarter of the rows, so the estimate has thrice their variance (jackknife).
 _JACKKNIFE = 3.0
 # On diamonds, ramps of this share end with 0.82 of the CRPS that whole ones give.
@@ -93,8 +96,9 @@ class Located:
     def predict(self, features: Array) -> Mixture:
         shifts, rest = self.location.shifts(features), as_mixture(self.rest.predict(features))
         moved, n_members = self.unknown * rest._noise, rest.members.max() + 1
-        parts = rest.weights / MEMBERS, rest.means, rest._noise - moved, rest._ignorance + moved
+        parts = rest.weights, rest.means, rest._noise - moved, rest._ignorance + moved
         weights, means, noise, ignorance = (np.tile(own, MEMBERS) for own in parts)
+        weights = weights * _WEIGHTS.repeat(len(rest.members))
         members = (rest.members + n_members * np.arange(MEMBERS)[:, None]).ravel()
         means = means + shifts.repeat(len(rest.members), axis=1)
         return mixture(weights, means, noise, ignorance, members)
