@@ -133,10 +133,14 @@ def boost(rows: Sample, judged: Array, start: Start, options: Options) -> Boosti
 
 
 def _silence() -> None:
-    """LightGBM keeps a log level for each thread, and sets it whenever it reads settings."""
+    """LightGBM keeps a log level for each thread, and sets it whenever it reads settings.
+
+    Those set its number of threads too. An idle OpenMP team that it left behind would make
+    PyTorch's threads sleep between operations, which doubles the networks' time on two cores.
+    """
     import lightgbm
 
-    lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1}).construct()
+    lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1, "num_threads": 1}).construct()
 
 
 def _seen_by(member: int, folds: Array) -> Array:
