@@ -127,15 +127,23 @@ def totals(model: Any, world: World) -> Iterator[Finding]:
     held = np.mean((lower <= sums) & (sums <= upper))
     width = (upper - lower) / max(np.ptp(np.quantile(sums, [0.05, 0.95])), 1e-300)
     yield {"question": "total", "held": float(held), "width": float(width)}
+    ratio = _over_summed_draws(model, X, total, _DRAWS)
+    if ratio is not None and abs(ratio - 1) > 0.1:  # an end in a thin tail needs far more draws
+        ratio = _over_summed_draws(model, X, total, 25 * _DRAWS)
+    if ratio is not None:
+        yield {"question": "a total's width over that of summed draws", "ratio": ratio}
+
+
+def _over_summed_draws(model: Any, X: Any, total: Any, n_draws: int) -> float | None:
     step, rng = getattr(model, "step_", None) or 0, np.random.default_rng(0)
-    draws = model.sample(X, _DRAWS, rng=0).sum(1)
-    if np.ptp(np.quantile(draws, [0.05, 0.95])) > 10 * step:
-        if step:  # both are spread over their cells, or rounding alone could add two steps
-            spread = step * rng.uniform(-0.5, 0.5, _DRAWS)
-            draws, own = draws + spread, total.ppf((np.arange(_DRAWS)[:, None] + 0.5) / _DRAWS)
-            lower, upper = np.quantile(own[:, 0] + spread, [0.05, 0.95])
-        ratio = (upper - lower) / np.ptp(np.quantile(draws, [0.05, 0.95]))
-        yield {"question": "a total's width over that of summed draws", "ratio": float(ratio)}
+    draws, (lower, upper) = model.sample(X, n_draws, rng=0).sum(1), np.ravel(total.interval(LEVEL))
+    if np.ptp(np.quantile(draws, [0.05, 0.95])) <= 10 * step:
+        return None
+    if step:  # both are spread over their cells, or rounding alone could add two steps
+        spread = step * rng.uniform(-0.5, 0.5, n_draws)
+        draws, own = draws + spread, total.ppf((np.arange(n_draws)[:, None] + 0.5) / n_draws)
+        lower, upper = np.quantile(own[:, 0] + spread, [0.05, 0.95])
+    return float((upper - lower) / np.ptp(np.quantile(draws, [0.05, 0.95])))
 
 
 def means(model: Any, world: World) -> Iterator[Finding]:

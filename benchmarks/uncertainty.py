@@ -104,7 +104,11 @@ def digit_network(kind: str) -> torch.nn.Module:
 
 
 def digits_run(seed: int, kind: str, epochs: int) -> dict[str, float]:
-    """The digit in an image, as a number: 900 images train, 300 are held out and 597 are new."""
+    """The digit in an image, as a number: 900 images train, 300 are held out and 597 are new.
+
+    The luck of one such split moves coverage by 0.025, a conformal interval's too. So each third of
+    the unseen images is held out in turn.
+    """
     torch.manual_seed(seed)
     digits = load_digits()
     order = np.random.default_rng(seed).permutation(len(digits.target))
@@ -120,16 +124,21 @@ def digits_run(seed: int, kind: str, epochs: int) -> dict[str, float]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         alone = nn.BayesianLastLayer(network).fit([(x[:900], y[:900])])
-    fresh = [(x[900:1200], y[900:1200])]
-    layers = {
-        "training rows alone": alone,
-        "recalibrated": alone.recalibrate(fresh),
-        "held_out": nn.BayesianLastLayer(network).fit([(x[:900], y[:900])], held_out=fresh),
-    }
-    return {"warned": bool(caught)} | {
-        name: gt.evaluate(last.predict_dist(x[1200:]), y[1200:, 0].numpy())["coverage"]
-        for name, last in layers.items()
-    }
+    turns = []
+    for turn in range(3):
+        unseen = np.roll(np.arange(900, len(x)), -300 * turn)
+        fresh, new = [(x[unseen[:300]], y[unseen[:300]])], unseen[300:]
+        checked = nn.BayesianLastLayer(network).fit([(x[:900], y[:900])], held_out=fresh)
+        turns.append(
+            [
+                gt.evaluate(last.predict_dist(x[new]), y[new, 0].numpy())["coverage"]
+                for last in (alone, alone.recalibrate(fresh), checked)
+            ]
+        )
+    held = np.array(turns)
+    means = zip(("training rows alone", "recalibrated", "held_out"), held.mean(0), strict=True)
+    ends = {"least in one turn": held[:, 1].min(), "most in one turn": held[:, 1].max()}
+    return {"warned": bool(caught)} | dict(means) | ends
 
 
 def last_layer_run(seed: int) -> dict[str, float]:

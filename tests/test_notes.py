@@ -31,7 +31,7 @@ def test_each_inference_has_one_line_with_its_remedy(model):
     for words, remedy in (
         ("an identifier", "--features"),
         ("a whole number, and at least 0", "--step and --bounds"),
-        ("like a slip: 7.", "robust=False"),
+        ("like a slip in row(s) 7.", "robust=False"),
     ):
         (note,) = having(model.notes_, words)
         assert remedy in note and "\n" not in note
@@ -51,7 +51,7 @@ x = np.linspace(0, 9, 30)
 gt.AutoRegressor().fit({"x": x, "index": np.arange(30) * 3}, np.where(x == 9, -999, np.sin(x)))
 """
     column, row = run_python(code).stderr.splitlines()
-    assert "'index' is left out" in column and "like a slip: 29." in row
+    assert "'index' is left out" in column and "like a slip in row(s) 29." in row
 
 
 def test_the_command_saves_the_lines_that_it_prints(tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_the_command_saves_the_lines_that_it_prints(tmp_path, monkeypatch):
     output = CliRunner().invoke(app, ["fit", "t.csv", "-t", "y"]).output
     notes = gt.load("model.gt").notes_
     assert having(notes, "Skipped 1 row") and having(notes, "Read t.csv")
-    assert having(notes, "like a slip") == having(notes, "like a slip: 9.") != []
+    assert having(notes, "like a slip") == having(notes, "like a slip in row(s) 9.") != []
     assert output.splitlines()[: len(notes)] == notes
 
 
@@ -90,4 +90,4 @@ def test_an_old_file_has_none_and_an_unfitted_model_says_so():
 def test_a_conformal_model_counts_rows_as_they_were_given():
     model = gt.ConformalRegressor(gt.BayesianLinearRegressor(), cv=5, random_state=1)
     (note,) = having(model.fit(X, COUNTS).notes_, "like a slip")
-    assert "slip: 7." in note
+    assert "slip in row(s) 7." in note

@@ -75,8 +75,8 @@ def test_a_model_never_replaces_an_earlier_table(folder):
 
 def test_a_slip_is_named_by_its_row_in_the_file(folder):
     cells = [None, *y[1:20], -999.0, *y[21:]]
-    assert "like a slip: 22." in run("fit t.csv -t y --report r.html", x=x, y=cells)
-    assert "like a slip: 22." in (folder / "r.html").read_text()
+    assert "like a slip in row(s) 22." in run("fit t.csv -t y --report r.html", x=x, y=cells)
+    assert "like a slip in row(s) 22." in (folder / "r.html").read_text()
     assert gt.load("model.gt").outliers_.tolist() == [20]
     assert "slip" not in run("fit t.csv -t y --no-robust")
 

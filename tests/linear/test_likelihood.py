@@ -84,7 +84,7 @@ def test_a_wild_row_is_named_and_shrugged_off(n, slip, caplog):
         < 1.6 * np.ptp(clean.predict_interval(X), axis=1).mean()
     )
     assert Linear().fit(X, y).outliers_.tolist() == [4]
-    assert "like a slip: 4." in caplog.text
+    assert "like a slip in row(s) 4." in caplog.text
     assert "robust=True" in caplog.text
 
 

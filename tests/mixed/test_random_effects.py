@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from support import covered, reference
 
 import giveortake as gt
@@ -239,3 +239,23 @@ def test_a_column_of_subjects_draws_a_hint(caplog):
     with caplog.at_level(logging.INFO):
         Linear().fit(*subjects(0))
     assert "--random" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spread_of_yes_or_no_starts_where_its_exact_profile_does(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(600) // 6
+    y = 1.0 * (1.5 * rng.normal(size=100)[groups] + rng.normal(size=600) > 0)
+    yeses, (nodes, weights) = np.bincount(groups, y)[:, None], special.roots_hermitenorm(120)
+
+    def profile(spread):
+        def loss(level):
+            chances = special.ndtr(level + spread * nodes)
+            return -np.log(chances**yeses * (1 - chances) ** (6 - yeses) @ weights).sum()
+
+        return optimize.minimize_scalar(loss).fun
+
+    best = optimize.minimize_scalar(profile, bounds=(0.1, 6))
+    lower = optimize.brentq(lambda spread: profile(spread) - best.fun - 1.92, 0.05, best.x)
+    model = gt.BayesianLinearRegressor(random="g", bounds=(0, 1), step=1)
+    model.fit(pl.DataFrame({"g": groups, "x": np.tile([0.0, 1.0], 300)}), y)
+    assert model.summary()["lower"][-1] == pytest.approx(lower, rel=0.025)

@@ -684,7 +684,7 @@ def outlier_notice(model: Regressor, rows: Iterable[object]) -> tuple[int, str]:
     if len(names) > _NAMED_ROWS:
         shown += f" and {len(names) - _NAMED_ROWS} more"
     level, fate = model._fate_of_outliers()
-    return level, f"Rows whose target looks like a slip: {shown}. {fate}"
+    return level, f"The target looks like a slip in row(s) {shown}. {fate}"
 
 
 def predictors_of(model: Any) -> list[Predictor]:

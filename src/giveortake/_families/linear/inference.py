@@ -19,6 +19,7 @@ from giveortake._families.linear.prior import unshrunk_term
 from giveortake._families.linear.study import Study
 from giveortake._families.mixed.model import MixedModel
 from giveortake._families.mixed.options import check_layout, choose_nesting
+from giveortake._inference.blur import with_settled_blur
 from giveortake._inference.classical import Classical, classical
 from giveortake._inference.evidence import Settings
 from giveortake._inference.laplace import Mode
@@ -165,6 +166,8 @@ class Inferred:
         model = as_model(
             self.study.design, self.result, 0.0 if errors is None else errors.variances.mean()
         )
+        if isinstance(model, MixedModel) and isinstance(self.result, Fit):
+            model = replace(model, effects=with_settled_blur(self.result, model.effects))
         if final := self.by_likelihood:
             axes, mean = self._term.axes, linear_part(model).posterior.mean
             mean = mean + axes @ (final.weights - final.fit.solution.mean)
