@@ -197,3 +197,18 @@ def test_slips_and_misuse(model, caplog):
     for call in (lambda: fixed.partial_fit(X, y), lambda: fixed.sample_curves(X)):
         with pytest.raises(ValueError, match="would ignore the recalibration"):
             call()
+
+
+def test_a_zero_on_an_inferred_log_scale_counts_as_a_non_detect(caplog):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 4, (160, 1))
+    y = np.exp(X[:, 0] + rng.normal(0, 0.7, 160))
+    model = gt.AutoRegressor(random_state=0).fit(X[:80], y[:80])
+    lowest = y[80:] < 1.5
+    found = model.recalibrate(X[80:], np.where(lowest, 0, y[80:]))
+    assert f"cannot give {lowest.sum()} of these values" in caplog.text
+    limited = np.maximum(y[80:], y[80:][~lowest].min())
+    stated = model.recalibrate(X[80:], limited, censored=-1 * lowest)
+    assert found.predict_interval(X) == pytest.approx(stated.predict_interval(X))
+    with pytest.raises(ValueError, match="must be above 0"):
+        Linear(target_transform="log").fit(X, y).recalibrate(X[80:], np.where(lowest, 0, y[80:]))

@@ -24,7 +24,7 @@ from giveortake._predictor.draws import Copula
 from giveortake._predictor.predictor import Predictor
 from giveortake._predictor.recalibrate import Fresh, fit_correction
 from giveortake._targets.limits import is_auto
-from giveortake._targets.links import Bounds, Link, Step
+from giveortake._targets.links import Bounds, Link, Log, Step
 from giveortake._targets.target import Target, check_rows
 from giveortake.distributions._mixture import components
 
@@ -45,6 +45,8 @@ def recalibrated(model: Any, X: Any, y: Any, censored: Any) -> Any:
     predictor = model._predictor
     with noting(vars(model).get("notes_", ())) as notes:
         sample = _fresh_sample(predictor, X, y, censored)
+        if is_auto(getattr(model, "target_transform", None)):
+            sample = _within_logarithm(sample, predictor.target.link(Log))
         known = allowing(model, predictor.target, sample)
         plain = replace(predictor, target=known, correction=None)
         correction = _correction(plain, sample, forecast=model._timed)
@@ -113,6 +115,21 @@ def _fresh_sample(predictor: Predictor, X: Any, y: Any, censored: Any) -> Sample
     if len(kept) < len(y):
         log.info("Using an even sample of %s of %s rows.", f"{len(kept):,}", f"{len(y):,}")
     return Sample(cells, y, np.ones(len(y)), np.arange(len(y)), flags).take(kept)
+
+
+def _within_logarithm(sample: Sample, link: Log | None) -> Sample:
+    """A log scale cannot give way, so values that it lacks count as non-detects."""
+    lacking = np.zeros(len(sample.y), bool) if link is None else link.impossible(sample.y)
+    if not lacking.any() or np.count_nonzero(~lacking) < _LEAST_ROWS:
+        return sample
+    least = sample.y[~lacking].min()
+    log.warning(
+        "The model's log scale cannot give %d of these values, so they count as below %g. To "
+        "predict such values, fit again with them, or with target_transform=None (--no-log).",
+        *(lacking.sum(), least),
+    )
+    flags = np.where(lacking, -1, sample.censored).astype(np.int8)
+    return sample._replace(y=np.where(lacking, least, sample.y), censored=flags)
 
 
 def allowing(model: Any, target: Target, sample: Sample) -> Target:
