@@ -29,7 +29,8 @@ class Axes(Term):
 
     def at(self, features: Array) -> Block:
         columns = (self.design(features) - self.offset) @ self.axes[1:]
-        return Block(columns + self.axes[0], self.level)
+        columns += self.axes[0]
+        return Block(columns, self.level)
 
 
 class Basis(Protocol):

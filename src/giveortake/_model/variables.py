@@ -124,7 +124,10 @@ class Quantity:
 
     def values(self, features: Array) -> Array:
         """NaN or infinite where it is undefined."""
-        inputs = {name: features[:, at] @ weights for name, (at, weights) in self.sources.items()}
+        # On a single column, `@` takes several times as long as `dot`.
+        inputs = {
+            name: features[:, at].dot(weights) for name, (at, weights) in self.sources.items()
+        }
         return parse(self.expression).results(inputs)[-1]
 
     def columns(self, features: Array) -> Array:
