@@ -24,7 +24,7 @@ _LEAST_LOSS = 0.01
 
 
 def with_settled_blur(fit: Fit, all_effects: list[Effects]) -> list[Effects]:
-    """In the audit, 95% intervals of spreads of yes or no hold 0.91 with it, and 0.88 without."""
+    """Of 650 simulated spreads of yes or no, 95% intervals held 0.91 with it, and 0.88 without."""
     if fit.model.likelihood.is_own_site(fit.rows.observed):
         return all_effects
     fit = replace(fit, settings=fit.solved[1].settings, given=None, free=False)

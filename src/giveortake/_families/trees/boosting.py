@@ -136,7 +136,7 @@ def _silence() -> None:
     """LightGBM keeps a log level for each thread, and sets it whenever it reads settings.
 
     Those set its number of threads too. An idle OpenMP team that it left behind would make
-    PyTorch's threads sleep between operations, which doubles the networks' time on two cores.
+    PyTorch's threads sleep between operations, and take 1.8 times as long on two cores.
     """
     import lightgbm
 
